@@ -1,0 +1,91 @@
+"""`tf.data` batches that hold every group."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kmmd import checks, inputs
+
+
+def balanced_batches(
+    x: Any,
+    y: Any,
+    groups: Any,
+    batch_size: int = 128,
+    *,
+    labelled: Any = None,
+    steps: int | None = None,
+    seed: int | None = None,
+) -> Any:
+    """A dataset of `((x, groups), y, sample_weight)` with the same number of rows of each group.
+
+    Each group goes through its rows in a new random order, and a small group repeats. Unlabelled
+    rows count for the penalty alone: their `y` is replaced by 0, and the sample weights make the
+    task loss the mean over the labelled rows. Pass metrics as `weighted_metrics` to match.
+
+    Args:
+        x: An array or a SciPy sparse matrix, or a list of them for a model of several inputs.
+        y: The targets.
+        groups: An id or a name for each row, or one-hot rows. Names become ids in sorted order.
+        batch_size: Rounded down to a multiple of the number of groups.
+        labelled: Which rows have a label. By default all but those where `y` is NaN, or is -1 in
+            a vector of class ids.
+        steps: Batches in an epoch. By default, enough to go once through the largest group.
+    """
+    import tensorflow as tf  # on the JAX backend, nothing else needs it
+
+    several = isinstance(x, list | tuple) and all(hasattr(part, "shape") for part in x)
+    parts = [
+        part.tocsr() if sparse.issparse(part) else np.asarray(part)
+        for part in (x if several else [x])
+    ]
+    y, groups = checks.numeric("y", y), np.asarray(groups)
+    checks.has_rows("x", parts[0].shape)
+    if labelled is None:
+        labelled = ~np.isnan(y).reshape(len(y), -1).any(axis=1)
+        if y.dtype.kind == "i" and y.size == len(y):
+            labelled &= y.ravel() != -1
+    labelled = np.asarray(labelled, bool)
+    named = [("y", y), ("groups", groups), ("labelled", labelled), *(("x", p) for p in parts)]
+    for name, values in named:
+        checks.same_rows(name, values.shape[0] if values.shape else 0, parts[0].shape[0])
+    y = y.copy()
+    y[~labelled] = 0
+
+    if groups.size > len(groups):
+        strata = np.where(groups.any(axis=1), groups.argmax(axis=1), -1)
+    else:
+        strata = inputs.host_ids("groups", groups.ravel())[0]
+        # Ids stay as they are, unless they are names or would not fit the model's int32.
+        groups = strata if groups.dtype.kind in "OUS" or groups.max() >= 2**31 else groups
+    order = np.argsort(strata, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
+    if checks.count("batch_size", batch_size) < len(members):
+        raise ValueError(
+            f"`batch_size` must be at least the number of groups, {len(members)}. "
+            f"Received: {batch_size}"
+        )
+    each = batch_size // len(members)
+    steps = -(-max(map(len, members)) // each) if steps is None else checks.count("steps", steps)
+    random = np.random.default_rng(seed)
+
+    def batch(rows: np.ndarray) -> tuple[Any, ...]:
+        dense = (part[rows].toarray() if sparse.issparse(part) else part[rows] for part in parts)
+        weight = labelled[rows] * np.float32(len(rows) / max(labelled[rows].sum(), 1))
+        return (*dense, groups[rows]), y[rows], weight
+
+    def epoch() -> Iterator[tuple[Any, ...]]:
+        needed = steps * each
+        streams = [
+            np.concatenate([random.permutation(m) for _ in range(-(-needed // len(m)))])[:needed]
+            for m in members
+        ]
+        # Groups alternate within a batch, so that every replica's shard holds them all.
+        yield from map(batch, np.stack(streams, axis=1).reshape(steps, -1))
+
+    example = batch(np.zeros(each * len(members), int))
+    signature = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), example)
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
+    return dataset.apply(tf.data.experimental.assert_cardinality(steps))

@@ -1,0 +1,1 @@
+"""Evidence of what features still tell about a nuisance: tests, probes, audits and pages."""

@@ -1,0 +1,323 @@
+"""Kernels. A radial kernel is a profile of `u = d² / bandwidth²`, with Euclidean `d`."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from scipy import stats
+
+from kmmd import backend, checks
+from kmmd.backend import Tensor
+
+Bandwidth = str | float | Sequence[float]
+register = keras.saving.register_keras_serializable("kmmd")
+
+
+class Kernel:
+    """Base of all kernels. They add (`a + b`) and scale (`0.5 * a`)."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches `__rmul__`
+
+    def terms(self) -> list[tuple[float, "Kernel"]]:
+        """The kernel as a weighted sum of linear and radial kernels."""
+        return [(1.0, self)]
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        if not isinstance(other, Kernel):
+            return NotImplemented
+        weights, kernels = zip(*self.terms(), *other.terms(), strict=True)
+        return Sum(kernels, weights)
+
+    def __radd__(self, other: int) -> "Kernel":
+        return self if other == 0 else NotImplemented  # `sum` starts from 0
+
+    def __mul__(self, factor: float) -> "Kernel":
+        return Sum([self], [checks.number("factor", factor)])
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Kernel":
+        return self * (1 / checks.number("divisor", divisor))
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments of `__init__`, each read from the attribute of the same name."""
+        names = [
+            name
+            for cls in type(self).__mro__[:-1]
+            if "__init__" in vars(cls)
+            for name in inspect.getfullargspec(cls).args[1:]
+        ]
+        spec = inspect.getfullargspec(type(self))
+        own = [*spec.args[1:], *spec.kwonlyargs]
+        return {name: getattr(self, name) for name in ([*own, *names] if spec.varkw else own)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Kernel":
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({options})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+@register
+class Sum(Kernel):
+    """A weighted sum of kernels, as `+` and `*` make it."""
+
+    def __init__(self, kernels: Sequence["Kernel | str"], weights: Sequence[float]) -> None:
+        self.kernels = [get(kernel) for kernel in kernels]
+        self.weights = [checks.number("weights", weight) for weight in weights]
+        if not self.kernels or len(self.kernels) != len(self.weights):
+            raise ValueError(
+                "`Sum` needs at least one kernel and a weight for each. "
+                f"Received: {len(self.kernels)} kernels and {len(self.weights)} weights"
+            )
+
+    def terms(self) -> list[tuple[float, Kernel]]:
+        return [
+            (outer * inner, term)
+            for outer, kernel in zip(self.weights, self.kernels, strict=True)
+            for inner, term in kernel.terms()
+        ]
+
+    def get_config(self) -> dict[str, Any]:
+        return {"kernels": [serialize(k) for k in self.kernels], "weights": self.weights}
+
+
+@register
+class Linear(Kernel):
+    """`x · y`, which compares means only and takes O(N d)."""
+
+    def __init__(self) -> None:
+        pass
+
+
+def _one_or_more(name: str, value: Any) -> float | list[float]:
+    if np.ndim(value) == 0:
+        return checks.number(name, value)
+    if not len(value):
+        raise ValueError(f"`{name}` must hold at least one number. Received: {value!r}")
+    return [checks.number(name, entry) for entry in value]
+
+
+class Radial(Kernel):
+    """A kernel of the distance alone. A subclass defines `profile`, in `keras.ops`.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+    """
+
+    #: Whether the profile has a finite slope at 0. If not, coincident rows get no gradient.
+    smooth = False
+    #: The factors on `"auto"` where `scale` is not given.
+    default_scale: float | Sequence[float] = 1.0
+
+    def __init__(
+        self, bandwidth: Bandwidth = "auto", scale: float | Sequence[float] | None = None
+    ) -> None:
+        self.bandwidth: str | float | list[float]
+        self.scale: float | list[float] | None = None
+        if isinstance(bandwidth, str):
+            self.bandwidth = checks.choice("bandwidth", bandwidth, ("auto", "median"))
+            default = self.default_scale if self.bandwidth == "auto" else 1.0
+            self.scale = _one_or_more("scale", default if scale is None else scale)
+        elif scale is None:
+            self.bandwidth = _one_or_more("bandwidth", bandwidth)
+        else:
+            raise ValueError(
+                '`scale` goes with bandwidth="auto" or "median". '
+                f"Received: bandwidth={bandwidth!r}, scale={scale!r}"
+            )
+
+    def profile(self, u: Tensor) -> Tensor:
+        """The kernel at `u = d² / bandwidth²`, entry by entry."""
+        raise NotImplementedError(f"{type(self).__name__} must define `profile(self, u)`.")
+
+    def slope(self, u: Tensor) -> Tensor:
+        """The profile's derivative."""
+        return backend.vjp(lambda u: (self.profile(u), None), u)[1](ops.ones_like(u))
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        """Quantiles of the `t` for which the profile is the mean of `exp(-t u)`."""
+        raise ValueError(
+            f'estimator="fourier" needs the spectrum of the kernel, and {type(self).__name__} '
+            'has none. Use estimator="block".'
+        )
+
+    @property
+    def widths(self) -> list[float]:
+        """The bandwidths, or the factors on the batch's own, widest first."""
+        return sorted(np.atleast_1d(self.scale or self.bandwidth).tolist(), reverse=True)
+
+    @property
+    def rates(self) -> list[float]:
+        """Each bandwidth's `u` over the widest one's."""
+        return [(self.widths[0] / width) ** 2 for width in self.widths]
+
+    def mixture(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """Value and slope of the mean over bandwidths, with `u` in units of the widest."""
+        share = 1 / len(self.rates)
+        value = sum(self.profile(rate * u) for rate in self.rates)
+        slope = sum(rate * self.slope(rate * u) for rate in self.rates)
+        return share * value, share * slope
+
+
+@register
+class Gaussian(Radial):
+    """`exp(-d² / bandwidth²)`. Bandwidths whose squares halve share one `exp`."""
+
+    smooth = True
+    default_scale = tuple(2 ** (-step / 2) for step in range(5))
+
+    def profile(self, u: Tensor) -> Tensor:
+        return ops.exp(-u)
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        return np.ones_like(quantiles)
+
+    def mixture(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        values: list[Tensor] = []
+        root = previous = math.nan
+        for rate in self.rates:
+            halvings = math.log2(rate / previous)
+            # Each squaring doubles the rounding error, so a long ladder starts afresh.
+            if rate <= 300 * root and abs(halvings - round(halvings)) < 1e-9:
+                value = values[-1]
+                for _ in range(round(halvings)):
+                    value = value * value
+            else:
+                # `abs` keeps XLA from rewriting exp(a) * exp(a) as a second exp.
+                root, value = rate, ops.abs(ops.exp(-rate * u))
+            values.append(value)
+            previous = rate
+        share = 1 / len(values)
+        slope = sum(rate * value for rate, value in zip(self.rates, values, strict=True))
+        return share * sum(values), -share * slope
+
+
+@register
+class Laplacian(Radial):
+    """`exp(-d / bandwidth)`."""
+
+    def profile(self, u: Tensor) -> Tensor:
+        return ops.exp(-ops.sqrt(u))
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        return 0.5 / stats.chi2.ppf(quantiles, 1)
+
+
+@register
+class InverseMultiquadric(Radial):
+    """`(1 + d² / bandwidth²) ** -0.5`."""
+
+    smooth = True
+
+    def profile(self, u: Tensor) -> Tensor:
+        return ops.rsqrt(1 + u)
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        return stats.gamma.ppf(quantiles, 0.5)
+
+
+@register
+class RationalQuadratic(Radial):
+    """`(1 + d² / (alpha bandwidth²)) ** -alpha`, which nears `Gaussian` as `alpha` grows."""
+
+    smooth = True
+
+    def __init__(
+        self,
+        bandwidth: Bandwidth = "auto",
+        alpha: float = 1.0,
+        scale: float | Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(bandwidth, scale)
+        self.alpha = checks.number("alpha", alpha)
+
+    def profile(self, u: Tensor) -> Tensor:
+        return ops.exp(-self.alpha * ops.log1p(u / self.alpha))
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        return stats.gamma.ppf(quantiles, self.alpha) / self.alpha
+
+
+@register
+class Matern(Radial):
+    """The Matérn kernel of smoothness `nu` (0.5, 1.5 or 2.5) and length scale `bandwidth`."""
+
+    def __init__(
+        self,
+        bandwidth: Bandwidth = "auto",
+        nu: float = 1.5,
+        scale: float | Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(bandwidth, scale)
+        if nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"`nu` must be 0.5, 1.5 or 2.5. Received: {nu!r}")
+        self.nu = float(nu)
+
+    def profile(self, u: Tensor) -> Tensor:
+        r = ops.sqrt(2 * self.nu * u)
+        return {0.5: 1.0, 1.5: 1 + r, 2.5: 1 + r + r * r / 3}[self.nu] * ops.exp(-r)
+
+    def slope(self, u: Tensor) -> Tensor:
+        # Autodiff would subtract two nearly equal terms at small distances.
+        r = ops.sqrt(2 * self.nu * u)
+        return -self.nu * {0.5: 1 / r, 1.5: 1.0, 2.5: (1 + r) / 3}[self.nu] * ops.exp(-r)
+
+    def precisions(self, quantiles: np.ndarray) -> np.ndarray:
+        return self.nu / stats.chi2.ppf(quantiles, 2 * self.nu)
+
+
+@register
+class Energy(Radial):
+    """`-d / bandwidth`. With the default bandwidth of 1, `mmd` is the energy distance."""
+
+    def __init__(
+        self, bandwidth: Bandwidth = 1.0, scale: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(bandwidth, scale)
+
+    def profile(self, u: Tensor) -> Tensor:
+        return -ops.sqrt(u)
+
+
+_BY_NAME: dict[str, type[Kernel]] = {
+    "gaussian": Gaussian,
+    "linear": Linear,
+    "laplacian": Laplacian,
+    "inverse_multiquadric": InverseMultiquadric,
+    "rational_quadratic": RationalQuadratic,
+    "matern": Matern,
+    "energy": Energy,
+}
+
+
+def get(kernel: Kernel | str | dict[str, Any]) -> Kernel:
+    """The kernel for a name, an instance or a saved configuration."""
+    if isinstance(kernel, dict):
+        kernel = keras.saving.deserialize_keras_object(kernel)
+    if isinstance(kernel, Kernel):
+        return kernel
+    return _BY_NAME[checks.choice("kernel", kernel, _BY_NAME)]()
+
+
+def serialize(kernel: Kernel) -> dict[str, Any]:
+    return keras.saving.serialize_keras_object(kernel)
+
+
+def has_fixed_bandwidth(kernel: Kernel) -> bool:
+    """Whether features of the wrong scale can put the kernel out of reach."""
+    return any(isinstance(term, Radial) and term.scale is None for _, term in kernel.terms())

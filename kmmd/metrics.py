@@ -1,0 +1,121 @@
+"""Keras metrics that give the MMD of a whole evaluation set, not a mean over its batches."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kmmd import backend, checks, estimators, kernels, replicas
+from kmmd.backend import Tensor
+
+PREVIEW_ROWS = 256
+
+
+class _WholeSet(keras.metrics.Metric):
+    """Keeps the rows it is given, and compares them all when Python asks for the result.
+
+    That is what `evaluate` returns and what `fit` records for an epoch. Inside a compiled step,
+    where only the progress bar reads it, the result is a preview from 256 of the rows so far.
+
+    Args:
+        kernel, estimator: As for `kmmd.mmd`.
+        capacity: The most rows to keep. Their memory is taken at the first batch.
+    """
+
+    def __init__(
+        self,
+        kernel: kernels.Kernel | str = "gaussian",
+        estimator: estimators.Estimator = "biased",
+        capacity: int = 100_000,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype="float32")
+        self.kernel = kernels.get(kernel)
+        self.estimator = estimators.get(estimator)
+        self.capacity = checks.count("capacity", capacity)
+        self._direction = "down"
+        self._seen = self.add_variable((), "zeros", "int32", name="seen")
+        self._lost = self.add_variable((), "zeros", "int32", name="lost")
+        self._columns: list[keras.Variable] = []
+
+    def _keep(self, weight: Tensor | None, *columns: Tensor) -> None:
+        weight = ops.ones_like(columns[0][:, 0]) if weight is None else weight
+        columns = tuple(
+            ops.cast(x, "float32") if "float" in ops.dtype(x) else x for x in (weight, *columns)
+        )
+        if not self._columns:
+            for x in columns:  # the last slot takes the rows that do not fit
+                shape = (self.capacity + 1, *x.shape[1:])
+                self._columns.append(self.add_variable(shape, "zeros", ops.dtype(x)))
+        # Replicas write to slots in turn, so that the sum of their copies holds all the rows.
+        rows = ops.shape(weight)[0]
+        slots = (self._seen + ops.arange(rows, dtype="int32")) * replicas.count() + replicas.index()
+        for variable, x in zip(self._columns, columns, strict=True):
+            backend.write_rows(variable, ops.minimum(slots, self.capacity), x)
+        self._seen.assign_add(rows)
+        self._lost.assign_add(ops.sum(ops.cast(slots >= self.capacity, "int32")))
+
+    def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
+        raise NotImplementedError
+
+    def result(self) -> Tensor:
+        if not self._columns:
+            return ops.zeros(())
+        if backend.tracing():
+            seen = ops.minimum(self._seen, self.capacity // replicas.count())
+            ranks = ops.arange(PREVIEW_ROWS, dtype="int32") * ops.maximum(seen // PREVIEW_ROWS, 1)
+            slots = ops.minimum(ranks * replicas.count() + replicas.index(), self.capacity)
+            weight, *rest = (ops.take(x, slots, axis=0) for x in self._columns)
+            return self._compare(ops.where(ranks < seen, weight, 0), *rest)
+        if lost := int(self._lost.numpy()):
+            raise ValueError(
+                f"`capacity` of the metric '{self.name}' must be at least the number of rows, "
+                f"{self.capacity + lost}. Received: {self.capacity}"
+            )
+        weight, *rest = (x.numpy() for x in self._columns)
+        kept = np.flatnonzero(weight > 0)
+        if not len(kept):
+            return ops.zeros(())
+        return self._compare(*(ops.convert_to_tensor(x[kept]) for x in (weight, *rest)))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kernel": kernels.serialize(self.kernel),
+            "estimator": estimators.serialize(self.estimator),
+            "capacity": self.capacity,
+        }
+
+
+@kernels.register
+class MMD(_WholeSet):
+    """`kmmd.mmd` between all of `y_true` and all of `y_pred`."""
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        named = {"y_true": y_true, "y_pred": y_pred}
+        samples, data = estimators.two_samples(named, sample_weight, None)
+        checks.same_rows("y_pred", samples[1].shape[0], samples[0].shape[0])
+        self._keep(data.get("x_weight"), *samples)
+
+    def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
+        options = {"kernel": self.kernel, "estimator": self.estimator}
+        return estimators.mmd(first, second, x_weight=weight, y_weight=weight, **options)
+
+
+@kernels.register
+class GroupMMD(_WholeSet):
+    """`kmmd.group_mmd` of all rows, with group ids as `y_true` and features as `y_pred`."""
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        groups = ops.convert_to_tensor(y_true)
+        (features,), data = estimators.grouped(y_pred, groups, None, sample_weight)
+        # The ids as given: those in `data` may be numbered anew for this batch.
+        one_hot = len(groups.shape) == 2 and groups.shape[1] > 1
+        ids = data["groups"] if one_hot else ops.reshape(groups, [-1])
+        wide = "int64" if backend.NAME == "tensorflow" else "int32"
+        self._keep(data.get("sample_weight"), features, ops.cast(ids, wide))
+
+    def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
+        options = {"kernel": self.kernel, "estimator": self.estimator}
+        return estimators.group_mmd(first, second, sample_weight=weight, **options)
