@@ -11,7 +11,7 @@ from kmmd.version import __version__
 # `import kmmd`; the command imports what it needs itself, so that its `--help` answers at once.
 _program = os.path.splitext(os.path.basename(sys.argv[0]))[0] if sys.argv else ""
 if _program != "kmmd" and not (_program == "-m" and sys.orig_argv[-len(sys.argv)] == "kmmd"):
-    from kmmd import callbacks, estimators, kernels, metrics, workers
+    from kmmd import callbacks, estimators, kernels, metrics, models, workers
     from kmmd.batches import balanced_batches
     from kmmd.engine.health import MMDWarning
     from kmmd.estimators import group_mmd, mmd

@@ -20,11 +20,11 @@ def staging(folder: PathLike) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def swap(new: Sequence[Path], folder: Path, *, remove: Sequence[str] = ()) -> None:
-    """Move `new` into `folder` over their namesakes, and drop `remove`: all of it or nothing."""
+def swap(new: Sequence[Path], folder: Path) -> None:
+    """Move `new` into `folder` over their namesakes: all of them or none."""
     # Not a TemporaryDirectory: if undoing fails too, the old files must outlive the error.
     aside = Path(tempfile.mkdtemp(prefix=".replaced-", dir=folder))
-    names = dict.fromkeys([*(path.name for path in new), *remove])
+    names = [path.name for path in new]
     moves = [(folder / name, aside / name) for name in names if os.path.lexists(folder / name)]
     moves += [(path, folder / path.name) for path in new]
     done = []

@@ -27,7 +27,9 @@ def gram(h, kernel, share):
     """The kernel matrix. `share` weighs the rows for an automatic bandwidth."""
     name = type(kernel).__name__
     if name == "Sum":
-        return sum(w * gram(h, k, share) for k, w in zip(kernel.kernels, kernel.weights, strict=True))
+        return sum(
+            w * gram(h, k, share) for k, w in zip(kernel.kernels, kernel.weights, strict=True)
+        )
     if name == "Linear":
         return h @ h.T
     d = cdist(h, h)
@@ -84,7 +86,9 @@ def group_mmd(
         members = [column * (groups == g) for g in np.unique(groups)]
         members = [m for m in members if np.count_nonzero(m) > unbiased]
         if members:
-            means = np.array([[inner(k, a, b, unbiased and a is b) for a in members] for b in members])
+            means = np.array(
+                [[inner(k, a, b, unbiased and a is b) for a in members] for b in members]
+            )
             pooled = np.sum(members, axis=1) / np.sum(members)
             values.append(sum(e @ means @ e for e in np.eye(len(members)) - pooled))
     return np.mean(values) if values else 0.0
@@ -93,7 +97,9 @@ def group_mmd(
 def slopes(function, x, directions, step=1e-6):
     """Central differences of `function` at `x` along each direction."""
     x = np.asarray(x, np.float64)
-    return np.array([(function(x + step * v) - function(x - step * v)) / (2 * step) for v in directions])
+    return np.array(
+        [(function(x + step * v) - function(x - step * v)) / (2 * step) for v in directions]
+    )
 
 
 def gaussian_gradient(h, signs, bandwidth):

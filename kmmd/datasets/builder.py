@@ -1,6 +1,10 @@
 """What the TFDS builders share: a user's copy or a download, cached under its fingerprint."""
 
+import contextlib
+import io
+import logging
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,13 +16,27 @@ import tensorflow_datasets as tfds
 from kmmd.datasets import sources
 
 
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """TFDS says "Downloading" for any source, and warns of its own deprecations."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    tfds.disable_progress_bar()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
         """TFDS would look this data set up in Google's storage."""
 
 
 class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
-    """A data set in one split, `all`. A subclass gives `PATTERN`, `features` and `examples`.
+    """A data set in one split, `rows`. A subclass gives `PATTERN`, `features` and `examples`.
 
     Args:
         source: An archive or a folder. Without it, `URLS` are downloaded.
@@ -30,8 +48,11 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
 
     def __init__(self, source: str | Path | None = None, **kwargs: Any) -> None:
         self.source = None if source is None else sources.checked(source)
-        self.fingerprint = sources.fingerprint(self.source, self.PATTERN) if self.source else "official"
-        super().__init__(config=tfds.core.BuilderConfig(name=self.fingerprint), **kwargs)
+        self.fingerprint = (
+            sources.fingerprint(self.source, self.PATTERN) if self.source else "official"
+        )
+        with _quiet():
+            super().__init__(config=tfds.core.BuilderConfig(name=self.fingerprint), **kwargs)
 
     def features(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -46,7 +67,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         if self.source:
-            return {"all": self._generate_examples(self.examples(self.source))}
+            return {"rows": self._generate_examples(self.examples(self.source))}
+        print(f"Downloading {self.URLS[0]}", file=sys.stderr)
         try:
             paths = [Path(path) for path in dl_manager.download(list(self.URLS))]
             with tempfile.TemporaryDirectory() as folder:
@@ -58,15 +80,14 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
                 f"Could not download {', '.join(self.URLS)} ({str(error)[:200]}). Fetch a copy "
                 "another way, and pass it with --data PATH."
             ) from None
-        return {"all": self._generate_examples(examples)}
+        return {"rows": self._generate_examples(examples)}
 
     def _generate_examples(self, examples: list[dict[str, Any]]) -> Iterator[tuple[int, Any]]:
         yield from enumerate(examples)
 
     def rows(self) -> list[dict[str, np.ndarray]]:
         """Prepare the cache if need be, and read it back in order."""
-        with tfds.core.utils.disable_logging():
-            tfds.disable_progress_bar()
+        with _quiet():
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             self.download_and_prepare(download_config=config)
-            return list(tfds.as_numpy(self.as_dataset(split="all")))
+            return list(tfds.as_numpy(self.as_dataset(split="rows")))

@@ -48,7 +48,9 @@ def parse(name: str, content: bytes, rank: int) -> np.ndarray:
         raise ValueError(f"{name} is not an IDX file of unsigned bytes in {rank} dimension(s).")
     shape = np.frombuffer(content, ">u4", rank, 4).tolist()
     if len(content) - start != math.prod(shape) or 0 in shape:
-        raise ValueError(f"{name} declares the shape {shape}, but holds {len(content) - start:,} bytes.")
+        raise ValueError(
+            f"{name} declares the shape {shape}, but holds {len(content) - start:,} bytes."
+        )
     return np.frombuffer(content, "uint8", offset=start).reshape(shape)
 
 
@@ -56,7 +58,9 @@ class KmmdMnist(Builder):
     """The four IDX files, gzipped or not, in the order of their rows."""
 
     PATTERN = FILE
-    URLS = tuple(f"https://storage.googleapis.com/cvdf-datasets/mnist/{n}.gz" for n in FILES.values())
+    URLS = tuple(
+        f"https://storage.googleapis.com/cvdf-datasets/mnist/{n}.gz" for n in FILES.values()
+    )
 
     def features(self) -> dict[str, Any]:
         def block(*shape: None) -> Any:
@@ -86,7 +90,9 @@ class KmmdMnist(Builder):
                 )
             for i in range(0, len(images), _BLOCK):
                 rows = slice(i, i + _BLOCK)
-                blocks.append({"test": part != "train", "images": images[rows], "labels": labels[rows]})
+                blocks.append(
+                    {"test": part != "train", "images": images[rows], "labels": labels[rows]}
+                )
         return blocks
 
 

@@ -24,7 +24,9 @@ _LIGHTS = {
     120: (0,),
     130: (20,),
 }
-LIGHTS = sorted({(side * a, e) for a, heights in _LIGHTS.items() for e in heights for side in (1, -1)})
+LIGHTS = sorted(
+    {(side * a, e) for a, heights in _LIGHTS.items() for e in heights for side in (1, -1)}
+)
 _STEP = 2  # rendered at half size
 _Y, _X = np.meshgrid(*(np.linspace(-1, 1, n // _STEP) for n in yale.SHAPE), indexing="ij")
 

@@ -72,7 +72,9 @@ def read(path: str | Path, faces: Faces) -> Split:
         if listed.setdefault(index[name], entry) != entry:
             raise ValueError(f"{where}: {name} is listed before, with other values.")
     if missing:
-        raise ValueError(f"{path} lists images that are missing from the data:{yale.listing(missing)}")
+        raise ValueError(
+            f"{path} lists images that are missing from the data:{yale.listing(missing)}"
+        )
     train, test = (
         np.array(sorted(i for i, entry in listed.items() if entry[0] == part), int)
         for part in (True, False)
@@ -85,7 +87,9 @@ def write(path: Path, faces: Faces, split: Split) -> None:
         table = csv.writer(stream)
         table.writerow(["file", "split", "lighting"])
         for part, rows in (("train", split.train), ("test", split.test)):
-            table.writerows([faces.names[i], part, (*GROUPS, "other")[split.lighting[i]]] for i in rows)
+            table.writerows(
+                [faces.names[i], part, (*GROUPS, "other")[split.lighting[i]]] for i in rows
+            )
 
 
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
@@ -110,11 +114,15 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
             if {"file", "split"} <= set(header) and (separator != " " or len(header) <= 3):
                 if any(header.count(name) > 1 for name in ("file", "split", "lighting")):
                     raise ValueError(f"{path}, line {start}: a column's name appears twice.")
-                rows = [(n, cells(text, separator)) for n, text in enumerate(lines[start:], start + 1)]
+                rows = [
+                    (n, cells(text, separator)) for n, text in enumerate(lines[start:], start + 1)
+                ]
                 return [
                     (n, dict(zip(header, row + [""] * len(header), strict=False)))
                     for n, row in rows
-                    if any(row) and not row[0].startswith("#") and [c.lower() for c in row] != header
+                    if any(row)
+                    and not row[0].startswith("#")
+                    and [c.lower() for c in row] != header
                 ]
     raise ValueError(f"{path} has no header row with the columns file, split and lighting.")
 

@@ -151,7 +151,9 @@ def multiply(weights: Weights, columns: Tensor) -> Tensor:
     def add_class(c: Tensor, product: Tensor) -> Tensor:
         u, b, p, v = (ops.take(x, c, axis=1)[:, None] for x in (f.u, f.b, f.p, f.v))
         within = u * totals(b * columns, f.cell)
-        return product + within + p * totals(v * columns, f.label) + v * totals(p * columns, f.label)
+        return (
+            product + within + p * totals(v * columns, f.label) + v * totals(p * columns, f.label)
+        )
 
     start = -weights.diagonal[:, None] * columns if weights.unbiased else ops.zeros_like(columns)
     classes = f.u.shape[1]

@@ -1,5 +1,6 @@
 """Self-contained HTML pages of tables and pictures. All text is escaped."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,13 @@ def percent(share: float, sd: float | None = None) -> str:
 
 def _cell(value: Any) -> str:
     return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def as_text(table: Table) -> str:
+    rows = [[_cell(value) for value in row] for row in (table.header, *table.rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
+    return "\n".join([*lines, textwrap.fill(table.caption, 100)])
 
 
 def render(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:

@@ -54,7 +54,9 @@ def group_contrasts(sizes: np.ndarray, seed: int) -> np.ndarray:
     does not drown the others.
     """
     root = np.sqrt(sizes / sizes.sum())
-    draws = np.random.default_rng(seed).normal(size=(len(sizes), min(len(sizes) - 1, MOST_CONTRASTS)))
+    draws = np.random.default_rng(seed).normal(
+        size=(len(sizes), min(len(sizes) - 1, MOST_CONTRASTS))
+    )
     basis = np.linalg.qr(np.column_stack([root, draws]))[0][:, 1:]
     return basis * (root / sizes)[:, None]
 

@@ -72,7 +72,9 @@ def test_weights_labels_and_left_out_rows(estimator, kernel, labels):
     groups = np.where(random.random(90) < 0.1, -1, groups * 1000 + 7)
     weight = random.random(90) * (random.random(90) > 0.1)
     labels = {"hard": random.integers(-1, 3, 90), "soft": random.dirichlet([1] * 3, 90)}.get(labels)
-    check_groups(h + 3, groups, kernel=kernel, estimator=estimator, sample_weight=weight, labels=labels)
+    check_groups(
+        h + 3, groups, kernel=kernel, estimator=estimator, sample_weight=weight, labels=labels
+    )
 
 
 @pytest.mark.parametrize("estimator", ["biased", "unbiased"])
@@ -138,7 +140,9 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert keras.ops.dtype(kmmd.group_mmd(half, groups)) == "float32"
     value, gradient = value_and_gradient(lambda t: 1e4 * kmmd.group_mmd(t, groups), half)
     _, expected = value_and_gradient(lambda t: 1e4 * kmmd.group_mmd(t, groups), exact)
-    assert value == pytest.approx(1e4 * reference.group_mmd(exact, groups, kernels.Gaussian()), 1e-4)
+    assert value == pytest.approx(
+        1e4 * reference.group_mmd(exact, groups, kernels.Gaussian()), 1e-4
+    )
     np.testing.assert_allclose(gradient, expected, rtol=2**-7, atol=1e-6)  # the dtype's rounding
 
 
@@ -177,14 +181,18 @@ def test_nan_in_a_tensor_is_passed_on():
     assert np.isnan(kmmd.group_mmd(keras.ops.convert_to_tensor(h), groups))
 
 
-GRID = arrays("float32", (12, 5), elements=st.integers(-40, 40).map(lambda i: i / 8), fill=st.nothing())
+GRID = arrays(
+    "float32", (12, 5), elements=st.integers(-40, 40).map(lambda i: i / 8), fill=st.nothing()
+)
 IDS = arrays("int32", 12, elements=st.integers(-1, 3), fill=st.nothing())
 
 
 @given(GRID, IDS, st.sampled_from([1e-6, 1e-2, 1.0, 1e5]), st.permutations(range(12)))
 def test_order_and_scale_do_not_matter(h, groups, scale, order):
     value = float(kmmd.group_mmd(h[order] * np.float32(scale), groups[order]))
-    expected = reference.group_mmd(h, groups, kernels.Gaussian()) if len({*groups} - {-1}) > 1 else 0
+    expected = (
+        reference.group_mmd(h, groups, kernels.Gaussian()) if len({*groups} - {-1}) > 1 else 0
+    )
     assert value == pytest.approx(np.nan_to_num(expected), abs=2e-5)
 
 
@@ -201,7 +209,7 @@ def test_blocks_estimate_the_unbiased_value_from_sorted_rows():
     h, groups = h[order], np.where(np.arange(1500) < 300, -1, groups[order])
     kernel = kernels.Gaussian(3.0)
     exact = reference.group_mmd(h, groups, kernel, "unbiased")
-    draws = [kmmd.group_mmd(h, groups, kernel=kernel, estimator=Block(64, s)) for s in range(30)]
+    draws = [float(kmmd.group_mmd(h, groups, kernel=kernel, estimator=Block(64, s))) for s in range(30)]
     assert np.std(draws) > 0
     assert np.mean(draws) == pytest.approx(exact, abs=3.5 * np.std(draws) / 30**0.5)
     assert np.mean(draws) == pytest.approx(exact, rel=0.03)

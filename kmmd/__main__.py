@@ -1,0 +1,5 @@
+"""`python -m kmmd`."""
+
+from kmmd.cli import main
+
+raise SystemExit(main())

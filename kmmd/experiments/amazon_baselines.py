@@ -1,0 +1,55 @@
+"""The rows of Table 3 that are not networks. Each returns a predictor of sparse TF-IDF rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+
+Matrix = sparse.csr_matrix
+Predictor = Callable[[Matrix], np.ndarray]
+
+
+def linear_svm(source: Matrix, labels: np.ndarray, c: float) -> Predictor:
+    return LinearSVC(C=c, random_state=0).fit(source, labels).predict
+
+
+def rbf_svm(source: Matrix, labels: np.ndarray, c: float, gamma: float) -> Predictor:
+    # One matrix product gives the kernel several times faster than libsvm does on sparse rows.
+    svm = SVC(C=c, kernel="precomputed").fit(rbf_kernel(source, gamma=gamma), labels)
+    return lambda x: svm.predict(rbf_kernel(x, source, gamma=gamma))
+
+
+def transfer_components(source: Matrix, target: Matrix, mu: float, count: int) -> np.ndarray:
+    """The projection of linear TCA (Pan and others, 2011), as a matrix on the input features.
+
+    The components are the leading eigenvectors of `(K L K + μ I)⁻¹ K H K`. As `L = e eᵀ` has rank
+    one, the inverse root `R` of the first factor has a closed form, and `R K H K R` is symmetric.
+    """
+    x = sparse.vstack([source, target]).tocsr().astype("float64")
+    sizes = source.shape[0], target.shape[0]
+    a = x @ (x.T @ np.repeat([1 / sizes[0], -1 / sizes[1]], sizes))
+    length = a @ a + 1e-300
+    shrink = (1 - np.sqrt(mu / (mu + length))) / length
+
+    def root(v: np.ndarray) -> np.ndarray:
+        return v - shrink * np.multiply.outer(a, a @ v)
+
+    def apply(v: np.ndarray) -> np.ndarray:
+        kv = x @ (x.T @ root(v))
+        return root(x @ (x.T @ (kv - kv.mean())))
+
+    operator = linalg.LinearOperator((len(a), len(a)), apply, dtype="float64")
+    start = np.random.default_rng(0).normal(size=len(a))
+    vectors = linalg.eigsh(operator, min(count, min(x.shape) - 1), v0=start, tol=1e-4)[1]
+    return x.T @ root(vectors)
+
+
+def tca(source: Matrix, labels: np.ndarray, target: Matrix, mu: float, c: float) -> Predictor:
+    projection = transfer_components(source, target, mu, 64)
+    svm = make_pipeline(StandardScaler(), SVC(C=c)).fit(source @ projection, labels)
+    return lambda x: svm.predict(x @ projection)

@@ -1,0 +1,184 @@
+"""The methods of section 3.1. They are given no target label, so none can reach training."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import Ridge
+
+from kmmd.batches import balanced_batches
+from kmmd.callbacks import WarmUp
+from kmmd.experiments import amazon_baselines as baselines
+from kmmd.experiments import training
+from kmmd.experiments.amazon_baselines import Matrix
+from kmmd.experiments.settings import Amount, Count, Flag, Positive, Rate, Recipe, Whole, Width
+from kmmd.models.classifier import behind, classifier
+from kmmd.models.preprocessing import TfIdf
+
+#: Source rows in a batch, and as many target rows.
+BATCH = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(Recipe):
+    weight: Amount = 2.0
+    counts_weight: Amount = 2.0
+    counts_bandwidth: Positive = 1.0
+    min_count: Count = 50
+    sublinear: Flag = False
+    first_units: Width = 128
+    second_units: Width = 64
+    learning_rate: Positive = 0.005
+    weight_decay: Amount = 1e-3
+    dropout: Rate = 0.5
+    input_dropout: Rate = 0.0
+    epochs: Count = 15
+    #: Early stopping watches from this epoch on, and waits `patience` epochs.
+    least_epochs: Whole = 0
+    patience: Whole = 3
+    warm_up_epochs: Whole = 0
+    #: Rounds of self-training on the target, and then the epochs and weight of a second network.
+    rounds: Whole = 0
+    student_epochs: Count = 5
+    student_weight: Amount = 0.5
+    linear_c: Positive = 0.3
+    rbf_c: Positive = 2.0
+    rbf_gamma: Positive = 1.0
+    tca_mu: Positive = 1.0
+    tca_c: Positive = 1.0
+
+
+class Evidence(NamedTuple):
+    """All that a method may learn from, as counts."""
+
+    source: Matrix
+    labels: np.ndarray
+    validation: Matrix  # of the source domain
+    validation_labels: np.ndarray
+    target: Matrix
+
+
+class Fitted(NamedTuple):
+    """Functions of counts. A network's hold until the same `Methods` fits again."""
+
+    predict: Callable[[Matrix], np.ndarray]
+    features: Callable[[Matrix], np.ndarray] | None = None
+    model: Callable[[], keras.Model] | None = None
+    problems: Any = None
+
+
+class Methods:
+    """Fits any method, compiling each kind of network once."""
+
+    def __init__(self, config: Config, width: int) -> None:
+        self.config, self.width = config, width
+        self._learners: dict[float, training.Reusable] = {}
+
+    def fit(self, method: str, counts: Evidence, seed: int) -> Fitted:
+        c = self.config
+        if method == "nn_mmd_counts":
+            learner = self._adapt(counts, c.counts_bandwidth, c.counts_weight, seed)
+            return self._network(learner, None)
+        tfidf = TfidfTransformer(sublinear_tf=c.sublinear)
+        tfidf.fit(sparse.vstack([counts.source, counts.target]))
+        parts = ("source", "validation", "target")
+        seen = counts._replace(**{p: tfidf.transform(getattr(counts, p)) for p in parts})
+        if method in ("nn", "nn_mmd"):
+            weight = c.weight if method == "nn_mmd" else 0
+            return self._network(self._adapt(seen, c.bandwidth, weight, seed), tfidf)
+        if method == "linear_svm":
+            predict = baselines.linear_svm(seen.source, seen.labels, c.linear_c)
+        elif method == "rbf_svm":
+            predict = baselines.rbf_svm(seen.source, seen.labels, c.rbf_c, c.rbf_gamma)
+        else:
+            predict = baselines.tca(seen.source, seen.labels, seen.target, c.tca_mu, c.tca_c)
+        return Fitted(lambda x: predict(tfidf.transform(x)))
+
+    def _learner(self, bandwidth: float) -> training.Reusable:
+        c = self.config
+        if bandwidth not in self._learners:
+            shape = (self.width, (c.first_units, c.second_units), 2)
+            self._learners[bandwidth] = training.Reusable(
+                lambda seed: classifier(*shape, dropout=(c.input_dropout, c.dropout, 0), seed=seed),
+                c.but(bandwidth=bandwidth).penalty(0),
+                keras.optimizers.Adagrad(c.learning_rate, 0, 1e-10, weight_decay=c.weight_decay),
+                steps_per_execution=15,
+            )
+        return self._learners[bandwidth]
+
+    def _adapt(self, seen: Evidence, bandwidth: float, weight: float, seed: int) -> Any:
+        c, learner = self.config, self._learner(bandwidth)
+        sizes = seen.source.shape[0], seen.target.shape[0]
+        x = sparse.vstack([seen.source, seen.target]).astype("float32")
+        validation = seen.validation.toarray().astype("float32")
+
+        def train(target_labels: np.ndarray, weight: float, epochs: int, callbacks: Any) -> None:
+            labels, domains = np.r_[seen.labels, target_labels], np.repeat([0, 1], sizes)
+            batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
+            learner.restart(seed, weight)
+            if c.warm_up_epochs:
+                callbacks.append(WarmUp(epochs=c.warm_up_epochs))
+            learner.model.fit(batches, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
+
+        def validate(epoch: int, logs: dict[str, float]) -> None:
+            right = np.choose(seen.validation_labels, learner.probabilities(validation).T)
+            logs["source_loss"] = float(-np.log(right + 1e-7).mean())
+
+        stopping = keras.callbacks.EarlyStopping(
+            "source_loss",
+            mode="min",
+            patience=c.patience,
+            start_from_epoch=min(c.least_epochs, c.epochs - 1),
+            restore_best_weights=True,
+        )
+        watch = keras.callbacks.LambdaCallback(on_epoch_end=validate)
+        train(np.full(sizes[1], -1), weight, c.epochs, [watch, stopping])
+        if c.rounds:
+            scores = learner.probabilities(x[sizes[0] :].toarray())[:, 1]
+            guesses = pseudo_labels(seen, scores, c.rounds)
+            train(guesses, c.student_weight if weight else 0, c.student_epochs, [])
+        return learner
+
+    def _network(self, learner: training.Reusable, tfidf: TfidfTransformer | None) -> Fitted:
+        def dense(x: Matrix) -> np.ndarray:
+            return (tfidf.transform(x) if tfidf else x).toarray().astype("float32")
+
+        def model() -> keras.Model:
+            x = counts = keras.Input((self.width,), name="counts")
+            if tfidf:
+                layer = TfIdf(self.config.sublinear)
+                x = layer(counts)
+                layer.set_weights([tfidf.idf_])
+            return behind(counts, x, learner.network)
+
+        return Fitted(
+            lambda x: learner.probabilities(dense(x)).argmax(axis=1),
+            lambda x: learner.features(dense(x)),
+            model,
+            learner.penalty.problems(),
+        )
+
+
+def pseudo_labels(seen: Evidence, scores: np.ndarray, rounds: int) -> np.ndarray:
+    """Model-made labels for the target, with -1 for the rows that stay in doubt.
+
+    Each round labels a larger share of the highest and lowest scores, in the source's proportion
+    of classes, and scores the target anew with a ridge model that also learns from them. So words
+    that only the target domain uses come to count.
+    """
+
+    def surest(share: float) -> np.ndarray:
+        rank = np.argsort(np.argsort(scores, kind="stable")) / len(scores)
+        positive = seen.labels.mean()
+        return np.select([rank < share * (1 - positive), rank >= 1 - share * positive], [0, 1], -1)
+
+    for share in np.linspace(0.2, 0.8, rounds):
+        guesses = surest(share)
+        x = sparse.vstack([seen.source, seen.target[guesses >= 0]])
+        ridge = Ridge(alpha=2.0, tol=1e-2).fit(x, np.r_[seen.labels, guesses[guesses >= 0]])
+        scores = ridge.predict(seen.target)
+    return surest(0.9)

@@ -1,0 +1,85 @@
+"""Scoring features, averaging over seeds and saving models, the same way in every experiment."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kmmd import serving
+from kmmd.evidence import auditing, probes
+from kmmd.evidence.report import percent
+
+
+def require_finite(values: Any) -> None:
+    if not np.isfinite(values).all():
+        raise FloatingPointError("Training diverged. Lower the learning rate or the weight.")
+
+
+def leak(
+    features: np.ndarray,
+    ids: np.ndarray,
+    *,
+    page: Path | None = None,
+    names: Sequence[str] = (),
+    labels: np.ndarray | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The probes for a nuisance; with `page`, as part of a full audit that is written there.
+
+    Collapsed features get no probe figures, which would look like success.
+    """
+    require_finite(features)
+    if page is None:
+        found = probes.probe(features, ids, **options)
+        if found is None:
+            raise ValueError("There are too few held-out rows in each group for the probes.")
+    else:
+        result = auditing.audit(features, np.array(names)[ids], labels=labels, **options)
+        result.to_html(page)
+        found = result.probes
+    if auditing.collapsed(features):
+        return {"linear_probe": None, "rbf_probe": None, "collapsed": True}
+    return {"linear_probe": found.linear.score, "rbf_probe": found.rbf.score, "collapsed": False}
+
+
+def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each number's mean over the runs and its standard deviation, and the runs themselves."""
+    result: dict[str, Any] = {}
+    for name, first in runs[0].items():
+        values = [run[name] for run in runs]
+        if isinstance(first, bool):
+            result[name] = any(values)
+        elif None in values:
+            result[name] = result[f"{name}_sd"] = None
+        elif isinstance(first, float):
+            result[name] = float(np.mean(values))
+            result[f"{name}_sd"] = float(np.std(values, ddof=len(values) > 1))
+    return {**result, "runs": list(runs)}
+
+
+def cell(result: Mapping[str, Any], name: str) -> str | None:
+    """A share in percent, with its standard deviation if there are several runs."""
+    if result.get(name) is None:
+        return "collapsed" if result.get("collapsed") else None
+    if len(result["runs"]) == 1:
+        return f"{100 * result[name]:.1f}"
+    return percent(result[name], result[f"{name}_sd"])
+
+
+def warnings_of(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """One message for each method and kind of problem."""
+    found = {}
+    for method, result in methods.items():
+        for run in result["runs"]:
+            found |= {(method, sign): text for sign, text in run.get("problems", {}).items()}
+        if result.get("collapsed"):
+            found[method, "collapsed"] = "the features have collapsed. That is not invariance."
+    return [f"{method}: {text}" for (method, _), text in found.items()]
+
+
+def save(model: keras.Model, folder: Path, features: str | None = None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    model.save(folder / "model.keras")
+    serving.export(model, folder / "saved_model", features=features)

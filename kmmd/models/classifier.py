@@ -1,0 +1,36 @@
+"""The classifier of sections 3.1 and 3.2."""
+
+import keras
+from keras import layers
+
+
+def classifier(
+    width: int,
+    units: tuple[int, int],
+    classes: int,
+    *,
+    dropout: tuple[float, float, float],
+    seed: int = 0,
+) -> keras.Model:
+    """Two ReLU layers and a softmax. The second, `"hidden"`, is the one to penalise.
+
+    Args:
+        dropout: The rates on the input and after each ReLU layer.
+    """
+    x = inputs = keras.Input((width,), name="x")
+    stack = zip((*units, classes), ("first", "hidden", "probabilities"), dropout, strict=True)
+    for i, (size, name, rate) in enumerate(stack):
+        if rate:
+            x = layers.Dropout(rate, seed=6 * seed + i + 1, name=f"{name}_dropout")(x)
+        start = keras.initializers.GlorotUniform(6 * seed + i + 4)
+        x = layers.Dense(size, "relu" if i < 2 else "softmax", kernel_initializer=start, name=name)(
+            x
+        )
+    return keras.Model(inputs, x, name="classifier")
+
+
+def behind(inputs: keras.KerasTensor, x: keras.KerasTensor, network: keras.Model) -> keras.Model:
+    """A classifier's layers behind the preprocessing that leads from `inputs` to `x`."""
+    for layer in network.layers[1:]:
+        x = layer(x)
+    return keras.Model(inputs, x, name=network.name)
