@@ -1,5 +1,6 @@
 """The few operations that `keras.ops` lacks, for TensorFlow and for JAX."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,6 +64,14 @@ def take(tensor: Tensor, index: Tensor) -> Tensor:
     return tf.gather(tensor, index)
 
 
+def transpose(matrix: Tensor) -> Tensor:
+    """A transposed copy. Folded into a product, a transpose takes XLA off its fast CPU path."""
+    flipped = keras.ops.transpose(matrix)
+    if NAME == "jax":
+        return jax.lax.optimization_barrier(flipped)
+    return tf.ensure_shape(xla.optimization_barrier(flipped)[0], flipped.shape)
+
+
 def write_rows(variable: keras.Variable, index: Tensor, rows: Tensor) -> None:
     """`variable[index] = rows`, in place where the variable allows it."""
     if NAME == "tensorflow" and not isinstance(variable.value, tf.distribute.DistributedValues):
@@ -77,7 +86,10 @@ def draw(distribution: str, shape: Sequence[Any], seed: Tensor, counter: Tensor)
         key = jax.random.fold_in(jax.random.key(seed), counter)
         return getattr(jax.random, distribution)(key, shape, "float32")
     key = tf.stack([tf.cast(seed, "int32"), tf.cast(counter, "int32")])
-    return getattr(tf.random, f"stateless_{distribution}")(shape, key)
+    sampler = getattr(tf.random, f"stateless_{distribution}")
+    # Under XLA on a CPU, threefry is ten times faster than the default. Only XLA has it.
+    arguments = list(shape), key
+    return _xla(functools.partial(sampler, alg="threefry"), *arguments)(*arguments)
 
 
 def vjp(function: Callable[[Tensor], Any], x: Tensor) -> tuple[Any, Callable[[Any], Tensor], Any]:
@@ -90,27 +102,31 @@ def vjp(function: Callable[[Tensor], Any], x: Tensor) -> tuple[Any, Callable[[An
 
 
 def compile_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile with XLA a function of nested tensors whose first axes may vary."""
+    """Compile a function of nested tensors with XLA, once for each set of shapes."""
     if NAME == "jax":
         return jax.jit(function)
-    traces: dict[str, Any] = {}
 
-    # One trace serves every batch size, and XLA specialises it. `reduce_retracing` would also
-    # forget the feature width.
-    def relax(tensor: Tensor) -> Any:
-        shape = [None, *tensor.shape[1:]] if len(tensor.shape) else []
-        return tf.TensorSpec(shape, tensor.dtype)
+    # One `tf.function` for all shapes would warn of retracing or, with `reduce_retracing`, forget
+    # the feature width. Where the number of rows is unknown, XLA still sees it when it compiles.
+    @functools.lru_cache(maxsize=64)
+    def trace(layout: str, specs: tuple[Any, ...]) -> Any:
+        return _xla(function, *tf.nest.pack_sequence_as(layouts[layout], specs))
+
+    layouts: dict[str, Any] = {}
 
     def call(*arguments: Any) -> Any:
-        signature = tf.nest.map_structure(relax, arguments)
-        key = repr(signature)
-        if key not in traces:
-            traces[key] = tf.function(
-                lambda *inputs: function(*inputs), signature, autograph=False, jit_compile=True
-            )
-        return traces[key](*arguments)
+        layout = tf.nest.map_structure(lambda _: 0, arguments)
+        layouts[repr(layout)] = layout
+        specs = tuple(tf.TensorSpec(x.shape, x.dtype) for x in tf.nest.flatten(arguments))
+        return trace(repr(layout), specs)(*arguments)
 
     return call
+
+
+def _xla(function: Callable[..., Any], *examples: Any) -> Any:
+    """A TensorFlow function, traced for arguments like these."""
+    compiled = tf.function(lambda *inputs: function(*inputs), autograph=False, jit_compile=True)
+    return compiled.get_concrete_function(*examples)
 
 
 def with_gradient(

@@ -198,8 +198,8 @@ class Gaussian(Radial):
                 for _ in range(round(halvings)):
                     value = value * value
             else:
-                # `abs` keeps XLA from rewriting exp(a) * exp(a) as a second exp.
-                root, value = rate, ops.abs(ops.exp(-rate * u))
+                # The `minimum` keeps XLA from rewriting exp(a) * exp(a) as a second exp.
+                root, value = rate, ops.minimum(ops.exp(-rate * u), 1)
             values.append(value)
             previous = rate
         share = 1 / len(values)

@@ -16,13 +16,11 @@ MEDIAN_ROWS = 512
 NARROW = 4
 
 
-def centre(features: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows less their mean under `share`, and that mean."""
-    # Going through one of the rows leaves exact zeros where a feature is constant.
+def mean_parts(features: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the rows under `share`, in two parts: one of the rows, and the rest."""
+    # Taking them off in turn leaves exact zeros where a feature is constant.
     pivot = ops.stop_gradient(take(features, ops.argmax(share)))
-    shifted = features - pivot
-    mean = ops.sum(share[:, None] * shifted, axis=0)
-    return shifted - mean, pivot + mean
+    return pivot, ops.sum(share[:, None] * (features - pivot), axis=0)
 
 
 def inverse_root(variance: Tensor) -> Tensor:
@@ -35,7 +33,7 @@ def variances(centred: Tensor, share: Tensor) -> Tensor:
 
 
 def mean_square_distance(centred: Tensor, share: Tensor) -> Tensor:
-    return 2 * ops.sum(variances(centred, share))
+    return 2 * ops.sum(share * squared_norms(centred))
 
 
 def squared_norms(rows: Tensor) -> Tensor:

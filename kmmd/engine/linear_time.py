@@ -24,8 +24,7 @@ def linear_sum(centred: Tensor, mean: Tensor, a: Weights) -> tuple[Tensor, Tenso
 def block_sum(
     points: Tensor,
     rows: Rows,
-    kernel: Radial,
-    level: Tensor,
+    reach: tiles.Reach,
     *,
     size: int,
     seed: Tensor,
@@ -58,9 +57,8 @@ def block_sum(
         a = weights.weigh(mine, unbiased=True, two_sample=two_sample)
         h = take(points, index)
         band = tiles.Band(h, geometry.squared_norms(h), a.factors)
-        value, p = tiles.visit(kernel, level, band, band, diagonal=True)
+        value, found = tiles.single_tile(band, reach, gradient=gradient)
         if gradient:
-            found = tiles.gradient_from(matmul(p, tiles.with_ones(h)), h)
             gradients = tiles.add_at(gradients, i, found)
         return tiles.add_at(values, i, value), used + ops.cast(a.compared, used.dtype), gradients
 

@@ -97,8 +97,11 @@ def _equation_2(
     # Rows that set the bandwidth feel the gradient of all the others through it.
     skips = plan.bandwidth_from_x and wanted == (False, True)
     live = lead if skips else None if any(wanted) else 0
+    weighted = "x_weight" in data or "y_weight" in data
     invalid = ~ops.all(ops.concatenate(given) >= 0)
-    result, gradient = _solve(plan, features, rows, share, data["seed"], live, invalid, True)
+    result, gradient = _solve(
+        plan, features, rows, share, data["seed"], live, invalid, True, weighted
+    )
     return result, [gradient[:lead], gradient[lead:]][::step]
 
 
@@ -111,6 +114,7 @@ def _solve(
     live: Any,
     invalid: Tensor,
     two_sample: bool,
+    leaves_out: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """The result vector and the gradient. `share` weighs the rows for mean and spread."""
     terms = plan.kernel.terms()
@@ -119,12 +123,17 @@ def _solve(
     unbiased = plan.estimator in ("unbiased", "block")
     a = weights.weigh(rows, unbiased=unbiased, two_sample=two_sample)
 
+    def masked(values: Tensor) -> Tensor:
+        return ops.where(kept, values, 0) if leaves_out else values
+
     def prepare(features: Tensor) -> tuple[list[Tensor], Any]:
         """The rows as each term of the kernel sees them. Autodiff covers this part."""
         # Rows that are left out may hold anything, NaN included.
-        features = ops.where(kept, features, 0)
-        centred, mean = geometry.centre(features, share)
-        centred = ops.where(kept, centred, 0)
+        features = masked(features)
+        pivot, rest = geometry.mean_parts(features, share)
+        if not plan.standardize:  # distances and their spread do not depend on the mean
+            rest = ops.stop_gradient(rest)
+        centred, mean = masked(features - pivot - rest), pivot + rest
         if plan.standardize:
             centred = centred * geometry.inverse_root(geometry.variances(centred, share))
             features, mean = centred, ops.zeros_like(mean)
@@ -136,7 +145,8 @@ def _solve(
         return views, (centred, mean, inverses)
 
     views, pullback, (centred, mean, inverses) = backend.vjp(prepare, features)
-    spread = geometry.mean_square_distance(centred, share)
+    norms = geometry.squared_norms(centred)
+    spread = 2 * ops.sum(share * norms)
 
     total, gradients = 0.0, []
     for (factor, kernel), points, inverse in zip(terms, views, inverses, strict=True):
@@ -151,10 +161,11 @@ def _solve(
             if plan.estimator == "block":
                 options = {"seed": seed, "two_sample": two_sample, "gradient": gradient}
                 value, found = linear_time.block_sum(
-                    points, rows, kernel, level, size=plan.size, **options
+                    centred, rows, tiles.Reach(kernel, inverse, level), size=plan.size, **options
                 )
             else:
-                value, found = tiles.tiled_sum(points, a, kernel, level, live)
+                whole = tiles.Band(centred, norms, a.factors)
+                value, found = tiles.tiled_sum(whole, a, tiles.Reach(kernel, inverse, level), live)
         total = total + factor * value
         gradients.append(factor * found)
 

@@ -1,7 +1,23 @@
 """The classifier of sections 3.1 and 3.2."""
 
 import keras
-from keras import layers
+from keras import layers, ops
+
+from kmmd import backend
+from kmmd.backend import Tensor
+from kmmd.kernels import register
+
+
+@register
+class QuickDropout(layers.Dropout):
+    """Under XLA on a CPU, Keras's random numbers take longer than the rest of a small network."""
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if not training:
+            return inputs
+        seed = self.seed_generator.next()
+        dropped = backend.draw("uniform", ops.shape(inputs), seed[0], seed[1]) < self.rate
+        return ops.where(dropped, 0, inputs / (1 - self.rate))
 
 
 def classifier(
@@ -21,7 +37,7 @@ def classifier(
     stack = zip((*units, classes), ("first", "hidden", "probabilities"), dropout, strict=True)
     for i, (size, name, rate) in enumerate(stack):
         if rate:
-            x = layers.Dropout(rate, seed=6 * seed + i + 1, name=f"{name}_dropout")(x)
+            x = QuickDropout(rate, seed=6 * seed + i + 1, name=f"{name}_dropout")(x)
         start = keras.initializers.GlorotUniform(6 * seed + i + 4)
         x = layers.Dense(size, "relu" if i < 2 else "softmax", kernel_initializer=start, name=name)(
             x
@@ -30,7 +46,7 @@ def classifier(
 
 
 def behind(inputs: keras.KerasTensor, x: keras.KerasTensor, network: keras.Model) -> keras.Model:
-    """A classifier's layers behind the preprocessing that leads from `inputs` to `x`."""
+    """A trained classifier behind the preprocessing from `inputs` to `x`, without its dropout."""
     for layer in network.layers[1:]:
-        x = layer(x)
+        x = x if isinstance(layer, QuickDropout) else layer(x)
     return keras.Model(inputs, x, name=network.name)

@@ -209,7 +209,9 @@ def test_blocks_estimate_the_unbiased_value_from_sorted_rows():
     h, groups = h[order], np.where(np.arange(1500) < 300, -1, groups[order])
     kernel = kernels.Gaussian(3.0)
     exact = reference.group_mmd(h, groups, kernel, "unbiased")
-    draws = [float(kmmd.group_mmd(h, groups, kernel=kernel, estimator=Block(64, s))) for s in range(30)]
+    draws = [
+        float(kmmd.group_mmd(h, groups, kernel=kernel, estimator=Block(64, s))) for s in range(30)
+    ]
     assert np.std(draws) > 0
     assert np.mean(draws) == pytest.approx(exact, abs=3.5 * np.std(draws) / 30**0.5)
     assert np.mean(draws) == pytest.approx(exact, rel=0.03)

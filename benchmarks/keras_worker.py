@@ -1,0 +1,91 @@
+"""The contenders that run under XLA, on the backend that KERAS_BACKEND names."""
+
+import os
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+# Two backends share the one GPU, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+import harness
+import keras
+import numpy as np
+from keras import ops
+from samples import two_samples
+
+import kmmd
+from kmmd import backend
+
+
+def compiled(function: Callable[..., Any], arrays: list[Any], count: int) -> Callable[[], Any]:
+    """`function` under XLA, with its gradient for the first `count` arrays."""
+    tensors = [ops.convert_to_tensor(array) for array in arrays]
+    if backend.NAME == "jax":
+        import jax
+
+        run = jax.jit(jax.value_and_grad(function, range(count)) if count else function)
+    else:
+        import tensorflow as tf
+
+        def step(*inputs: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(inputs[:count])
+                value = function(*inputs)
+            return (value, tape.gradient(value, inputs[:count])) if count else value
+
+        run = tf.function(step, jit_compile=True, autograph=False)
+    return lambda: [np.asarray(x) for x in keras.tree.flatten(run(*tensors))]
+
+
+def three_matrices(x: Any, y: Any, bandwidth: float) -> Any:
+    def mean_kernel(a: Any, b: Any) -> Any:
+        squares = (
+            ops.sum(a * a, 1)[:, None] + ops.sum(b * b, 1) - 2 * ops.matmul(a, ops.transpose(b))
+        )
+        return ops.mean(ops.exp(-squares / bandwidth**2))
+
+    return mean_kernel(x, x) + mean_kernel(y, y) - 2 * mean_kernel(x, y)
+
+
+def fit_steps(rows: int, penalty: bool) -> Callable[[], Any]:
+    """100 updates of a 784-256-128-10 network."""
+    random = np.random.default_rng(0)
+    x = random.random((100 * rows, 784), "float32")
+    y, groups = random.integers(0, 10, (2, len(x)), "int32")
+    model = kmmd.models.classifier(784, (256, 128), 10, dropout=(0, 0, 0))
+    model = kmmd.attach(model, "hidden") if penalty else model
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=True)
+
+    def epoch() -> list[Any]:
+        model.fit([x, groups] if penalty else x, y, rows, shuffle=False, verbose=0)
+        return []
+
+    return epoch
+
+
+def prepare(case: str, n: int, d: int) -> Callable[[], Any]:
+    if case.startswith("fit"):
+        return fit_steps(n, case == "fit with penalty")
+    if case == "matmul":
+        square = np.random.default_rng(0).random((n, n), "float32")
+        return compiled(lambda a, b: backend.matmul(a, b), [square, square], 0)
+    x, y, bandwidth = two_samples(n, d)
+    kernel = kmmd.kernels.Gaussian(bandwidth)
+    if case.endswith("groups"):
+        groups = np.arange(n, dtype="int32") % int(case.split()[0])
+        arrays = [np.concatenate([x, y]), groups]
+        return compiled(lambda h, g: kmmd.group_mmd(h, g, kernel=kernel), arrays, 1)
+    if case == "plain":
+        return compiled(lambda a, b: three_matrices(a, b, bandwidth), [x, y], 2)
+    chosen: Any = {
+        "5 bandwidths": kmmd.kernels.Gaussian([bandwidth * 2 ** (-i / 2) for i in range(5)]),
+        "linear": "linear",
+    }.get(case, kernel)
+    return compiled(lambda a, b: kmmd.mmd(a, b, kernel=chosen), [x, y], 2 * (case != "value only"))
+
+
+if __name__ == "__main__":
+    device = "an accelerator" if backend.on_accelerator() else "the CPU"
+    harness.serve(prepare, f"{backend.NAME} {metadata.version(backend.NAME)} on {device}")

@@ -1,0 +1,48 @@
+"""GeomLoss and hyppo. Run by the Python of the environment made from peers.txt."""
+
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import harness
+import numpy as np
+from samples import two_samples
+
+
+def geomloss(n: int, d: int, backend: str) -> Callable[[], Any]:
+    import torch
+    from geomloss import SamplesLoss
+
+    *arrays, bandwidth = two_samples(n, d)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    x, y = (torch.tensor(a, device=device, requires_grad=True) for a in arrays)
+    # GeomLoss takes exp(-d² / 2 blur²), and returns half the squared MMD.
+    loss = SamplesLoss("gaussian", blur=bandwidth / 2**0.5, backend=backend)
+
+    def run() -> list[Any]:
+        value = 2 * loss(x, y)
+        return [t.detach().cpu().numpy() for t in (value, *torch.autograd.grad(value, (x, y)))]
+
+    return run
+
+
+def hyppo(n: int, d: int, shift: float, permutations: int, trials: int) -> Callable[[], Any]:
+    from hyppo.ksample import MMD
+
+    def pvalue(seed: int) -> float:
+        x, y, _ = two_samples(n, d, shift, seed)
+        options = {"reps": permutations, "auto": False, "workers": 1, "random_state": seed}
+        return MMD().test(x.astype(float), y.astype(float), **options).pvalue
+
+    return lambda: [np.array([pvalue(seed) for seed in range(trials)])]
+
+
+def prepare(case: str, *arguments: Any) -> Callable[[], Any]:
+    if case == "hyppo":
+        return hyppo(*arguments)
+    return geomloss(arguments[0], arguments[1], {"dense": "tensorized", "keops": "online"}[case])
+
+
+if __name__ == "__main__":
+    names = ("torch", "geomloss", "pykeops", "hyppo")
+    harness.serve(prepare, ", ".join(f"{name} {metadata.version(name)}" for name in names))

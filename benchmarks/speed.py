@@ -1,0 +1,131 @@
+"""Times value and gradient in float32: kmmd, plain three-matrix code under XLA, and GeomLoss."""
+
+import argparse
+from typing import Any
+
+import harness
+import numpy as np
+from harness import Worker
+
+ROUND_SIZES = [(256, 128), (2048, 784), (4096, 128), (16384, 64)]
+ODD_SIZES = [(250, 127), (2101, 777), (4099, 130), (16001, 61)]
+BACKENDS = ("tensorflow", "jax")
+Entry = tuple[str, str, int, int]  # worker, case, rows, features
+
+
+def race(workers: dict[str, Worker], entries: list[Entry], rounds: int) -> dict[Entry, Any]:
+    """Prepare all entries, check that the contenders agree, then time them in turn."""
+    found = {entry: workers[entry[0]].ask("prepare", *entry[1:]) for entry in entries}
+    rivals = [entry for entry in entries if entry[1] in ("kmmd", "plain", "dense", "keops")]
+    for entry in rivals:
+        for ours, theirs in zip(found[rivals[0]]["result"], found[entry]["result"], strict=True):
+            atol = 2e-3 * np.abs(ours).max()
+            np.testing.assert_allclose(theirs, ours, atol=atol, err_msg=f"{entry} disagrees")
+    times: dict[Entry, list[float]] = {entry: [] for entry in entries}
+    for _ in range(rounds):
+        for entry in entries:
+            if sum(times[entry]) < 8:  # a contender this slow is not a close one
+                times[entry].append(workers[entry[0]].ask("time", *entry[1:]))
+    return {entry: {**found[entry], "time": float(np.median(times[entry]))} for entry in entries}
+
+
+def compare(
+    workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: int, keops: bool
+) -> None:
+    times, ratios, costs = [], [], []
+    for n, d in sizes:
+        contenders = [(name, case) for case in ("kmmd", "plain") for name in BACKENDS]
+        if "peer" in workers:
+            contenders += [("peer", "dense")] + [("peer", "keops")] * (
+                keops and (n, d) in ROUND_SIZES
+            )
+        matmuls = [(name, "matmul", 2048, 0) for name in BACKENDS]
+        found = race(workers, [(*c, n, d) for c in contenders] + matmuls, rounds)
+        ms = {c: 1e3 * found[(*c, n, d)]["time"] for c in contenders}
+        floor = 3e3 * n * n * d * min(found[entry]["time"] for entry in matmuls) / (2 * 2048**3)
+        ours, size = [ms[name, "kmmd"] for name in BACKENDS], f"{n} × {d}"
+        plain = [ms[name, "plain"] for name in BACKENDS]
+        peers = [ms.get(("peer", case), np.inf) for case in ("dense", "keops")]
+        times.append([size, *(_number(x) for x in (*ours, *plain, *peers, floor))])
+        ratios.append(
+            [
+                size,
+                " / ".join(f"{_number(min(peers) / x, 2)}×" for x in ours),
+                " / ".join(f"{theirs / x:.2f}×" for x, theirs in zip(ours, plain, strict=True)),
+                " / ".join(f"{x / floor:.2f}×" for x in ours),
+            ]
+        )
+        first = [found[(*c, n, d)] for c in contenders[:5]]
+        costs.append(
+            [size, *(f"{f['first'] - f['time']:.1f} s, {f['peak']:.0f} MiB" for f in first)]
+        )
+    names = ["kmmd TF", "kmmd JAX", "Plain TF", "Plain JAX", "GeomLoss dense", "KeOps", "Floor"]
+    harness.table(["N × d, ms", *names], times)
+    harness.table(
+        ["N × d, TF / JAX", "Faster than GeomLoss", "Faster than plain XLA", "Over the floor"],
+        ratios,
+    )
+    harness.table(["Compile time, peak", *names[: len(costs[0]) - 1]], costs)
+
+
+def _number(x: float, decimals: int | None = None) -> str:
+    return (
+        f"{x:.{(2 if x < 10 else 0) if decimals is None else decimals}f}" if np.isfinite(x) else "–"
+    )
+
+
+def options(workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: int) -> None:
+    pairs = [
+        ("5 bandwidths", "kmmd"),
+        ("100 groups", "2 groups"),
+        ("value only", "kmmd"),
+        ("linear", "kmmd"),
+    ]
+    cases, rows = sorted({case for pair in pairs for case in pair}), []
+    for n, d in sizes:
+        found = race(workers, [(name, case, n, d) for name in BACKENDS for case in cases], rounds)
+        time = {entry[:2]: result["time"] for entry, result in found.items()}
+        cells = [
+            " / ".join(f"{time[b, top] / time[b, base]:.2f}×" for b in BACKENDS)
+            for top, base in pairs
+        ]
+        rows.append([f"{n} × {d}", *cells])
+    header = [
+        "5 bandwidths over 1",
+        "100 groups over 2",
+        "Value alone over both",
+        "Linear over Gaussian",
+    ]
+    harness.table(["N × d, TF / JAX", *header], rows)
+
+
+def fit(workers: dict[str, Worker], rounds: int) -> None:
+    cases = ("fit", "fit with penalty")
+    found = race(workers, [(name, case, 256, 0) for name in BACKENDS for case in cases], rounds)
+    rows = []
+    for name in BACKENDS:
+        bare, penalised = (10 * found[name, case, 256, 0]["time"] for case in cases)
+        rows.append([name, f"{bare:.2f}", f"{penalised:.2f}", f"{penalised / bare:.2f}×"])
+    harness.table(["`fit` step, ms", "Without", "With `MMDRegularization()`", "Ratio"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
+    parser.add_argument("--no-keops", action="store_true", help="KeOps needs a C++ compiler")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--sizes", nargs="+", metavar="NxD", help="compare these sizes only")
+    given = parser.parse_args()
+    workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}
+    if given.peers:
+        workers["peer"] = Worker("peer_worker.py", given.peers)
+    print(harness.hardware(), *(worker.about for worker in workers.values()), sep="; ")
+    sizes = [(int(n), int(d)) for n, d in (size.split("x") for size in given.sizes or [])]
+    compare(workers, sizes or ROUND_SIZES + ODD_SIZES, given.rounds, not given.no_keops)
+    if not sizes:
+        options(workers, ROUND_SIZES, given.rounds)
+        fit(workers, given.rounds)
+
+
+if __name__ == "__main__":
+    main()

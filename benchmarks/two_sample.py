@@ -1,0 +1,92 @@
+"""The level of kmmd's two-sample test, and its speed and power beside hyppo's permutation test."""
+
+import argparse
+
+import harness
+import numpy as np
+from samples import two_samples
+
+import kmmd
+
+#: The kernel that hyppo uses: exp(-d² / 2 median²).
+ONE_BANDWIDTH = kmmd.kernels.Gaussian("median", scale=2**0.5)
+
+
+def level() -> None:
+    random, rows = np.random.default_rng(0), []
+    nulls = {
+        "normal, 50 + 50 × 5": lambda: np.split(random.normal(size=(100, 5)), [50]),
+        "counts with ties, 20 + 90 × 2": lambda: np.split(random.poisson(2, (110, 2)), [20]),
+    }
+    for name, draw in nulls.items():
+        found = [
+            kmmd.two_sample_test(*draw(), permutations=199, seed=i).pvalue for i in range(1000)
+        ]
+        rows.append([name, f"{np.mean(np.array(found) <= 0.05):.1%}"])
+    harness.table(["1000 null trials, default kernel", "Rejected at 5%"], rows)
+
+
+def speed(peer: harness.Worker, permutations: int) -> None:
+    x, y, _ = two_samples(4000, 64, 0.02)
+    first = harness.first_call(lambda: kmmd.two_sample_test(x, y, kernel=ONE_BANDWIDTH))[1]
+    peer.ask("prepare", "hyppo", 40, 64, 0.02, 2, 1)  # Numba compiles
+    theirs = peer.ask("prepare", "hyppo", 4000, 64, 0.02, permutations, 1)["first"]
+    ours = harness.seconds(lambda: kmmd.two_sample_test(x, y, kernel=ONE_BANDWIDTH), 2)
+    header = [
+        "kmmd, 1000 permutations",
+        "Its first call",
+        f"hyppo, {permutations} permutations",
+        "Ratio",
+    ]
+    harness.table(
+        header, [[f"{ours:.2f} s", f"{first:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.0f}×"]]
+    )
+
+
+def power(peer: harness.Worker, trials: int) -> None:
+    """On the same small samples: hyppo would take days over large ones."""
+    theirs = peer.ask("prepare", "hyppo", 100, 64, 0.11, 99, trials)["result"][0]
+    pairs = [two_samples(100, 64, 0.11, seed)[:2] for seed in range(trials)]
+    ours = [
+        [
+            kmmd.two_sample_test(*pair, kernel=kernel, permutations=99, seed=i).pvalue
+            for i, pair in enumerate(pairs)
+        ]
+        for kernel in (ONE_BANDWIDTH, kmmd.evidence.two_sample.evidence_kernel("gaussian"))
+    ]
+    shares = [f"{np.mean(np.array(found) <= 0.05):.1%}" for found in (*ours, theirs)]
+    header = [f"Power at 5%, {trials} trials", "kmmd, one bandwidth", "kmmd, default", "hyppo"]
+    harness.table(header, [["50 + 50 × 64, shift 0.11, 99 permutations", *shares]])
+
+
+def audit() -> None:
+    random = np.random.default_rng(0)
+    groups, labels = random.integers(0, 5, 100_000), random.integers(0, 10, 100_000)
+    features = random.standard_normal((100_000, 128), "float32")
+    features += (
+        0.1 * random.normal(size=(5, 128))[groups] + 0.3 * random.normal(size=(10, 128))[labels]
+    )
+    taken = harness.first_call(lambda: kmmd.audit(features, groups, labels=labels)._repr_html_())[1]
+    harness.table(
+        ["Audit and page", "Time"], [["100,000 × 128, 5 groups, 10 classes", f"{taken:.0f} s"]]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
+    parser.add_argument("--peer-permutations", type=int, default=1000, metavar="N")
+    parser.add_argument("--trials", type=int, default=300, help="for the power")
+    given = parser.parse_args()
+    print(harness.hardware())
+    if given.peers:
+        peer = harness.Worker("peer_worker.py", given.peers)
+        print(peer.about)
+        speed(peer, given.peer_permutations)
+        power(peer, given.trials)
+    level()
+    audit()
+
+
+if __name__ == "__main__":
+    main()
