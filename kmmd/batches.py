@@ -1,6 +1,7 @@
 """`tf.data` batches that hold every group."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,21 +72,41 @@ def balanced_batches(
     steps = -(-max(map(len, members)) // each) if steps is None else checks.count("steps", steps)
     random = np.random.default_rng(seed)
 
-    def batch(rows: np.ndarray) -> tuple[Any, ...]:
-        dense = (part[rows].toarray() if sparse.issparse(part) else part[rows] for part in parts)
-        weight = labelled[rows] * np.float32(len(rows) / max(labelled[rows].sum(), 1))
-        return (*dense, groups[rows]), y[rows], weight
-
-    def epoch() -> Iterator[tuple[Any, ...]]:
+    def epoch() -> Iterator[np.ndarray]:
         needed = steps * each
         streams = [
             np.concatenate([random.permutation(m) for _ in range(-(-needed // len(m)))])[:needed]
             for m in members
         ]
         # Groups alternate within a batch, so that every replica's shard holds them all.
-        yield from map(batch, np.stack(streams, axis=1).reshape(steps, -1))
+        yield np.stack(streams, axis=1).reshape(steps, -1)
 
-    example = batch(np.zeros(each * len(members), int))
-    signature = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), example)
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
-    return dataset.apply(tf.data.experimental.assert_cardinality(steps))
+    size = each * len(members)
+    readers = [_reader(values) for values in (*parts, groups, y, labelled.astype("float32"))]
+
+    def batch(rows: Any) -> tuple[Any, ...]:
+        *given, targets, known = (read(rows) for read in readers)
+        return tuple(given), targets, known * size / tf.maximum(tf.reduce_sum(known), 1)
+
+    signature = tf.TensorSpec((steps, size), "int64")
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature).unbatch()
+    return dataset.map(batch).apply(tf.data.experimental.assert_cardinality(steps))
+
+
+def _reader(values: Any) -> Callable[[Any], Any]:
+    """A function from row numbers to those rows. A sparse matrix stays sparse until then."""
+    import tensorflow as tf
+
+    with tf.device("CPU"):
+        if not sparse.issparse(values):
+            return functools.partial(tf.gather, tf.constant(values))
+        starts = values.indptr.astype("int64")
+        columns = tf.RaggedTensor.from_row_splits(values.indices.astype("int64"), starts)
+        entries = tf.RaggedTensor.from_row_splits(values.data, starts)
+
+    def read(rows: Any) -> Any:
+        taken = tf.gather(columns, rows)
+        places = tf.stack([taken.value_rowids(), taken.values], axis=1)
+        return tf.scatter_nd(places, tf.gather(entries, rows).values, (len(rows), values.shape[1]))
+
+    return read

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -64,3 +65,8 @@ def python(*arguments, cwd=None, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def examples(page):
+    """The Python blocks of a page of the docs."""
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)

@@ -11,7 +11,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import Ridge
 
 from kmmd.batches import balanced_batches
-from kmmd.callbacks import WarmUp
 from kmmd.experiments import amazon_baselines as baselines
 from kmmd.experiments import training
 from kmmd.experiments.amazon_baselines import Matrix
@@ -36,11 +35,9 @@ class Config(Recipe):
     weight_decay: Amount = 1e-3
     dropout: Rate = 0.5
     input_dropout: Rate = 0.0
-    epochs: Count = 15
-    #: Early stopping watches from this epoch on, and waits `patience` epochs.
-    least_epochs: Whole = 0
-    patience: Whole = 3
-    warm_up_epochs: Whole = 0
+    epochs: Count = 8
+    #: Epochs that early stopping waits for a lower loss on the source's validation reviews.
+    patience: Whole = 2
     #: Rounds of self-training on the target, and then the epochs and weight of a second network.
     rounds: Whole = 0
     student_epochs: Count = 5
@@ -120,8 +117,6 @@ class Methods:
             labels, domains = np.r_[seen.labels, target_labels], np.repeat([0, 1], sizes)
             batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
             learner.restart(seed, weight)
-            if c.warm_up_epochs:
-                callbacks.append(WarmUp(epochs=c.warm_up_epochs))
             learner.model.fit(batches, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
 
         def validate(epoch: int, logs: dict[str, float]) -> None:
@@ -132,7 +127,6 @@ class Methods:
             "source_loss",
             mode="min",
             patience=c.patience,
-            start_from_epoch=min(c.least_epochs, c.epochs - 1),
             restore_best_weights=True,
         )
         watch = keras.callbacks.LambdaCallback(on_epoch_end=validate)

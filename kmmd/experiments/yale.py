@@ -35,7 +35,7 @@ class Config(Recipe):
 
 
 RECIPES = {
-    "paper": Config(bandwidth=0.35),
+    "paper": Config(bandwidth=8.0, relative=False, ladder=3),
     "best": Config(
         bandwidth=0.5, ladder=3, weight=5.0, steps=700, input_dropout=0.7, local_contrast=True
     ),
@@ -232,11 +232,11 @@ def _outcome(
 def problem(job: Job) -> Problem:
     """Validation accuracy less a tenth of the linear probe; for `plain`, the accuracy alone."""
     study, (method,) = Study(job), job.methods
-    reach = (0.1, 1.5) if job.config.relative else (1.0, 30.0)
+    reach = (0.1, 1.5) if job.config.relative else (3.0, 20.0)
     space = {
         "plain": {"dropout": (0.03, 0.7), "learning_rate": (2e-4, 1e-2)},
         "linear": {"linear_weight": (1e-3, 10.0)},
-        "gaussian": {"weight": (0.3, 30.0), "bandwidth": reach},
+        "gaussian": {"weight": (0.5, 10.0), "bandwidth": reach},
     }[method]
 
     def evaluate(values: dict[str, float], share: float) -> Score:

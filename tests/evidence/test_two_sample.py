@@ -1,0 +1,74 @@
+import itertools
+
+import numpy as np
+import pytest
+import reference
+
+import kmmd
+from kmmd import kernels
+from kmmd.evidence import products
+
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.normal(size=(400, 7)), RANDOM.normal(size=(330, 7))
+
+
+def test_distant_samples_get_the_smallest_p_value():
+    assert kmmd.two_sample_test(X[:40], Y[:30] + 9, permutations=99).pvalue == pytest.approx(0.01)
+
+
+def test_statistic_over_ragged_tiles():
+    kernel = kernels.Gaussian([2.0, 3.0]) + 0.1 * kernels.Linear() + kernels.Laplacian(2.0)
+    result = kmmd.two_sample_test(X + 1e3, Y + 1e3 + 0.2, kernel=kernel, permutations=9)
+    assert result.statistic == pytest.approx(reference.mmd(X, Y + 0.2, kernel), rel=1e-4)
+
+
+def test_p_value_against_all_labellings_of_tied_rows():
+    rows, kernel = np.array([0, 0, 1, 1, 1, 2, 2, 0, 2.0]), kernels.Gaussian(1.0)
+    values = [
+        reference.mmd(rows[list(chosen)], np.delete(rows, chosen), kernel)
+        for chosen in itertools.combinations(range(9), 3)
+    ]
+    exact = np.mean(np.array(values) >= values[0] - 1e-12)
+    found = kmmd.two_sample_test(rows[:3], rows[3:], kernel=kernel, permutations=20_000)
+    assert found.pvalue == pytest.approx(exact, abs=0.01)
+    assert kmmd.two_sample_test(np.ones(5), np.ones(9)) == (0, 1)
+
+
+def test_level_and_seed():
+    trials = np.random.default_rng(0).normal(size=(1000, 50, 3))
+
+    def pvalue(i):
+        return kmmd.two_sample_test(trials[i, :15], trials[i, 15:], permutations=99, seed=i).pvalue
+
+    found = np.array([pvalue(i) for i in range(1000)])
+    assert 0.035 <= np.mean(found <= 0.05) <= 0.065 and 0.47 < found.mean() < 0.54
+    assert pvalue(7) == found[7]
+
+
+def test_narrow_bandwidths_find_fine_structure():
+    lattice = np.round(X[:200, 0]) + 0.02 * X[:200, 1]
+    assert kmmd.two_sample_test(lattice, Y[:200, 0]).pvalue < 0.01
+    assert (
+        kmmd.two_sample_test(lattice, Y[:200, 0], kernel=kernels.Gaussian("median")).pvalue > 0.05
+    )
+
+
+def test_other_data_sizes_and_bandwidths_compile_nothing(monkeypatch):
+    kmmd.two_sample_test(X, Y, permutations=100)
+    monkeypatch.setattr(products.geometry, "squared_distances", None)  # tracing would now fail
+    result = kmmd.two_sample_test(
+        X[:300, :6], Y[:99, :6] + 1, kernel=kernels.Gaussian(2.5), permutations=99
+    )
+    assert result.pvalue == pytest.approx(0.01)
+
+
+def test_bad_input():
+    broken = Y.copy()
+    broken[17, 2] = np.nan
+    with pytest.raises(ValueError, match=r"`y`.*nan in row 17"):
+        kmmd.two_sample_test(X, broken)
+    with pytest.raises(ValueError, match="7 features"):
+        kmmd.two_sample_test(X, Y[:, :3])
+    for permutations in (0, 10**9):
+        with pytest.raises(ValueError, match="`permutations`"):
+            kmmd.two_sample_test(X, Y, permutations=permutations)

@@ -1,0 +1,87 @@
+import json
+
+import fakes
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import examples
+from scipy import linalg, sparse
+
+from kmmd.datasets import reviews
+from kmmd.experiments import amazon, amazon_baselines, amazon_methods
+
+TASK = ("books", "kitchen")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return fakes.write_reviews(tmp_path_factory.mktemp("amazon") / "processed_acl")
+
+
+def test_target_labels_change_no_weight(folder):
+    data = reviews.load(folder, 50)
+    shuffled, target = data.labels.copy(), data.domains == 3
+    shuffled[target] = np.random.default_rng(0).permutation(shuffled[target])
+    # The best recipe has every step of the paper's, and self-training after it.
+    methods = amazon_methods.Methods(amazon.RECIPES["best"], len(data.vocabulary))
+
+    def weights(labels):
+        seen = amazon.pose(data._replace(labels=labels), TASK, 0)[0]
+        fitted = methods.fit("nn_mmd", seen, 0)
+        found = fitted.model().get_weights()
+        found += amazon.reverse_validation(methods, "nn_mmd", seen, fitted, 0).model().get_weights()
+        return np.concatenate([w.ravel() for w in found])
+
+    assert np.array_equal(weights(data.labels), weights(shuffled))
+    assert not np.array_equal(weights(data.labels), weights(1 - data.labels))
+
+
+def test_tca_against_the_dense_eigenproblem():
+    random = np.random.default_rng(0)
+    source, target = random.random((30, 12)), random.random((20, 12)) + np.arange(12) / 9
+    x, e = np.r_[source, target], np.repeat([1 / 30, -1 / 20], [30, 20])
+    k = x @ x.T
+    vectors = linalg.eigh(k @ (np.eye(50) - 1 / 50) @ k, k @ np.outer(e, e) @ k + 0.5 * np.eye(50))[
+        1
+    ]
+    found = amazon_baselines.transfer_components(
+        sparse.csr_matrix(source), sparse.csr_matrix(target), 0.5, 4
+    )
+    assert linalg.subspace_angles(x @ found, k @ vectors[:, -4:]).max() < 1e-3
+
+
+def test_table_resume_and_export(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = tmp_path / "saved_models/amazon"
+    output.parent.mkdir()
+    arguments = ["train", "amazon", "--data", folder, "--tasks", "Books:kitchen", "--seeds", 2]
+    fit, calls = amazon_methods.Methods.fit, []
+
+    def fit_until_interrupted(self, method, seen, seed):
+        calls.append((method, seed))
+        if len(calls) == 10:
+            raise KeyboardInterrupt
+        return fit(self, method, seen, seed)
+
+    monkeypatch.setattr(amazon_methods.Methods, "fit", fit_until_interrupted)
+    assert fakes.command(output, *arguments) == 130 and not (output / "metrics.json").exists()
+    assert fakes.command(output, *arguments) == 0
+    assert calls[10:] == [("nn_mmd_counts", 1), ("nn_mmd", 0), ("nn_mmd", 1)]
+
+    methods = fakes.metrics(output)["methods"]
+    assert tuple(methods) == amazon.METHODS["paper"]
+    assert all(result["tasks"]["books:kitchen"]["accuracy"] > 0.8 for result in methods.values())
+    data = reviews.load(folder, 50)
+    rows = amazon.pose(data, TASK, 0)[2]
+    served = tf.saved_model.load(output / "nn_mmd/saved_model").serve(data.counts[rows].toarray())
+    assert (
+        np.mean(np.argmax(served, 1) == data.labels[rows])
+        == methods["nn_mmd"]["runs"][0]["accuracy"]
+    )
+    assert json.loads((output / "nn_mmd/vocabulary.json").read_text()) == data.vocabulary
+
+    scope = {}
+    exec(examples("docs/serving.md")[-1], scope)
+    assert (
+        scope["positive"]("Positive1, positive2!") > 0.5 > scope["positive"]("Negative1 negative2")
+    )

@@ -1,0 +1,59 @@
+"""The two MNIST trainers, on another set in the same format."""
+
+import fakes
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from kmmd.experiments import sample_quality, training
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    return fakes.write_digits(tmp_path_factory.mktemp("idx") / "digits")
+
+
+def test_an_interrupted_autoencoder_resumes_to_the_same_figures(digits, tmp_path, monkeypatch):
+    arguments = ["train", "autoencoder", "--data", digits, "--methods", "dae"]
+    assert fakes.command(tmp_path / "whole", *arguments, steps=400, units=16) == 0
+    rounds = []
+
+    def interrupt_once(losses):
+        rounds.append(len(losses))
+        if rounds == [1, 2]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "require_finite", interrupt_once)
+    statuses = [fakes.command(tmp_path / "cut", *arguments, steps=400, units=16) for _ in range(2)]
+    assert statuses == [130, 0] and rounds == [1, 2, 2]
+    whole, cut = (fakes.metrics(tmp_path / name)["methods"] for name in ("whole", "cut"))
+    assert whole == cut and cut["dae"]["denoising_loss"] < 30
+    assert not (tmp_path / "cut/checkpoints").exists()
+    served = tf.saved_model.load(tmp_path / "cut/dae/saved_model")
+    assert served.features(np.zeros((2, 8, 8), "float32")).shape == (2, 16)
+
+
+def test_the_generator_nears_the_data(digits, tmp_path):
+    settings = {"steps": 400, "code_steps": 400, "batch_size": 100, "code_hidden": [32]}
+    arguments = ["train", "generator", "--data", digits, "--recipe", "best"]
+    assert fakes.command(tmp_path / "out", *arguments, **settings) == 0
+    found = fakes.metrics(tmp_path / "out")["methods"]["mmd"]
+    assert found["held_out_mmd"] < 0.08 and found["copied"] < 0.01
+    draws = np.zeros((2, 16), "float32")
+    assert tf.saved_model.load(tmp_path / "out/mmd/saved_model").serve(draws).shape == (2, 8, 8)
+
+
+def test_parzen_against_scipy():
+    samples, images = np.random.default_rng(0).random((2, 20, 3))
+    densities = [stats.multivariate_normal(s, 0.2**2).pdf(images) for s in samples]
+    expected = np.log(np.mean(densities, axis=0)).mean()
+    assert sample_quality.parzen(samples, images, [0.2])[0] == pytest.approx(expected)
+
+
+def test_copying_shows():
+    train, unseen, new = np.random.default_rng(0).random((3, 300, 30))
+    copier = sample_quality.copying(train + 0.05 * new, train, unseen)
+    honest = sample_quality.copying(new, train, unseen)
+    assert copier["copied"] == copier["nearer_to_training"] == 1
+    assert honest["copied"] == 0 and 0.4 < honest["nearer_to_training"] < 0.6

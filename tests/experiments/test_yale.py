@@ -1,0 +1,92 @@
+import fakes
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import ROOT, python
+
+from kmmd import cli, files
+from kmmd.datasets import yale_splits
+from kmmd.experiments import results
+
+
+def test_the_demo_lowers_the_probe_and_says_that_it_is_synthetic(tmp_path):
+    done = python(ROOT / "trainers/yale_invariant.py", "--methods", "plain,gaussian", cwd=tmp_path)
+    output = tmp_path / "saved_models/yale"
+    plain, gaussian = fakes.metrics(output)["methods"].values()
+    assert gaussian["linear_probe"] <= plain["linear_probe"] - 0.2
+    assert gaussian["accuracy"] > plain["accuracy"] - 0.02
+    for text in (done.stdout, *((output / f).read_text() for f in ("report.html", "metrics.json"))):
+        assert "synthetic" in text and "--data CroppedYale.zip" in text
+
+
+def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
+    faces, output = fakes.write_faces(tmp_path / "faces"), tmp_path / "out"
+    arguments = [
+        "train",
+        "yale",
+        "--data",
+        tmp_path / "faces",
+        "--methods",
+        "Linear",
+        "--recipe",
+        "best",
+    ]
+    assert fakes.command(output, *arguments, "--seeds", 2, steps=50) == 0
+    runs = fakes.metrics(output)["methods"]["linear"]["runs"]
+    test = yale_splits.read(output / "split.csv", faces).test
+    images = faces.images[test].astype("float32")
+    served = tf.saved_model.load(output / "linear/saved_model")
+    assert np.mean(np.argmax(served.serve(images), 1) == test // 64) == runs[0]["accuracy"]
+    assert served.features(images).shape == (len(test), 128)
+    model = keras.saving.load_model(output / "linear/model.keras")
+    np.testing.assert_allclose(model(images), served.serve(images), atol=1e-5)
+
+    # A run that reuses a compiled model equals the same run on its own.
+    assert fakes.command(output, *arguments, "--seed", 1, steps=50) == 0
+    assert fakes.metrics(output)["methods"]["linear"]["runs"] == runs[1:]
+
+    before = fakes.contents(output)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(results, "summary", interrupt)
+    assert fakes.command(output, *arguments, steps=50) == 130
+    assert fakes.command(output, *arguments, stepz=50) == 2
+    assert "'stepz' is not a setting" in capsys.readouterr().err
+    assert fakes.contents(output) == before
+
+
+def test_a_swap_that_fails_half_way_is_undone(tmp_path):
+    (tmp_path / "new").mkdir()
+    for path in ("a", "b", "new/a"):
+        (tmp_path / path).write_text(path)
+    before = fakes.contents(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        files.swap([tmp_path / "new/a", tmp_path / "new/b"], tmp_path)
+    assert fakes.contents(tmp_path) == before
+
+
+def test_collapsed_features_get_no_probe_figures():
+    found = results.summary([results.leak(np.zeros((30, 4)), np.arange(30) % 2)])
+    assert found["linear_probe"] is None and results.cell(found, "linear_probe") == "collapsed"
+    assert "not invariance" in results.warnings_of({"gaussian": found})[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"weight": -1}', "`weight` must be"),
+        ('{"dropout": "0.5"}', "`dropout` must be"),
+        ('{"steps": 1.5}', "`steps` must be a whole number"),
+        ("[1]", "object of settings"),
+        ("{", "not valid JSON"),
+        ('{"experiment": "amazon", "config": {}}', "is for the experiment amazon"),
+        ('{"format": 99, "config": {}}', "Upgrade kmmd"),
+    ],
+)
+def test_bad_configurations(content, message, tmp_path, capsys):
+    (tmp_path / "c.json").write_text(content)
+    assert cli.main(["train", "yale", "--config", str(tmp_path / "c.json")]) == 2
+    assert message in capsys.readouterr().err
