@@ -58,17 +58,21 @@ def error_against_time(path: Path) -> None:
     figure = Figure(figsize=(6, 3.8), layout="constrained")
     axes, rows = figure.subplots(), []
     exact = {name: float(kmmd.mmd(x, y, estimator=name)) for name in ("biased", "unbiased")}
+
+    def seconds_for(estimator: Estimator) -> float:
+        return harness.seconds(lambda: float(kmmd.mmd(x, y, estimator=estimator)))
+
     for kind, target in ((Block, "unbiased"), (Fourier, "biased")):
         points = []
         for size in (32, 128, 512):
             values = [float(kmmd.mmd(x, y, estimator=kind(size, seed))) for seed in range(10)]
             error = np.sqrt(np.mean((np.array(values) / exact[target] - 1) ** 2))
-            taken = harness.seconds(lambda e=kind(size): float(kmmd.mmd(x, y, estimator=e)))  # type: ignore[misc]
+            taken = seconds_for(kind(size))
             points.append((taken, error))
             axes.annotate(f" {size}", points[-1])
             rows.append([f"`{kind.__name__}({size})`", f"{1e3 * taken:.0f} ms", f"{error:.1%}"])
         axes.loglog(*zip(*points, strict=True), "o-", label=f"{kind.__name__}(size)")
-    taken = harness.seconds(lambda: float(kmmd.mmd(x, y)))
+    taken = seconds_for("biased")
     axes.axvline(taken, color="grey", linestyle="--", label=f"exact: {exact['biased']:.5f}")
     axes.set(xlabel="seconds for the value, 20,000 × 64", ylabel="relative RMS error, 10 seeds")
     axes.legend()

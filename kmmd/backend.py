@@ -41,6 +41,13 @@ def tracing() -> bool:
     return not tf.executing_eagerly()
 
 
+def from_this_step(tensor: Tensor) -> Tensor | None:
+    """On JAX, the value of a tensor from earlier in the step being traced; None if out of reach."""
+    while hasattr(tensor, "primal"):  # it was made while the loss was differentiated
+        tensor = tensor.primal
+    return tensor if getattr(tensor, "_trace", None) is jax.numpy.add(0, 0)._trace else None
+
+
 def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
     """A product of two matrices in full precision, for use inside `compile_rows`.
 
@@ -74,7 +81,11 @@ def transpose(matrix: Tensor) -> Tensor:
 
 def write_rows(variable: keras.Variable, index: Tensor, rows: Tensor) -> None:
     """`variable[index] = rows`, in place where the variable allows it."""
-    if NAME == "tensorflow" and not isinstance(variable.value, tf.distribute.DistributedValues):
+    if (
+        NAME == "tensorflow"
+        and not tf.distribute.has_strategy()
+        and isinstance(variable.value, tf.Variable)
+    ):
         variable.value.scatter_update(tf.IndexedSlices(rows, index))
     else:
         variable.assign(keras.ops.scatter_update(variable, index[:, None], rows))

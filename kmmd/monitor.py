@@ -25,6 +25,7 @@ class Tally:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self._latest: Tensor = None
         self.told: set[str] = set()
         # "on_read" lets each replica add to its own copy without waiting for the others.
         self.sums = keras.Variable(
@@ -44,9 +45,17 @@ class Tally:
         if not training:  # validation data often hold one group, and rightly so
             entry = entry * np.array([1, 0, 1, 0, 1, 1, 1, 1, 1], "float32")
         self.sums.assign_add(ops.cast(rows, "float32") * entry)
+        if backend.NAME == "jax":
+            self._latest = self.sums.value
 
     def mean(self) -> Tensor:
-        sums = ops.convert_to_tensor(self.sums)
+        if backend.NAME == "jax" and backend.tracing():
+            # While a step computes its logs, Keras has put the layers' variables out of reach.
+            sums = backend.from_this_step(self._latest)
+            if sums is None:
+                return ops.convert_to_tensor(np.nan, "float32")
+        else:
+            sums = ops.convert_to_tensor(self.sums)
         return sums[2] / ops.maximum(sums[0], 1)
 
     def problems(self) -> dict[str, str]:

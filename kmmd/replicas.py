@@ -50,7 +50,10 @@ def gather(tensors: Any) -> Any:
     model = running_model()
     lists = [(layer, list(layer._losses)) for layer in model._flatten_layers()] if model else []
     context = tf.distribute.get_replica_context()
-    flat = [context.all_gather(tf.identity(x), axis=0) for x in tf.nest.flatten(tensors)]
+    flat = [
+        tf.ensure_shape(context.all_gather(tf.identity(x), axis=0), [None, *x.shape[1:]])
+        for x in tf.nest.flatten(tensors)
+    ]
     for layer, losses in lists:
         layer._losses[:] = losses
     return tf.nest.pack_sequence_as(tensors, flat)

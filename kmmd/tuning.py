@@ -240,7 +240,8 @@ def _line(problem: Problem, entry: dict[str, Any]) -> str:
     values = ", ".join(f"{name} {value:g}" for name, value in entry["values"].items())
     if "failure" in entry:
         return f"{values}: {entry['failure']}"
-    return f"{values}: {problem.task_name} {entry['task']:.4g}, {problem.bias_name} {entry['bias']:.3g}"
+    task, bias = entry["task"], entry["bias"]
+    return f"{values}: {problem.task_name} {task:.4g}, {problem.bias_name} {bias:.3g}"
 
 
 def _conclude(

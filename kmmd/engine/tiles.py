@@ -14,7 +14,6 @@ from kmmd.engine import geometry, weights
 from kmmd.engine.weights import Factors, Weights
 from kmmd.kernels import Radial
 
-
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
 

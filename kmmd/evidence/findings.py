@@ -61,7 +61,8 @@ class Audit:
             return "The features have collapsed, so this audit is no evidence of invariance."
         if max(self.probes.linear.low, self.probes.rbf.low) > self.chance:
             best = percent(max(self.linear_probe, self.rbf_probe))
-            return f"The features leak the group: a probe reads it at {best}, chance {percent(self.chance)}."
+            chance = percent(self.chance)
+            return f"The features leak the group: a probe reads it at {best}; chance is {chance}."
         if self.pvalue <= 0.05:
             return "The groups differ in distribution, though neither probe can tell rows apart."
         return "No leak was found. A stronger probe, or more rows, may still find one."
@@ -108,7 +109,7 @@ class Audit:
             ),
             Section(
                 "Projection",
-                "The first two principal components. Groups that overlap here can differ elsewhere.",
+                "The first two principal components. Groups that overlap here can still differ.",
                 [plots.groups(self.projection, self.projection_groups, list(self.sizes))],
             ),
             Section(

@@ -66,7 +66,7 @@ def parse_tasks(text: str | None) -> list[Task]:
     for task in tasks:
         if task not in TASKS:
             raise ValueError(
-                f"Each of --tasks must be SOURCE:TARGET, two different ones of {', '.join(DOMAINS)}. "
+                f"Each of --tasks must be SOURCE:TARGET, two of {', '.join(DOMAINS)}. "
                 f"Received: {':'.join(task)!r}"
             )
     return [(source, target) for source, target in dict.fromkeys(tasks)]
@@ -179,7 +179,7 @@ def _outcome(
         rows.append([" → ".join(task), *(percent(r["accuracy"], r["accuracy_sd"]) for r in ours)])
         rows.append(["paper", *(percent(*PAPER[method][task]) for method in methods)])
     text = (
-        f"The second layer for test reviews of {' and '.join(tasks[0])}: without the penalty (nn), "
+        f"Second layer, on test reviews of {' and '.join(tasks[0])}: without the penalty (nn), "
         "and with it."
     )
     return Outcome(

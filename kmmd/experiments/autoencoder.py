@@ -117,8 +117,12 @@ def run(job: Job, folder: Path) -> Outcome:
     table = Table(
         ["Model", "Paper's SVM", "Linear SVM", "RBF SVM", "Denoising loss"],
         [
-            [m, PAPER[m], *(results.cell(r, f"{kind}_probe") for kind in ("linear", "rbf"))]
-            + [f"{r['denoising_loss']:.1f}"]
+            [
+                m,
+                PAPER[m],
+                *(results.cell(r, f"{kind}_probe") for kind in ("linear", "rbf")),
+                f"{r['denoising_loss']:.1f}",
+            ]
             for m, r in methods.items()
         ],
         f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step; settings come from "

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 from scipy.special import logsumexp
 from sklearn.metrics.pairwise import euclidean_distances

@@ -83,7 +83,7 @@ def test_lowers_for_gpu_and_tpu_in_full_precision(estimator, monkeypatch):
     dots = [
         line
         for line in text.splitlines()
-        if "dot_general" in line and "=" in line and "#loc" != line[:4]
+        if "dot_general" in line and "=" in line and line[:4] != "#loc"
     ]
     assert dots and all("[HIGHEST, HIGHEST]" in line for line in dots)
     assert "custom_call" not in text

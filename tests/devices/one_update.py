@@ -33,38 +33,38 @@ def classifier(way):
     return build(way, keras.optimizers.SGD(0.5), activity=keras.regularizers.L2(0.1), weight=2)
 
 
-def update(make, rows, scope):
+def update(make, rows, size, scope):
     """Each shard holds one group. The last of several batches has one row, so a shard has none."""
-    groups = (np.arange(rows) >= min(rows, 17) // 2).astype("int32")
+    groups = (np.arange(rows) >= size // 2).astype("int32")
     x = (np.random.default_rng(0).normal(size=(rows, 6)) + 3 * groups[:, None]).astype("float32")
     with scope, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = make()
         data = ([x, groups], np.arange(rows) % 2) if len(model.inputs) == 2 else (x, x[::-1] + 1)
-        logs = model.fit(*data, batch_size=min(rows, 17), shuffle=False, verbose=0).history
+        logs = model.fit(*data, batch_size=size, shuffle=False, verbose=0).history
     told = " ".join(str(w.message) for w in caught if w.category is kmmd.MMDWarning)
     return np.concatenate([w.numpy().ravel() for w in model.trainable_weights]), logs, told
 
 
-def compare(make, rows):
+def compare(make, rows, size):
     several = keras.distribution.DataParallel() if ON_JAX else STRATEGY
-    expected, expected_logs, _ = update(make, rows, keras.name_scope("one"))
-    found, logs, told = update(make, rows, several.scope())
+    expected, expected_logs, _ = update(make, rows, size, keras.name_scope("one"))
+    found, logs, told = update(make, rows, size, several.scope())
     np.testing.assert_allclose(found, expected, atol=1e-5)
     for value, other in zip(logs.values(), expected_logs.values(), strict=True):
-        np.testing.assert_allclose(value, other, atol=1e-5 if rows % 2 == 0 else 2e-2)
+        np.testing.assert_allclose(value, other, atol=1e-5)
     assert not told, told
 
 
 if ON_JAX:
     assert len(keras.distribution.list_devices()) == 2
-    compare(lambda: classifier("layer"), 16)
-    compare(lambda: generator(keras.Model), 16)
+    compare(lambda: classifier("layer"), 16, 16)
+    compare(lambda: generator(keras.Model), 16, 16)
 else:
     STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    compare(lambda: classifier("layer"), 16)
-    compare(lambda: classifier("add_loss"), 18)
-    compare(lambda: generator(kmmd.Model), 17)
-    assert "Use kmmd.Model" in update(lambda: classifier("layer"), 17, STRATEGY.scope())[2]
-    assert "Use kmmd.Model" in update(lambda: generator(keras.Model), 16, STRATEGY.scope())[2]
+    compare(lambda: classifier("layer"), 16, 16)
+    compare(lambda: classifier("add_loss"), 18, 17)
+    compare(lambda: generator(kmmd.Model), 17, 17)
+    assert "Use kmmd.Model" in update(lambda: classifier("layer"), 23, 16, STRATEGY.scope())[2]
+    assert "Use kmmd.Model" in update(lambda: generator(keras.Model), 16, 16, STRATEGY.scope())[2]
 print("equal")
