@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="CroppedYale")
     parser.add_argument("--split", type=Path)
     given = parser.parse_args()
-    sets = {
+    sets: dict[str, tuple[Any, int]] = {
         "Shaded digits (chance 25)": (shaded_digits, 600),
         "Two sites (chance 50)": (functools.partial(sites, False), 300),
     }

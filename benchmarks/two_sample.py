@@ -1,6 +1,8 @@
 """The level of kmmd's two-sample test, and its speed and power beside hyppo's permutation test."""
 
 import argparse
+from collections.abc import Callable
+from typing import Any
 
 import harness
 import numpy as np
@@ -14,13 +16,15 @@ ONE_BANDWIDTH = kmmd.kernels.Gaussian("median", scale=2**0.5)
 
 def level() -> None:
     random, rows = np.random.default_rng(0), []
-    nulls = {
+    nulls: dict[str, Callable[[], Any]] = {
         "normal, 50 + 50 × 5": lambda: np.split(random.normal(size=(100, 5)), [50]),
         "counts with ties, 20 + 90 × 2": lambda: np.split(random.poisson(2, (110, 2)), [20]),
     }
     for name, draw in nulls.items():
+        pairs = [draw() for _ in range(1000)]
         found = [
-            kmmd.two_sample_test(*draw(), permutations=199, seed=i).pvalue for i in range(1000)
+            kmmd.two_sample_test(x, y, permutations=199, seed=i).pvalue
+            for i, (x, y) in enumerate(pairs)
         ]
         rows.append([name, f"{np.mean(np.array(found) <= 0.05):.1%}"])
     harness.table(["1000 null trials, default kernel", "Rejected at 5%"], rows)

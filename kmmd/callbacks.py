@@ -35,6 +35,7 @@ class WarmUp(keras.callbacks.Callback):
         self.length = checks.count(*(("steps", steps) if self.by_step else ("epochs", epochs)))
         self.weight = None if weight is None else checks.number("weight", weight, zero=True)
         self.layer = layer
+        self._share = -1.0
 
     def _penalties(self) -> list[layers.MMDRegularization]:
         # Reading `self.model` also fetches the state from JAX, without which a new weight is lost.

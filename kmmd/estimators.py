@@ -41,7 +41,7 @@ class Fourier:
 
 
 Estimator = str | Block | Fourier
-_RANDOM = {"block": Block, "fourier": Fourier}
+_RANDOM: dict[str, type[Block | Fourier]] = {"block": Block, "fourier": Fourier}
 
 
 def get(estimator: Estimator | dict[str, Any]) -> Estimator:

@@ -59,7 +59,7 @@ def replay(inputs: Any, outputs: Any, new_inputs: Any, call: Callable[..., Any])
 
 def layer_paths(model: keras.Model) -> list[tuple[str, ...]]:
     """The path of every layer, through nested models."""
-    paths = []
+    paths: list[tuple[str, ...]] = []
     for layer in model.layers:
         if not isinstance(layer, keras.layers.InputLayer):
             paths.append((layer.name,))

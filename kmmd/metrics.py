@@ -99,7 +99,7 @@ class MMD(_WholeSet):
         self._keep(data.get("x_weight"), *samples)
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
-        options = {"kernel": self.kernel, "estimator": self.estimator}
+        options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}
         return estimators.mmd(first, second, x_weight=weight, y_weight=weight, **options)
 
 
@@ -117,5 +117,5 @@ class GroupMMD(_WholeSet):
         self._keep(data.get("sample_weight"), features, ops.cast(ids, wide))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
-        options = {"kernel": self.kernel, "estimator": self.estimator}
+        options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}
         return estimators.group_mmd(first, second, sample_weight=weight, **options)

@@ -35,7 +35,7 @@ class _LocalInfo(tfds.core.DatasetInfo):
         """TFDS would look this data set up in Google's storage."""
 
 
-class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """A data set in one split, `rows`. A subclass gives `PATTERN`, `features` and `examples`.
 
     Args:

@@ -4,13 +4,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 MOST_BYTES = 8 * 2**30
 
 
-def read(path: Path, keys: Mapping[str, str | None]) -> dict[str, np.ndarray]:
+def read(path: Path, keys: Mapping[str, str | None]) -> dict[str, Any]:
     """The array for each role, under the key given for it or else under the role's own name."""
     example = "np.savez(path, features=..., groups=...)"
     if not zipfile.is_zipfile(path):

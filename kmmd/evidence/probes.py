@@ -66,7 +66,7 @@ def probe(
         flat = LinearSVC(class_weight="balanced", random_state=seed)
     else:
         flat = LogisticRegression(class_weight="balanced", max_iter=200)
-    gram = rbf_kernel(points, gamma=1 / max(np.count_nonzero(points.any(axis=0)), 1))
+    gram = rbf_kernel(points, gamma=1 / max(int(points.any(axis=0).sum()), 1))
     curved = SVC(kernel="precomputed", class_weight="balanced")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -97,7 +97,7 @@ def product(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.nda
     """`K @ columns` without the diagonal of `K`, and up to a constant added to the kernel."""
     if part.shape is None:
         return centred @ (centred.T @ columns) - np.square(centred).sum(axis=1)[:, None] * columns
-    u = np.float32([0, 2 * centred.var(axis=0).sum() / part.bandwidth**2])
+    u = np.array([0, 2 * centred.var(axis=0).sum() / part.bandwidth**2], "float32")
     at_zero, level = np.asarray(part.shape.profile(ops.convert_to_tensor(u)))
     bands = _tile_products(part, centred, columns, upper=False)
     return np.concatenate([total for _, total in bands]) - (at_zero - level) * columns

@@ -24,8 +24,8 @@ RECIPES = {
         first_units=32,
         second_units=32,
         learning_rate=0.01,
-        weight=1.0,
-        epochs=5,
+        weight=0.3,
+        epochs=3,
         rounds=4,
     ),
 }
@@ -169,9 +169,9 @@ def _outcome(
             + [results.cell(result, column) for column in columns]
             for m, result in methods.items()
         ],
-        f"Percent, over {len(tasks)} task(s) and {len(job.seeds)} split(s). One setting serves all "
-        "tasks, and the recipe's was chosen on reviews that are in no test part; the paper chose "
-        "by test accuracy. Probes read the domain; chance is 50.",
+        f"Percent, over {len(tasks)} task(s) and {len(job.seeds)} split(s). One setting serves "
+        "all tasks, and the recipe's was chosen on reviews that are in no test part; the paper "
+        "chose by test accuracy. Probes read the domain; chance is 50.",
     )
     rows = []
     for task in tasks:
@@ -213,7 +213,7 @@ def reverse_validation(
 
 
 def problem(job: Job) -> Problem:
-    """Mean accuracy over the tasks on development reviews; by the paper's protocol, test reviews."""
+    """Mean accuracy on development reviews, or by the paper's protocol on test reviews."""
     tasks, (method,) = parse_tasks(job.tasks), job.methods
     objective = checks.choice("--objective", job.objective or "reverse", ("reverse", "target"))
     data = reviews.load(job.data, job.config.min_count)

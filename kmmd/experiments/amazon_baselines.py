@@ -1,6 +1,7 @@
 """The rows of Table 3 that are not networks. Each returns a predictor of sparse TF-IDF rows."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-Matrix = sparse.csr_matrix
+Matrix: TypeAlias = sparse.csr_matrix
 Predictor = Callable[[Matrix], np.ndarray]
 
 

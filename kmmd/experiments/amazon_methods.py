@@ -38,10 +38,8 @@ class Config(Recipe):
     epochs: Count = 8
     #: Epochs that early stopping waits for a lower loss on the source's validation reviews.
     patience: Whole = 2
-    #: Rounds of self-training on the target, and then the epochs and weight of a second network.
+    #: Rounds of self-training that give the network pseudo-labels for the target.
     rounds: Whole = 0
-    student_epochs: Count = 5
-    student_weight: Amount = 0.5
     linear_c: Positive = 0.3
     rbf_c: Positive = 2.0
     rbf_gamma: Positive = 1.0
@@ -113,28 +111,24 @@ class Methods:
         x = sparse.vstack([seen.source, seen.target]).astype("float32")
         validation = seen.validation.toarray().astype("float32")
 
-        def train(target_labels: np.ndarray, weight: float, epochs: int, callbacks: Any) -> None:
-            labels, domains = np.r_[seen.labels, target_labels], np.repeat([0, 1], sizes)
-            batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
-            learner.restart(seed, weight)
-            learner.model.fit(batches, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
-
         def validate(epoch: int, logs: dict[str, float]) -> None:
             right = np.choose(seen.validation_labels, learner.probabilities(validation).T)
             logs["source_loss"] = float(-np.log(right + 1e-7).mean())
 
-        stopping = keras.callbacks.EarlyStopping(
-            "source_loss",
-            mode="min",
-            patience=c.patience,
-            restore_best_weights=True,
-        )
-        watch = keras.callbacks.LambdaCallback(on_epoch_end=validate)
-        train(np.full(sizes[1], -1), weight, c.epochs, [watch, stopping])
-        if c.rounds:
-            scores = learner.probabilities(x[sizes[0] :].toarray())[:, 1]
-            guesses = pseudo_labels(seen, scores, c.rounds)
-            train(guesses, c.student_weight if weight else 0, c.student_epochs, [])
+        if c.rounds:  # the source's validation loss says nothing of what the pseudo-labels teach
+            guesses, callbacks = pseudo_labels(seen, c.rounds), []
+        else:
+            guesses = np.full(sizes[1], -1)
+            callbacks = [
+                keras.callbacks.LambdaCallback(on_epoch_end=validate),
+                keras.callbacks.EarlyStopping(
+                    "source_loss", mode="min", patience=c.patience, restore_best_weights=True
+                ),
+            ]
+        labels, domains = np.r_[seen.labels, guesses], np.repeat([0, 1], sizes)
+        batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
+        learner.restart(seed, weight)
+        learner.model.fit(batches, epochs=c.epochs, callbacks=callbacks, shuffle=False, verbose=0)
         return learner
 
     def _network(self, learner: training.Reusable, tfidf: TfidfTransformer | None) -> Fitted:
@@ -157,22 +151,19 @@ class Methods:
         )
 
 
-def pseudo_labels(seen: Evidence, scores: np.ndarray, rounds: int) -> np.ndarray:
+def pseudo_labels(seen: Evidence, rounds: int) -> np.ndarray:
     """Model-made labels for the target, with -1 for the rows that stay in doubt.
 
-    Each round labels a larger share of the highest and lowest scores, in the source's proportion
-    of classes, and scores the target anew with a ridge model that also learns from them. So words
+    A ridge model scores the target. Each round labels a larger share of the highest and lowest
+    scores, in the source's proportion of classes, and fits the model again with them. So words
     that only the target domain uses come to count.
     """
-
-    def surest(share: float) -> np.ndarray:
-        rank = np.argsort(np.argsort(scores, kind="stable")) / len(scores)
-        positive = seen.labels.mean()
-        return np.select([rank < share * (1 - positive), rank >= 1 - share * positive], [0, 1], -1)
-
-    for share in np.linspace(0.2, 0.8, rounds):
-        guesses = surest(share)
+    count, positive = seen.target.shape[0], seen.labels.mean()
+    guesses = np.full(count, -1)
+    for share in np.linspace(0.2, 0.9, rounds + 1):
         x = sparse.vstack([seen.source, seen.target[guesses >= 0]])
         ridge = Ridge(alpha=2.0, tol=1e-2).fit(x, np.r_[seen.labels, guesses[guesses >= 0]])
-        scores = ridge.predict(seen.target)
-    return surest(0.9)
+        rank = np.argsort(np.argsort(ridge.predict(seen.target), kind="stable")) / count
+        sure = [rank < share * (1 - positive), rank >= 1 - share * positive]
+        guesses = np.select(sure, [0, 1], -1)
+    return guesses

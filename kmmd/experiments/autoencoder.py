@@ -12,32 +12,41 @@ from kmmd.evidence import plots
 from kmmd.evidence.report import Section, Table
 from kmmd.experiments import results, training
 from kmmd.experiments.job import Job, Outcome, Problem, Score
-from kmmd.experiments.settings import Amount, Count, Flag, Positive, Rate, Recipe, Width
+from kmmd.experiments.settings import Amount, Count, Flag, Positive, Rate, Recipe, Sizes, Width
 from kmmd.models.autoencoder import Autoencoder
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(Recipe):
-    weight: Amount = 6000.0
+    weight: Amount = 10_000.0
     dae_weight: Amount = 2000.0
     standardize: Flag = False
     contraction: Amount = 0.1
     noise: Rate = 0.3
     digits: Count = 10_000
     units: Width = 100
+    hidden: Sizes = ()
     steps: Count = 3000
     batch_size: Width = 100
     learning_rate: Positive = 0.02
     momentum: Rate = 0.9
     #: The longest gradient of a variable. A standardised unit that saturates has a huge one.
-    clip_norm: Positive = 100.0
+    clip_norm: Positive = 20.0
 
 
 RECIPES = {
-    "paper": Config(bandwidth=4.0, relative=False),
-    "best": Config(bandwidth=0.7, standardize=True, dae_weight=6000.0),
+    "paper": Config(bandwidth=0.6),
+    "best": Config(
+        bandwidth=0.5,
+        weight=30_000.0,
+        dae_weight=30_000.0,
+        standardize=True,
+        hidden=(128,),
+        learning_rate=0.01,
+        steps=5000,
+    ),
 }
-METHODS = dict.fromkeys(RECIPES, ("ae", "dae", "cae", "mmd", "mmd_dae"))
+METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}
 PAPER = {"ae": 78.6, "dae": 82.5, "cae": 77.9, "mmd": 61.1, "mmd_dae": 72.9}
 #: Every model is scored at this share of zeroed pixels, whatever it was trained with.
 NOISE = 0.3
@@ -50,6 +59,7 @@ def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Aut
     model = Autoencoder(
         shape,
         config.units,
+        hidden=config.hidden,
         noise=config.noise,
         denoise=method.endswith("dae"),
         contraction=config.contraction * (method == "cae"),
@@ -85,7 +95,11 @@ def score(model: Autoencoder, images: np.ndarray, page: Path | None = None) -> d
     noisy, count = noisy_copy(images), min(PROBED, len(images))
     codes = np.asarray(model.encoder(model.images(np.concatenate([images[:count], noisy[:count]]))))
     # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.
-    options = {"units": np.tile(np.arange(count), 2), "max_rows": 2 * PROBED, "linear": "svm"}
+    options: dict[str, Any] = {
+        "units": np.tile(np.arange(count), 2),
+        "max_rows": 2 * PROBED,
+        "linear": "svm",
+    }
     ids = np.repeat([0, 1], count)
     return {
         **results.leak(codes, ids, page=page, names=("clean", "noisy"), **options),
@@ -109,7 +123,7 @@ def run(job: Job, folder: Path) -> Outcome:
             if first:
                 results.save(model, folder / method)
                 curves[method] = losses
-                weights = model.encoder.layers[-2].kernel.numpy().T.reshape(-1, *shown.shape[1:])
+                weights = model.encoder.layers[2].kernel.numpy().T.reshape(-1, *shown.shape[1:])
                 filters.append(plots.grid(weights[:100], 10, method, signed=True))
                 drawn.append(np.asarray(model(model.images(noisy_copy(shown)))))
         methods[method] = results.summary(runs)
@@ -154,12 +168,12 @@ def problem(job: Job) -> Problem:
     """Denoising loss on held-out training digits; the best recipe adds 1 for each point of leak."""
     data, (method,) = mnist.load(job.data), job.methods
     held = min(2000, len(data.train) // 6)
-    reach = (0.3, 2.0) if job.config.relative else (1.0, 10.0)
+    reach = (0.4, 1.5) if job.config.relative else (1.0, 10.0)
     space = {
         "ae": {"learning_rate": (2e-3, 0.1)},
         "dae": {"learning_rate": (2e-3, 0.1), "noise": (0.1, 0.7)},
         "cae": {"contraction": (1e-2, 10.0)},
-        "mmd": {"weight": (1e3, 3e4), "bandwidth": reach},
+        "mmd": {"weight": (3e3, 5e4), "bandwidth": reach},
         "mmd_dae": {"dae_weight": (3e2, 3e4)},
     }[method]
 

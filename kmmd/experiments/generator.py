@@ -33,23 +33,23 @@ class Config(Recipe):
     #: The width of the autoencoder's code to generate in; 0 generates pixels.
     code_units: Whole = 0
     code_hidden: Sizes = (384, 128)
-    code_noise: Amount = 0.25
-    code_steps: Count = 6000
+    code_noise: Amount = 0.35
+    code_steps: Count = 5000
 
 
 RECIPES = {
     "paper": Config(bandwidth=0.7, ladder=4),
     "best": Config(
-        bandwidth=0.7,
+        bandwidth=0.5,
         ladder=5,
         sqrt=True,
         digits=60_000,
         width=16,
         hidden=(128, 256, 256),
         redraw_every=1,
-        steps=6000,
+        steps=4400,
         learning_rate=3e-3,
-        code_units=14,
+        code_units=10,
     ),
 }
 METHODS = dict.fromkeys(RECIPES, ("mmd",))
@@ -69,14 +69,22 @@ def train_autoencoder(
     config: Config, images: np.ndarray, seed: int, checkpoint: Path | None = None
 ) -> Autoencoder | None:
     def build() -> Autoencoder:
-        options = {"hidden": config.code_hidden, "code": "sphere", "code_noise": config.code_noise}
+        options: dict[str, Any] = {
+            "hidden": config.code_hidden,
+            "code": "sphere",
+            "code_noise": config.code_noise,
+        }
         model = Autoencoder(images.shape[1:], config.code_units, seed=seed, **options)
         model.compile(_adam(3e-3, config.code_steps), steps_per_execution=50)
         return model
 
     if not config.code_units:
         return None
-    plan = {"batch_size": 200, "steps": config.code_steps, "label": f"autoencoder, seed {seed}"}
+    plan: dict[str, Any] = {
+        "batch_size": 200,
+        "steps": config.code_steps,
+        "label": f"autoencoder, seed {seed}",
+    }
     return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)[0]
 
 
@@ -101,7 +109,11 @@ def train(
         model.compile(_adam(config.learning_rate, config.steps), loss, steps_per_execution=50)
         return model
 
-    plan = {"batch_size": config.batch_size, "steps": config.steps, "label": f"mmd, seed {seed}"}
+    plan: dict[str, Any] = {
+        "batch_size": config.batch_size,
+        "steps": config.steps,
+        "label": f"mmd, seed {seed}",
+    }
     return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
 
 
@@ -186,12 +198,12 @@ def _pictures(
         grid(gaussian[:100], 10, "A fitted Gaussian, for comparison"),
     ]
     ends = np.random.default_rng(0).uniform(-1, 1, (2, 6, model.width))
-    paths = np.linspace(*ends, 16, axis=1, dtype="float32").reshape(-1, model.width)
+    paths = np.linspace(ends[0], ends[1], 16, axis=1, dtype="float32").reshape(-1, model.width)
     walk = grid(np.asarray(model(paths)), 16, "Straight lines between random inputs")
     neighbours = judge.train[sample_quality.nearest(samples[:48], judge.train)[1][:, 0]]
     pairs = np.stack([samples[:48].reshape(3, 16, -1), neighbours.reshape(3, 16, -1)], axis=1)
     curve = plots.curves(
-        {"log10 of the loss": {"mmd": np.log10(np.maximum(losses, 1e-12))}},
+        {"log10 of the loss": {"mmd": np.log10(np.maximum(losses, 1e-12)).tolist()}},
         "updates",
         "First seed",
         training.ROUND,

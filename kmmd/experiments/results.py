@@ -70,7 +70,7 @@ def cell(result: Mapping[str, Any], name: str) -> str | None:
 
 def warnings_of(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """One message for each method and kind of problem."""
-    found = {}
+    found: dict[tuple[str, str], str] = {}
     for method, result in methods.items():
         for run in result["runs"]:
             found |= {(method, sign): text for sign, text in run.get("problems", {}).items()}

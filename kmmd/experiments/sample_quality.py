@@ -91,7 +91,7 @@ class Judge:
         }
 
     def mmd(self, samples: np.ndarray, images: np.ndarray) -> float:
-        options = {"kernel": self.kernel, "estimator": "unbiased"}
+        options: dict[str, Any] = {"kernel": self.kernel, "estimator": "unbiased"}
         return float(estimators.mmd(samples[: 2 * PART], images[: 2 * PART], **options))
 
     def score(self, samples: np.ndarray) -> dict[str, Any]:

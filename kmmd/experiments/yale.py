@@ -24,11 +24,12 @@ from kmmd.models.preprocessing import LocalContrast
 
 @dataclasses.dataclass(frozen=True)
 class Config(Recipe):
-    weight: Amount = 1.0
+    weight: Amount = 1.5
     linear_weight: Amount = 0.1
-    steps: Count = 1500
+    steps: Count = 2500
     learning_rate: Positive = 1e-3
-    dropout: Rate = 0.3
+    dropout: Rate = 0.2
+    second_dropout: Rate = 0.1
     input_dropout: Rate = 0.0
     #: Take 4×4 means through `LocalContrast`, in place of every 8th raw pixel.
     local_contrast: Flag = False
@@ -37,7 +38,14 @@ class Config(Recipe):
 RECIPES = {
     "paper": Config(bandwidth=8.0, relative=False, ladder=3),
     "best": Config(
-        bandwidth=0.5, ladder=3, weight=5.0, steps=700, input_dropout=0.7, local_contrast=True
+        bandwidth=0.5,
+        ladder=3,
+        weight=5.0,
+        steps=700,
+        input_dropout=0.7,
+        dropout=0.3,
+        second_dropout=0.3,
+        local_contrast=True,
     ),
 }
 METHODS = {"paper": ("plain", "linear", "gaussian"), "best": ("plain", "gaussian")}
@@ -82,7 +90,7 @@ class Study:
         return self.given or yale_splits.draw(self.faces, seed)
 
     def learner(self, config: Config, method: str) -> training.Reusable:
-        dropout = (config.input_dropout, config.dropout, config.dropout)
+        dropout = (config.input_dropout, config.dropout, config.second_dropout)
         shape = (self.x.shape[1], (256, 128), len(self.people))
         rate = keras.optimizers.schedules.CosineDecay(config.learning_rate, config.steps)
         return training.Reusable(
@@ -247,8 +255,8 @@ def problem(job: Job) -> Problem:
             rows = split.test[study.validation[split.test]]
             study.train(learner, config, method, seed, [])
             probe = study.leak(learner, split, rows)["linear_probe"]
-            scores.append((study.accuracy(learner, rows), np.nan if probe is None else probe))
-        accuracy, probe = np.mean(scores, axis=0)
+            scores.append((study.accuracy(learner, rows), probe))  # None becomes NaN
+        accuracy, probe = np.array(scores, float).mean(axis=0)
         return Score(accuracy - 0.1 * probe * (method != "plain"), accuracy, probe)
 
     rows = study.given and [part.tolist() for part in study.given]

@@ -61,6 +61,11 @@ class ImageModel(keras.Model):
         next(m for m in self.metrics if m.name == "loss").update_state(loss, rows)
         return self.get_metrics_result()
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras leaves a loaded model uncompiled where a subclass has a `compile` of its own.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._require_tensorflow()
         if isinstance(x, np.ndarray) and x.size:

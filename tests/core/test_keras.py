@@ -67,7 +67,9 @@ def test_the_raw_value_is_logged_and_a_new_weight_needs_no_retrace(monkeypatch):
     x = np.float32([[0], [1], [2], [3]])
     data = {"x": [x, np.float32([256, 256, 257, 257])], "y": x, "shuffle": False, "verbose": 0}
     batches = []
-    watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: batches.append(logs))
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: batches.append(logs)
+    )
     logs = model.fit(**data, callbacks=[watch]).history
     assert float(batches[0]["mmd"]) == pytest.approx(0.581188)
     assert logs == {"mmd": [pytest.approx(0.581188)], "loss": [pytest.approx(3 * 0.581188)]}

@@ -18,12 +18,12 @@ def folder(tmp_path_factory):
     return fakes.write_reviews(tmp_path_factory.mktemp("amazon") / "processed_acl")
 
 
-def test_target_labels_change_no_weight(folder):
+@pytest.mark.parametrize("recipe", amazon.RECIPES)
+def test_target_labels_change_no_weight(folder, recipe):
     data = reviews.load(folder, 50)
     shuffled, target = data.labels.copy(), data.domains == 3
     shuffled[target] = np.random.default_rng(0).permutation(shuffled[target])
-    # The best recipe has every step of the paper's, and self-training after it.
-    methods = amazon_methods.Methods(amazon.RECIPES["best"], len(data.vocabulary))
+    methods = amazon_methods.Methods(amazon.RECIPES[recipe], len(data.vocabulary))
 
     def weights(labels):
         seen = amazon.pose(data._replace(labels=labels), TASK, 0)[0]
@@ -73,7 +73,8 @@ def test_table_resume_and_export(folder, tmp_path, monkeypatch):
     assert all(result["tasks"]["books:kitchen"]["accuracy"] > 0.8 for result in methods.values())
     data = reviews.load(folder, 50)
     rows = amazon.pose(data, TASK, 0)[2]
-    served = tf.saved_model.load(output / "nn_mmd/saved_model").serve(data.counts[rows].toarray())
+    model = tf.saved_model.load(output / "nn_mmd/saved_model")
+    served = model.serve(data.counts[rows].toarray())
     assert (
         np.mean(np.argmax(served, 1) == data.labels[rows])
         == methods["nn_mmd"]["runs"][0]["accuracy"]

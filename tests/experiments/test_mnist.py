@@ -41,7 +41,8 @@ def test_the_generator_nears_the_data(digits, tmp_path):
     found = fakes.metrics(tmp_path / "out")["methods"]["mmd"]
     assert found["held_out_mmd"] < 0.08 and found["copied"] < 0.01
     draws = np.zeros((2, 16), "float32")
-    assert tf.saved_model.load(tmp_path / "out/mmd/saved_model").serve(draws).shape == (2, 8, 8)
+    served = tf.saved_model.load(tmp_path / "out/mmd/saved_model")
+    assert served.serve(draws).shape == (2, 8, 8)
 
 
 def test_parzen_against_scipy():

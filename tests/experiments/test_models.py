@@ -64,9 +64,8 @@ def test_resuming_from_a_file_and_exporting(make, tmp_path):
         np.testing.assert_array_equal(first, second)
     kmmd.export(again, tmp_path / "served")
     x = IMAGES[:4] if isinstance(model, Autoencoder) else np.ones((4, 3), "float32")
-    np.testing.assert_allclose(
-        tf.saved_model.load(tmp_path / "served").serve(x), model(x), atol=1e-5
-    )
+    served = tf.saved_model.load(tmp_path / "served")
+    np.testing.assert_allclose(served.serve(x), model(x), atol=1e-5)
 
 
 def test_h_changes_after_exactly_200_updates(tmp_path):
@@ -82,7 +81,7 @@ def test_h_changes_after_exactly_200_updates(tmp_path):
 
     model, seen = make(1), []
     watch = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: seen.append(model.h.numpy())
+        on_train_batch_end=lambda batch, logs: seen.append(model.h.numpy())
     )
     losses = fit(model, 150, epochs=3, callbacks=[watch])
     assert [i for i in range(1, 450) if (seen[i] != seen[i - 1]).any()] == [200, 400]
