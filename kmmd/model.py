@@ -13,6 +13,15 @@ from kmmd.engine.health import MMDWarning
 from kmmd.layers import MMDRegularization, Tie, penalties
 
 
+class CompiledOnLoad:
+    """Keras leaves a loaded model uncompiled where its class has a `compile` of its own."""
+
+    def compile_from_config(self: Any, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+
 class GlobalBatch:
     """Makes a model's update on several replicas equal to its update on one device.
 
@@ -56,7 +65,7 @@ class GlobalBatch:
 
 
 @kernels.register
-class Model(GlobalBatch, Functional):
+class Model(GlobalBatch, CompiledOnLoad, Functional):
     """A functional `keras.Model` that has `add_loss` and is exact on several devices."""
 
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:

@@ -33,6 +33,8 @@ METHODS = {
     "paper": ("linear_svm", "rbf_svm", "tca", "nn", "nn_mmd_counts", "nn_mmd"),
     "best": ("nn", "nn_mmd"),
 }
+#: The domain is probed on every tenth split, since that takes half as long as training.
+PROBED_EVERY = 10
 Task = tuple[str, str]
 TASKS = [(source, target) for target in DOMAINS for source in DOMAINS if source != target]
 #: Table 3 in the order of `TASKS`, as accuracy and standard deviation in turn.
@@ -129,14 +131,14 @@ def _once(
     seen, source_rows, target_rows = pose(data, task, seed)
     fitted = fitter.fit(method, seen, seed)
     record = {"task": ":".join(task), "seed": seed, "accuracy": accuracy(fitted, data, target_rows)}
-    if fitted.features and fitted.model:
+    record["problems"] = fitted.problems or {}
+    if fitted.features and fitted.model and (shown or seed % PROBED_EVERY == 0):
         rows = np.r_[source_rows, target_rows]
         features = fitted.features(data.counts[rows])
         ids = np.repeat([0, 1], [len(source_rows), len(target_rows)])
         page = place / "shown" / "audit.html" if shown else None
         labels = np.array(LABELS)[data.labels[rows]]
         record |= results.leak(features, ids, page=page, names=task, labels=labels)
-        record["problems"] = fitted.problems
         if shown:
             results.save(fitted.model(), place / "shown", "hidden")
             files.write_json(place / "shown" / "vocabulary.json", data.vocabulary)
@@ -171,7 +173,7 @@ def _outcome(
         ],
         f"Percent, over {len(tasks)} task(s) and {len(job.seeds)} split(s). One setting serves "
         "all tasks, and the recipe's was chosen on reviews that are in no test part; the paper "
-        "chose by test accuracy. Probes read the domain; chance is 50.",
+        "chose by test accuracy. Probes read the domain on the first split; chance is 50.",
     )
     rows = []
     for task in tasks:

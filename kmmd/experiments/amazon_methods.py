@@ -128,7 +128,9 @@ class Methods:
         labels, domains = np.r_[seen.labels, guesses], np.repeat([0, 1], sizes)
         batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
         learner.restart(seed, weight)
-        learner.model.fit(batches, epochs=c.epochs, callbacks=callbacks, shuffle=False, verbose=0)
+        # One iterator for all epochs: making one takes as long as five updates.
+        plan = {"epochs": c.epochs, "steps_per_epoch": len(batches), "callbacks": callbacks}
+        learner.model.fit(batches.repeat(), shuffle=False, verbose=0, **plan)
         return learner
 
     def _network(self, learner: training.Reusable, tfidf: TfidfTransformer | None) -> Fitted:

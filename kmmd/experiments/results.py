@@ -48,7 +48,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each number's mean over the runs and its standard deviation, and the runs themselves."""
     result: dict[str, Any] = {}
     for name, first in runs[0].items():
-        values = [run[name] for run in runs]
+        values = [run[name] for run in runs if name in run]
         if isinstance(first, bool):
             result[name] = any(values)
         elif None in values:

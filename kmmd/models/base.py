@@ -9,9 +9,10 @@ from keras import ops
 
 from kmmd import backend, checks
 from kmmd.backend import Tensor
+from kmmd.model import CompiledOnLoad
 
 
-class ImageModel(keras.Model):
+class ImageModel(CompiledOnLoad, keras.Model):
     """A model that `fit` trains on images alone, with a `train_step` of its own.
 
     Its random numbers depend on `seed` and the number of updates alone. Both are saved in a
@@ -60,11 +61,6 @@ class ImageModel(keras.Model):
     def log(self, loss: Tensor, rows: Tensor) -> dict[str, Tensor]:
         next(m for m in self.metrics if m.name == "loss").update_state(loss, rows)
         return self.get_metrics_result()
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        # Keras leaves a loaded model uncompiled where a subclass has a `compile` of its own.
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._require_tensorflow()
