@@ -19,7 +19,6 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "none": {"weight": 0},
     "defaults": {},
     "`scale=1`": {"kernel": kmmd.kernels.Gaussian(scale=1)},
-    "`weight=5`": {"weight": 5},
 }
 
 

@@ -34,7 +34,7 @@ def swap(new: Sequence[Path], folder: Path) -> None:
             source.rename(target)
     except BaseException:
         for source, target in reversed(done):
-            if not os.path.lexists(source):
+            if os.path.lexists(target) and not os.path.lexists(source):
                 target.rename(source)
         aside.rmdir()
         raise

@@ -38,6 +38,7 @@ def samples(named: dict[str, Any]) -> list[Tensor]:
     """Each sample as a matrix. They are float64 if one of them is, and else float32."""
     arrays = {name: _array(name, values) for name, values in named.items()}
     wide = any("float64" in str(values.dtype) for values in arrays.values())
+    wide = wide and keras.config.x64_mode() != "off"
     matrices = []
     for name, values in arrays.items():
         shape = tuple(values.shape)

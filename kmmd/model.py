@@ -57,8 +57,8 @@ class GlobalBatch:
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # To learn the shapes, Keras averages the first batch's shards, which fails if they differ.
-        strategy = self.distribute_strategy  # type: ignore[attr-defined]
-        if iterator is not None and strategy.num_replicas_in_sync > 1:
+        strategy = getattr(self, "distribute_strategy", None)
+        if iterator is not None and strategy and strategy.num_replicas_in_sync > 1:
             shards = next(next(iter(iterator))[-1])
             iterator, data_batch = None, strategy.experimental_local_results(shards)[0]
         super()._maybe_symbolic_build(iterator, data_batch)  # type: ignore[misc]

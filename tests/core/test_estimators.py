@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import reference
-from helpers import BACKEND, assert_matches, shifted_groups, value_and_gradient
+from helpers import assert_matches, shifted_groups, value_and_gradient
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -148,11 +148,12 @@ def test_half_precision_is_computed_in_float32(dtype):
 
 def test_float64_stays_float64():
     h, groups = shifted_groups()
-    if BACKEND == "jax":
-        with pytest.importorskip("jax").enable_x64():
-            value = np.asarray(kmmd.group_mmd(h.astype(float), groups))
-    else:
+    mode = keras.config.x64_mode()
+    keras.config.set_x64_mode("explicit_x64")  # on TensorFlow it is the only mode
+    try:
         value = np.asarray(kmmd.group_mmd(h.astype(float), groups))
+    finally:
+        keras.config.set_x64_mode(mode)
     assert value.dtype == np.float64
     assert value == pytest.approx(reference.group_mmd(h, groups, kernels.Gaussian()), rel=1e-12)
 
