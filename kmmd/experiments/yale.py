@@ -216,7 +216,7 @@ def _outcome(
     table = Table(
         ["Method", "Paper", "Accuracy", "Outside validation", "Linear probe", "RBF probe"],
         [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
-        f"Percent, on {data['name']}, {stop}. Settings were chosen on a validation third of the "
+        f"Percent, on {data['name']}, {stop}. The recipe was chosen on a validation third of the "
         "real images. Probes read the lighting group from test images; chance is 20.",
     )
     titles = {"loss": "Training loss", "mmd": "Gaussian MMD", "accuracy": "Test accuracy"}
