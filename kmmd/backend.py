@@ -1,6 +1,7 @@
 """The few operations that `keras.ops` lacks, for TensorFlow and for JAX."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,10 +43,11 @@ def tracing() -> bool:
 
 
 def from_this_step(tensor: Tensor) -> Tensor | None:
-    """On JAX, the value of a tensor from earlier in the step being traced; None if out of reach."""
+    """On JAX, the value of a tensor from earlier in the running step; None if out of reach."""
     while hasattr(tensor, "primal"):  # it was made while the loss was differentiated
         tensor = tensor.primal
-    return tensor if getattr(tensor, "_trace", None) is jax.numpy.add(0, 0)._trace else None
+    traces = (getattr(x, "_trace", None) for x in (tensor, jax.numpy.add(0, 0)))
+    return tensor if operator.is_(*traces) else None
 
 
 def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:

@@ -30,7 +30,7 @@ def _known(values: Any) -> np.ndarray | None:
 
 def _as_dtype(values: Any, dtype: str) -> Tensor:
     if isinstance(values, np.ndarray):
-        return ops.convert_to_tensor(values.astype(dtype, copy=False))
+        return ops.convert_to_tensor(values.astype(dtype, copy=False), dtype)
     return ops.cast(values, dtype)
 
 
@@ -106,7 +106,9 @@ def ids(name: str, values: Any, like: Tensor, *, soft: bool = False) -> Tensor:
         values = _as_dtype(values, ops.dtype(like))
         if soft:
             return values
-        return ops.where(ops.max(values, axis=1) > 0, ops.argmax(values, axis=1), -1)
+        return ops.where(
+            ops.max(values, axis=1) > 0, ops.argmax(ops.cast(values, "float32"), axis=1), -1
+        )
     if known is not None:
         # Numbering them here keeps 64-bit ids apart where the backend has 32 bits.
         return ops.convert_to_tensor(host_ids(name, known)[0])

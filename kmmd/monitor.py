@@ -48,20 +48,21 @@ class Tally:
         if backend.NAME == "jax":
             self._latest = self.sums.value
 
-    def mean(self) -> Tensor:
-        if backend.NAME == "jax" and backend.tracing():
+    def _read(self) -> Tensor:
+        if backend.NAME == "jax" and (backend.tracing() or self.sums._value is None):
             # While a step computes its logs, Keras has put the layers' variables out of reach.
             sums = backend.from_this_step(self._latest)
-            if sums is None:
-                return ops.convert_to_tensor(np.nan, "float32")
-        else:
-            sums = ops.convert_to_tensor(self.sums)
+            return ops.full(self.sums.shape, np.nan) if sums is None else sums
+        return ops.convert_to_tensor(self.sums)
+
+    def mean(self) -> Tensor:
+        sums = self._read()
         return sums[2] / ops.maximum(sums[0], 1)
 
     def problems(self) -> dict[str, str]:
-        rows, uneven, _, *signs = self.sums.numpy()
+        rows, uneven, _, *signs = np.asarray(self._read())
         found = health.problems(health.Health(*(sign / max(rows, 1) for sign in signs)))
-        return {**found, "uneven_shards": UNEVEN_SHARDS} if uneven else found
+        return {**found, "uneven_shards": UNEVEN_SHARDS} if uneven > 0 else found
 
     def tell(self) -> None:
         """Warn of each problem, once."""

@@ -19,7 +19,7 @@ NARROW = 4
 def mean_parts(features: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
     """The mean of the rows under `share`, in two parts: one of the rows, and the rest."""
     # Taking them off in turn leaves exact zeros where a feature is constant.
-    pivot = ops.stop_gradient(take(features, ops.argmax(share)))
+    pivot = ops.stop_gradient(take(features, ops.argmax(ops.cast(share, "float32"))))
     return pivot, ops.sum(share[:, None] * (features - pivot), axis=0)
 
 
