@@ -156,7 +156,10 @@ def _summary(runs: list[dict[str, Any]], job: Job) -> dict[str, Any]:
 
     names = dict.fromkeys(r["task"] for r in runs)
     tasks = {task: spread([r for r in runs if r["task"] == task]) for task in names}
-    by_split = [spread([r for r in runs if r["seed"] == seed]) for seed in job.seeds]
+    by_split = [
+        {"accuracy": float(np.mean([r["accuracy"] for r in runs if r["seed"] == seed]))}
+        for seed in job.seeds
+    ]
     return {**results.summary(runs), **spread(by_split), "tasks": tasks}
 
 

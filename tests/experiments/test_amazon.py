@@ -1,4 +1,5 @@
 import json
+import types
 
 import fakes
 import numpy as np
@@ -34,6 +35,14 @@ def test_target_labels_change_no_weight(folder, recipe):
 
     assert np.array_equal(weights(data.labels), weights(shuffled))
     assert not np.array_equal(weights(data.labels), weights(1 - data.labels))
+
+
+def test_the_overall_deviation_is_between_splits():
+    scores = {("a", 0): 0.6, ("b", 0): 0.8, ("a", 1): 0.7, ("b", 1): 0.9}
+    runs = [{"task": task, "seed": seed, "accuracy": x} for (task, seed), x in scores.items()]
+    found = amazon._summary(runs, types.SimpleNamespace(seeds=[0, 1]))
+    assert [found["accuracy"], found["accuracy_sd"]] == pytest.approx([0.75, 0.1 / 2**0.5])
+    assert found["tasks"]["b"]["accuracy"] == pytest.approx(0.85)
 
 
 def test_tca_against_the_dense_eigenproblem():
