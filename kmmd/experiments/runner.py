@@ -39,6 +39,8 @@ def make_job(
     if recipe and made_for and recipe != made_for:
         raise ValueError(f"{config} was made for --recipe {made_for}, not {recipe}.")
     recipe = checks.choice("recipe", recipe or made_for or "paper", module.RECIPES)
+    if options.get("data") is None:
+        changes = getattr(module, "WITHOUT_DATA", {}).get(recipe, {}) | changes
     try:
         chosen = module.RECIPES[recipe].but(**changes)
     except ValueError as error:

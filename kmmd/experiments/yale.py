@@ -48,6 +48,8 @@ RECIPES = {
         local_contrast=True,
     ),
 }
+#: The synthetic faces are a first look, which should be quick.
+WITHOUT_DATA = {"paper": {"steps": 1000}}
 METHODS = {"paper": ("plain", "linear", "gaussian"), "best": ("plain", "gaussian")}
 PAPER = {"plain": 72, "linear": 78, "gaussian": 82}
 #: Updates between two points of a training curve.
