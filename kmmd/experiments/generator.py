@@ -179,7 +179,7 @@ def _table(columns: dict[str, dict[str, Any]], judge: Judge) -> Table:
             [name, *(format(c[key], form) for c in columns.values())]
             for key, (name, form) in rows.items()
         ],
-        f"At the last step, against {len(judge.test):,} test digits that chose nothing. The "
+        f"At the last step, against {len(judge.test):,} test digits. The "
         f"classifier gets {judge.accuracy:.1%} of them right. A copy lies three times nearer to "
         "one training digit than to any other.",
     )
