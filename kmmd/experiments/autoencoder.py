@@ -38,12 +38,9 @@ RECIPES = {
     "paper": Config(bandwidth=0.6),
     "best": Config(
         bandwidth=0.5,
-        weight=30_000.0,
-        dae_weight=30_000.0,
         standardize=True,
         hidden=(128,),
         learning_rate=0.01,
-        steps=5000,
     ),
 }
 METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}
@@ -139,7 +136,7 @@ def run(job: Job, folder: Path) -> Outcome:
             ]
             for m, r in methods.items()
         ],
-        f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step; settings come from "
+        f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step; the recipe was set on "
         "held-out training digits. SVMs tell clean from noisy codes, in percent; chance is 50. "
         "A dead code would fool both, and would show in the loss.",
     )
