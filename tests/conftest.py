@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["NO_GCE_CHECK"] = "true"
+# TFDS reads this once, when it is imported, which is before any fixture runs.
+CACHE = tempfile.TemporaryDirectory(prefix="kmmd-tests-")
+os.environ["TFDS_DATA_DIR"] = CACHE.name
 
 settings.register_profile(
     "quick",
@@ -18,9 +22,8 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+def pytest_unconfigure():
+    CACHE.cleanup()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """What the TFDS builders share: a user's copy or a download, cached under its fingerprint."""
 
 import contextlib
+import hashlib
 import io
 import logging
 import re
@@ -48,9 +49,10 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def __init__(self, source: str | Path | None = None, **kwargs: Any) -> None:
         self.source = None if source is None else sources.checked(source)
-        self.fingerprint = (
-            sources.fingerprint(self.source, self.PATTERN) if self.source else "official"
-        )
+        if self.source:
+            self.fingerprint = sources.fingerprint(self.source, self.PATTERN)
+        else:
+            self.fingerprint = hashlib.sha256(" ".join(self.URLS).encode()).hexdigest()[:16]
         with _quiet():
             super().__init__(config=tfds.core.BuilderConfig(name=self.fingerprint), **kwargs)
 

@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import http.server
+import os
 import shutil
 import threading
 import zipfile
@@ -26,6 +27,11 @@ def served(folder):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def test_the_tests_keep_out_of_the_users_cache(tmp_path):
+    cache = reviews.KmmdAmazonReviews(tmp_path).data_dir
+    assert cache.startswith(os.environ["TFDS_DATA_DIR"]) and "kmmd-tests-" in cache
 
 
 def test_faces_from_a_folder_and_a_zip(tmp_path):
@@ -115,11 +121,12 @@ def test_reviews_from_a_folder_and_a_download(tmp_path, monkeypatch):
     } == set(first)
     shutil.make_archive(tmp_path / "acl", "gztar", tmp_path, "processed_acl")
     with served(tmp_path) as address:
+        monkeypatch.setattr(reviews.KmmdAmazonReviews, "URLS", (f"{address}/acl.tar.gz",))
+        assert (reviews.load(None, 50).counts != local.counts).nnz == 0
+        # What one address gave must not stand in for another.
         monkeypatch.setattr(reviews.KmmdAmazonReviews, "URLS", (f"{address}/gone.tar.gz",))
         with pytest.raises(OSError, match=r"Could not download.*--data PATH"):
             reviews.load(None, 50)
-        monkeypatch.setattr(reviews.KmmdAmazonReviews, "URLS", (f"{address}/acl.tar.gz",))
-        assert (reviews.load(None, 50).counts != local.counts).nnz == 0
 
     with (folder / "dvd/positive.review").open("a") as file:
         file.write("\r\ngood:many #label#:positive\n")
