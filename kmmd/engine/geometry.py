@@ -16,11 +16,13 @@ MEDIAN_ROWS = 512
 NARROW = 4
 
 
-def mean_parts(features: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+def mean_parts(features: Tensor, share: Tensor, *, gradient: bool) -> tuple[Tensor, Tensor]:
     """The mean of the rows under `share`, in two parts: one of the rows, and the rest."""
     # Taking them off in turn leaves exact zeros where a feature is constant.
     pivot = ops.stop_gradient(take(features, ops.argmax(ops.cast(share, "float32"))))
-    return pivot, ops.sum(share[:, None] * (features - pivot), axis=0)
+    if gradient:
+        return pivot, ops.sum(share[:, None] * (features - pivot), axis=0)
+    return pivot, ops.stop_gradient(matmul(share[None], features - pivot)[0])  # faster on a CPU
 
 
 def inverse_root(variance: Tensor) -> Tensor:

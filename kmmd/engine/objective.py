@@ -130,9 +130,8 @@ def _solve(
         """The rows as each term of the kernel sees them. Autodiff covers this part."""
         # Rows that are left out may hold anything, NaN included.
         features = masked(features)
-        pivot, rest = geometry.mean_parts(features, share)
-        if not plan.standardize:  # distances and their spread do not depend on the mean
-            rest = ops.stop_gradient(rest)
+        # Distances and their spread do not depend on the mean.
+        pivot, rest = geometry.mean_parts(features, share, gradient=plan.standardize)
         centred, mean = masked(features - pivot - rest), pivot + rest
         if plan.standardize:
             centred = centred * geometry.inverse_root(geometry.variances(centred, share))

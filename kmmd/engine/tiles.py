@@ -4,6 +4,7 @@ For `k = f(d²)` and `P = A ∘ f′(d²)`, the gradient is `4 (diag(P 1) H - P 
 twice, once for its rows and once for its columns, and then dropped.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from keras import ops, tree
@@ -11,7 +12,7 @@ from keras import ops, tree
 from kmmd import backend
 from kmmd.backend import Tensor, matmul, take
 from kmmd.engine import geometry, weights
-from kmmd.engine.weights import Factors, Weights
+from kmmd.engine.weights import Factors, Signs, Weights
 from kmmd.kernels import Radial
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
@@ -23,7 +24,7 @@ class Band(NamedTuple):
 
     rows: Tensor
     norms: Tensor
-    factors: Factors
+    factors: Factors | Signs
 
 
 class Reach(NamedTuple):
@@ -61,9 +62,13 @@ def pick(stacks: Any, index: Tensor) -> Any:
     return tree.map_structure(lambda x: take(x, index), stacks, none_is_leaf=False)
 
 
-def add_at(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
+def put(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
     start = [index] + [ops.zeros_like(index)] * (len(stack.shape) - 1)
-    return ops.slice_update(stack, ops.stack(start), (take(stack, index) + value)[None])
+    return ops.slice_update(stack, ops.stack(start), value[None])
+
+
+def add_at(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
+    return put(stack, index, take(stack, index) + value)
 
 
 def row_sums(tile: Tensor) -> Tensor:
@@ -71,21 +76,18 @@ def row_sums(tile: Tensor) -> Tensor:
     return matmul(tile, ops.ones_like(tile[0])[:, None])
 
 
-def pull(p: Tensor, own: Tensor, others: Tensor) -> Tensor:
-    """A quarter of the gradient that a tile gives to its rows: `diag(P 1) H - P H`."""
-    return row_sums(p) * own - matmul(p, others)
+def visit(reach: Reach, left: Band, right: Band, offset: Any) -> tuple[Tensor, Tensor]:
+    """One tile's part of the value, and its `P`, without the pairs `i = j`.
 
-
-def visit(reach: Reach, left: Band, right: Band, *, diagonal: bool) -> tuple[Tensor, Tensor]:
-    """One tile's part of the value, and its `P`, without the pairs `i = j`."""
+    Args:
+        offset: How many rows `right` starts after `left`.
+    """
     u = geometry.squared_distances(
         left.rows, right.rows, left.norms, right.norms, snap=not reach.kernel.smooth
     )
     value, slope = geometry.evaluate(reach.kernel, u * (reach.inverse * reach.inverse))
-    a = weights.tile(left.factors, right.factors)
-    if diagonal:
-        index = weights.positions(left.rows)
-        a = ops.where(index[:, None] == index[None, :], 0, a)
+    index = weights.positions(left.rows)
+    a = ops.where(index[:, None] == index + offset, 0, weights.tile(left.factors, right.factors))
     return ops.sum(row_sums(a * (value - reach.level))), a * slope
 
 
@@ -98,10 +100,63 @@ def trace_term(reach: Reach, a: Weights) -> Tensor:
 
 def single_tile(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
     """The sum over the pairs `i != j` of rows that fit in one tile, and its gradient."""
-    value, p = visit(reach, band, band, diagonal=True)
+    value, p = visit(reach, band, band, 0)
     if not gradient:
         return value, ops.zeros_like(band.rows)
-    return value, 4 * reach.inverse * pull(p, band.rows, band.rows)
+    return value, 4 * reach.inverse * (row_sums(p) * band.rows - matmul(p, band.rows))
+
+
+class Totals(NamedTuple):
+    """What the tiles have added up so far, with one entry for each band."""
+
+    values: Tensor
+    sums: Tensor  # P 1
+    products: Tensor  # P H
+    flipped: Tensor  # for narrow rows, the part of (P H)ᵀ from below the diagonal
+
+
+def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) -> Totals:
+    """Add the tiles of band `i`, from the diagonal on.
+
+    Args:
+        live: How many leading bands need a gradient, or None for the value alone.
+    """
+    count, size = ops.shape(bands.norms)
+    left = pick(bands, i)
+    narrow = left.rows.shape[1] <= NARROW_ROWS
+    flipped = ops.transpose(left.rows) if narrow else None
+
+    def step(j: Tensor, state: Any, *, mirror: bool) -> Any:
+        """Add a tile and, with `mirror`, the gradient from its image below the diagonal."""
+        (value, sums, product), totals = state
+        right = pick(bands, j)
+        part, p = visit(reach, left, right, (j - i) * size)
+        value += ops.where(j > i, 2 * part, part)
+        if live is not None:
+            sums, product = sums + row_sums(p), product + matmul(p, right.rows)
+        if mirror:
+            column_sums = ops.transpose(matmul(ops.ones_like(p[:1]), p))
+            totals = totals._replace(sums=add_at(totals.sums, j, column_sums))
+            if narrow:
+                totals = totals._replace(flipped=add_at(totals.flipped, j, matmul(flipped, p)))
+            else:
+                theirs = matmul(backend.transpose(p), left.rows)
+                totals = totals._replace(products=add_at(totals.products, j, theirs))
+        return (value, sums, product), totals
+
+    # This loop takes the diagonal tile, then those past `live`. Outside a loop, XLA fuses the
+    # slicing of `left` into the work on each entry, which runs eight times slower on a CPU.
+    skipped = 0 if live is None else live - i - 1
+    state = ops.fori_loop(
+        i,
+        count - skipped,
+        lambda j, state: step(ops.where(j > i, j + skipped, i), state, mirror=False),
+        (pick(totals[:3], i), totals),
+    )
+    if live is not None:
+        state = ops.fori_loop(i + 1, live, partial(step, mirror=True), state)
+    own, totals = state
+    return Totals(*(put(stack, i, x) for stack, x in zip(totals, own, strict=False)), totals.flipped)
 
 
 def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor, Tensor]:
@@ -122,52 +177,18 @@ def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor,
         count = 2 * ceil_div(count, 2)  # equal samples then meet at the edge of a tile
     size = ceil_div(ceil_div(n, count), multiple) * multiple
     bands = cut(whole, count, size)
-    flip = width <= NARROW_ROWS
 
-    def tile_row(i: Tensor, state: Any, stop: Any, gradient: bool) -> Any:
-        """Tile row `i` from the diagonal on. Columns from `stop` on get no gradient."""
-        values, by_row, by_column = state
-        left = pick(bands, i)
-        # With a row of ones, one product gives both Hᵀ P and the column sums of P.
-        flipped = ops.transpose(ops.pad(left.rows, [[0, 0], [0, 1]], constant_values=1))
-
-        def step(j: Tensor, state: Any, columns: bool) -> Any:
-            value, mine, stack = state
-            right = pick(bands, j)
-            part, p = visit(reach, left, right, diagonal=False)
-            if gradient:
-                mine = mine + pull(p, left.rows, right.rows)
-            if columns and flip:
-                stack = add_at(stack, j, matmul(flipped, p))
-            elif columns:
-                sums = ops.transpose(matmul(ops.ones_like(left.norms)[None], p))
-                theirs = sums * right.rows - matmul(backend.transpose(p), left.rows)
-                stack = add_at(stack, j, theirs)
-            return value + 2 * part, mine, stack
-
-        value, p = visit(reach, left, left, diagonal=True)
-        mine = pull(p, left.rows, left.rows) if gradient else value
-        inner = (value, mine, by_column if flip else by_row)
-        inner = ops.fori_loop(i + 1, stop, lambda j, s: step(j, s, gradient), inner)
-        if stop is not count:
-            inner = ops.fori_loop(stop, count, lambda j, s: step(j, s, False), inner)
-        value, mine, stack = inner
-        by_row, by_column = (by_row, stack) if flip else (stack, by_column)
-        return add_at(values, i, value), add_at(by_row, i, mine) if gradient else by_row, by_column
-
-    by_column = ops.zeros((count, width + 1, size) if flip else (), ops.dtype(rows))
-    state = (ops.zeros_like(bands.norms[:, 0]), ops.zeros_like(bands.rows), by_column)
-    border = count if live is None else ceil_div(live, size)
+    narrow = width <= NARROW_ROWS
+    shapes = (count,), (count, size, 1), (count, size, width), (count, width, size) if narrow else ()
+    totals = Totals(*(ops.zeros(shape, ops.dtype(rows)) for shape in shapes))
+    border = 0 if value_only else count if live is None else ceil_div(live, size)
     if not value_only:
-        state = ops.fori_loop(0, border, lambda i, s: tile_row(i, s, border, True), state)
+        totals = ops.fori_loop(0, border, partial(tile_row, bands, reach, border), totals)
     if live is not None:
-        start = 0 if value_only else border
-        state = ops.fori_loop(start, count, lambda i, s: tile_row(i, s, count, False), state)
-    values, gradient, by_column = state
-    value = ops.sum(values) + trace_term(reach, a)
+        totals = ops.fori_loop(border, count, partial(tile_row, bands, reach, None), totals)
+    value = ops.sum(totals.values) + trace_term(reach, a)
     if value_only:
         return value, ops.zeros_like(rows)
-    if flip:
-        sums = ops.transpose(by_column, (0, 2, 1))
-        gradient = gradient + sums[..., -1:] * bands.rows - sums[..., :-1]
+    products = totals.products + (ops.transpose(totals.flipped, (0, 2, 1)) if narrow else 0)
+    gradient = totals.sums * bands.rows - products
     return value, 4 * reach.inverse * ops.reshape(gradient, [-1, width])[:n]

@@ -9,7 +9,7 @@ Equation 2 is twice that, with both groups counting the same in `v`. With labels
 of one such matrix for each class. A *cell* is the rows of one group in one class.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -35,8 +35,14 @@ class Factors(NamedTuple):
     v: Tensor
 
 
+class Signs(NamedTuple):
+    """For the biased equation 2, `A_ij = s_i s_j`, which takes a tile less work."""
+
+    s: Tensor
+
+
 class Weights(NamedTuple):
-    factors: Factors
+    factors: Factors | Signs
     diagonal: Tensor  # (N,) what the factors give for A_ii
     unbiased: bool  # if so, A_ii is 0 instead
     row_sums: Tensor  # (N,) of A, which are 0 but for unequal weights in the unbiased estimator
@@ -94,6 +100,13 @@ def totals(values: Tensor, ids: Tensor | None) -> Tensor:
 def weigh(rows: Rows, *, unbiased: bool, two_sample: bool) -> Weights:
     """`A` for equation 3, or for equation 2 with `two_sample`."""
     cell, label, mass = rows
+    if two_sample and not unbiased:
+        first, second = (ops.sum(ops.where(cell == side, mass[:, 0], 0)) for side in (0, 1))
+        compared = (first > 0) & (second > 0)
+        s = mass[:, 0] * ops.where(cell == 0, ratio(1.0, first), -ratio(1.0, second))
+        s = ops.where(compared, s, 0)
+        return Weights(Signs(s), s * s, False, ops.zeros_like(s), compared)
+
     # Equal weights become ones, which add up without rounding.
     mass = ratio(mass, ops.max(mass, axis=0, keepdims=True))
     cell_mass = totals(mass, cell)
@@ -131,8 +144,10 @@ def weigh(rows: Rows, *, unbiased: bool, two_sample: bool) -> Weights:
     )
 
 
-def tile(left: Factors, right: Factors) -> Tensor:
-    """The entries of `A` between two sets of rows."""
+def tile(left: Any, right: Any) -> Tensor:
+    """The entries of `A` between two sets of rows, given their `Factors` or their `Signs`."""
+    if isinstance(left, Signs):
+        return left.s[:, None] * right.s
 
     def outer(a: Tensor, b: Tensor) -> Tensor:
         return a * ops.transpose(b) if a.shape[1] == 1 else matmul(a, b, transpose_b=True)
@@ -147,6 +162,8 @@ def tile(left: Factors, right: Factors) -> Tensor:
 def multiply(weights: Weights, columns: Tensor) -> Tensor:
     """`A @ columns`, in time linear in the rows."""
     f = weights.factors
+    if isinstance(f, Signs):
+        return f.s[:, None] * matmul(f.s[None], columns)
 
     def add_class(c: Tensor, product: Tensor) -> Tensor:
         u, b, p, v = (ops.take(x, c, axis=1)[:, None] for x in (f.u, f.b, f.p, f.v))

@@ -17,7 +17,7 @@ from kmmd.evidence import plots
 from kmmd.evidence.report import Section, Table
 from kmmd.experiments import results, training
 from kmmd.experiments.job import Job, Outcome, Problem, Score
-from kmmd.experiments.settings import Amount, Count, Flag, Positive, Rate, Recipe
+from kmmd.experiments.settings import Amount, Count, Flag, Positive, Rate, Recipe, Width
 from kmmd.models.classifier import behind, classifier
 from kmmd.models.preprocessing import LocalContrast
 
@@ -33,6 +33,8 @@ class Config(Recipe):
     input_dropout: Rate = 0.0
     #: Take 4×4 means through `LocalContrast`, in place of every 8th raw pixel.
     local_contrast: Flag = False
+    second_units: Width = 128
+    standardize: Flag = False
 
 
 RECIPES = {
@@ -93,11 +95,12 @@ class Study:
 
     def learner(self, config: Config, method: str) -> training.Reusable:
         dropout = (config.input_dropout, config.dropout, config.second_dropout)
-        shape = (self.x.shape[1], (256, 128), len(self.people))
+        shape = (self.x.shape[1], (256, config.second_units), len(self.people))
         rate = keras.optimizers.schedules.CosineDecay(config.learning_rate, config.steps)
+        kernel = "linear" if method == "linear" else config.kernel()
         return training.Reusable(
             lambda seed: classifier(*shape, dropout=dropout, seed=seed),
-            config.penalty(0, kernel="linear" if method == "linear" else config.kernel()),
+            config.penalty(0, kernel=kernel, standardize=config.standardize),
             keras.optimizers.Adam(rate),
             ROUND,
         )
