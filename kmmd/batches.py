@@ -56,7 +56,7 @@ def balanced_batches(
     y[~labelled] = 0
 
     if groups.size > len(groups):
-        strata = np.where(groups.any(axis=1), groups.argmax(axis=1), -1)
+        strata = inputs.from_one_hot("groups", groups)
     else:
         strata = inputs.host_ids("groups", groups.ravel())[0]
         # Ids stay as they are, unless they are names or would not fit the model's int32.

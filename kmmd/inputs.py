@@ -91,6 +91,13 @@ def host_ids(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ids, names
 
 
+def from_one_hot(name: str, rows: np.ndarray) -> np.ndarray:
+    """The column of each row's 1, or -1 for a row of zeros."""
+    good = np.isin(rows, (0, 1)) & (rows.sum(axis=1, keepdims=True) <= 1)
+    checks.every_row(name, good, "ids, or one-hot rows with a single 1 at most", rows)
+    return np.where(rows.any(axis=1), rows.argmax(axis=1), -1).astype("int32")
+
+
 def ids(name: str, values: Any, like: Tensor, *, soft: bool = False) -> Tensor:
     """A vector of ids. A matrix is one-hot, or with `soft` is kept as shares of classes."""
     values = ops.convert_to_tensor(values) if is_tensor(values) else np.asarray(values)
@@ -101,8 +108,7 @@ def ids(name: str, values: Any, like: Tensor, *, soft: bool = False) -> Tensor:
             good = np.isfinite(known) & (known >= 0)
             checks.every_row(name, good, "probabilities of 0 or more", known)
         elif known is not None:
-            good = np.isin(known, (0, 1)) & (known.sum(axis=1, keepdims=True) <= 1)
-            checks.every_row(name, good, "ids, or one-hot rows with a single 1 at most", known)
+            return ops.convert_to_tensor(from_one_hot(name, known))
         values = _as_dtype(values, ops.dtype(like))
         if soft:
             return values

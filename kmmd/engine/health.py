@@ -60,7 +60,7 @@ def measure(
         u = distances * inverse * inverse
         response = ops.abs(u * geometry.evaluate(kernel, u)[1])
         dead = dead & (ops.sum(apart * response) < LEAST_RESPONSE * ops.sum(apart))
-        narrow = spread * inverse * inverse > 1
+        narrow = 2 * ops.sum(ops.where(u > 1, apart, 0)) > ops.sum(apart)
     signs = [~compared, collapsed, dead & narrow, dead & ~narrow, invalid, ops.sqrt(spread)]
     return ops.stack([ops.cast(sign, dtype) for sign in signs])
 

@@ -57,7 +57,7 @@ def block_sum(
         a = weights.weigh(mine, unbiased=True, two_sample=two_sample)
         h = take(points, index)
         band = tiles.Band(h, geometry.squared_norms(h), a.factors)
-        value, found = tiles.single_tile(band, reach, gradient=gradient)
+        value, found = tiles.small_sum(band, reach, gradient=gradient)
         if gradient:
             gradients = tiles.add_at(gradients, i, found)
         return tiles.add_at(values, i, value), used + ops.cast(a.compared, used.dtype), gradients

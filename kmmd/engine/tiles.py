@@ -4,6 +4,7 @@ For `k = f(d²)` and `P = A ∘ f′(d²)`, the gradient is `4 (diag(P 1) H - P 
 twice, once for its rows and once for its columns, and then dropped.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from kmmd.kernels import Radial
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
+#: From this many rows on, a CPU takes a lone tile as a triangle of three smaller ones.
+HALVED_ROWS = 160
 
 
 class Band(NamedTuple):
@@ -48,6 +51,14 @@ def ceil_div(a: Any, b: Any) -> Any:
     return (a + b - 1) // b
 
 
+def layout(n: Any, step: int) -> tuple[Any, Any]:
+    """The number of bands for `n` rows, which is a multiple of `step`, and the rows in each."""
+    most, multiple = largest_tile()
+    fewest = step * ceil_div(n, step * most)
+    options = [(c, multiple * ceil_div(n, c * multiple)) for c in (fewest, fewest + step)]
+    return min(options, key=math.prod) if isinstance(n, int) else options[0]  # the least padding
+
+
 def cut(values: Any, count: Any, size: Any) -> Any:
     """Nested `(N, ...)` tensors as `(count, size, ...)`, padded with zeros."""
 
@@ -60,6 +71,10 @@ def cut(values: Any, count: Any, size: Any) -> Any:
 
 def pick(stacks: Any, index: Tensor) -> Any:
     return tree.map_structure(lambda x: take(x, index), stacks, none_is_leaf=False)
+
+
+def pick_rows(band: Band, rows: slice) -> Band:
+    return tree.map_structure(lambda x: x[rows], band, none_is_leaf=False)
 
 
 def put(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
@@ -86,8 +101,8 @@ def visit(reach: Reach, left: Band, right: Band, offset: Any) -> tuple[Tensor, T
         left.rows, right.rows, left.norms, right.norms, snap=not reach.kernel.smooth
     )
     value, slope = geometry.evaluate(reach.kernel, u * (reach.inverse * reach.inverse))
-    index = weights.positions(left.rows)
-    a = ops.where(index[:, None] == index + offset, 0, weights.tile(left.factors, right.factors))
+    itself = weights.positions(left.rows)[:, None] == weights.positions(right.rows) + offset
+    a = ops.where(itself, 0, weights.tile(left.factors, right.factors))
     return ops.sum(row_sums(a * (value - reach.level))), a * slope
 
 
@@ -98,12 +113,26 @@ def trace_term(reach: Reach, a: Weights) -> Tensor:
     return ops.zeros_like(level) if a.unbiased else ops.sum(a.diagonal) * (at_zero - level)
 
 
-def single_tile(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
+def small_sum(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
     """The sum over the pairs `i != j` of rows that fit in one tile, and its gradient."""
-    value, p = visit(reach, band, band, 0)
+    n = band.rows.shape[0]
+    if n is None or n < HALVED_ROWS or backend.on_accelerator():
+        value, p = visit(reach, band, band, 0)
+        sides = [(band.rows, [(p, band.rows)])]
+    else:  # three quarters of the work, in pieces that run side by side
+        top, bottom = (pick_rows(band, part) for part in (slice(n // 2), slice(n // 2, n)))
+        first, p = visit(reach, top, top, 0)
+        second, q = visit(reach, bottom, bottom, 0)
+        between, r = visit(reach, top, bottom, n // 2)
+        value = first + second + 2 * between
+        sides = [
+            (top.rows, [(p, top.rows), (r, bottom.rows)]),
+            (bottom.rows, [(q, bottom.rows), (backend.transpose(r), top.rows)]),
+        ]
     if not gradient:
         return value, ops.zeros_like(band.rows)
-    return value, 4 * reach.inverse * (row_sums(p) * band.rows - matmul(p, band.rows))
+    pulls = [sum(row_sums(p) * own - matmul(p, rows) for p, rows in met) for own, met in sides]
+    return value, 4 * reach.inverse * ops.concatenate(pulls)
 
 
 class Totals(NamedTuple):
@@ -111,12 +140,12 @@ class Totals(NamedTuple):
 
     values: Tensor
     sums: Tensor  # P 1
-    products: Tensor  # P H
+    products: Tensor  # P H, and the gradient once the band is done
     flipped: Tensor  # for narrow rows, the part of (P H)ᵀ from below the diagonal
 
 
 def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) -> Totals:
-    """Add the tiles of band `i`, from the diagonal on.
+    """Add the tiles of band `i` from the diagonal on, which completes that band.
 
     Args:
         live: How many leading bands need a gradient, or None for the value alone.
@@ -124,7 +153,7 @@ def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) ->
     count, size = ops.shape(bands.norms)
     left = pick(bands, i)
     narrow = left.rows.shape[1] <= NARROW_ROWS
-    flipped = ops.transpose(left.rows) if narrow else None
+    flipped = ops.transpose(left.rows)
 
     def step(j: Tensor, state: Any, *, mirror: bool) -> Any:
         """Add a tile and, with `mirror`, the gradient from its image below the diagonal."""
@@ -153,10 +182,15 @@ def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) ->
         lambda j, state: step(ops.where(j > i, j + skipped, i), state, mirror=False),
         (pick(totals[:3], i), totals),
     )
-    if live is not None:
-        state = ops.fori_loop(i + 1, live, partial(step, mirror=True), state)
-    own, totals = state
-    return Totals(*(put(stack, i, x) for stack, x in zip(totals, own, strict=False)), totals.flipped)
+    if live is None:
+        return totals._replace(values=put(totals.values, i, state[0][0]))
+    (value, sums, product), totals = ops.fori_loop(i + 1, live, partial(step, mirror=True), state)
+    if narrow:
+        product += ops.transpose(take(totals.flipped, i))
+    gradient = 4 * reach.inverse * (sums * left.rows - product)
+    return totals._replace(
+        values=put(totals.values, i, value), products=put(totals.products, i, gradient)
+    )
 
 
 def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor, Tensor]:
@@ -165,30 +199,22 @@ def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor,
     Args:
         live: How many leading rows need a gradient. None means all of them.
     """
-    rows = whole.rows
-    n, width = ops.shape(rows)
-    most, multiple = largest_tile()
+    n, width = ops.shape(whole.rows)
     value_only = isinstance(live, int) and live == 0
-    if isinstance(n, int) and n <= most:
-        value, gradient = single_tile(whole, reach, gradient=not value_only)
+    if isinstance(n, int) and n <= largest_tile()[0]:
+        value, gradient = small_sum(whole, reach, gradient=not value_only)
         return value + trace_term(reach, a), gradient
-    count = ceil_div(n, most)
-    if live is not None and not value_only:
-        count = 2 * ceil_div(count, 2)  # equal samples then meet at the edge of a tile
-    size = ceil_div(ceil_div(n, count), multiple) * multiple
+    # In an even number of bands, equal samples meet at the edge of a tile.
+    count, size = layout(n, 1 if live is None or value_only else 2)
     bands = cut(whole, count, size)
 
-    narrow = width <= NARROW_ROWS
-    shapes = (count,), (count, size, 1), (count, size, width), (count, width, size) if narrow else ()
-    totals = Totals(*(ops.zeros(shape, ops.dtype(rows)) for shape in shapes))
+    flipped = (count, width, size) if width <= NARROW_ROWS else ()
+    shapes = (count,), (count, size, 1), (count, size, width), flipped
+    totals = Totals(*(ops.zeros(shape, ops.dtype(whole.rows)) for shape in shapes))
     border = 0 if value_only else count if live is None else ceil_div(live, size)
     if not value_only:
         totals = ops.fori_loop(0, border, partial(tile_row, bands, reach, border), totals)
     if live is not None:
         totals = ops.fori_loop(border, count, partial(tile_row, bands, reach, None), totals)
     value = ops.sum(totals.values) + trace_term(reach, a)
-    if value_only:
-        return value, ops.zeros_like(rows)
-    products = totals.products + (ops.transpose(totals.flipped, (0, 2, 1)) if narrow else 0)
-    gradient = totals.sums * bands.rows - products
-    return value, 4 * reach.inverse * ops.reshape(gradient, [-1, width])[:n]
+    return value, ops.reshape(totals.products, [-1, width])[:n]

@@ -25,20 +25,23 @@ def categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, list[Any]
     array = np.asarray(values)
     checks.same_rows(name, len(array) if array.ndim else 0, rows)
     if array.ndim == 2 and array.shape[1] > 1:
-        good = np.isin(array, (0, 1)) & (array.sum(axis=1, keepdims=True) <= 1)
-        checks.every_row(name, good, "ids, names, or one-hot rows", array)
-        array = np.where(array.any(axis=1), array.argmax(axis=1), -1)
+        array = inputs.from_one_hot(name, array)
     if array.size != rows:
         raise ValueError(f"`{name}` must have the shape ({rows},). Received: {array.shape}")
     ids, names = inputs.host_ids(name, array.ravel())
     return ids, names.astype({"S": str, "f": int}.get(names.dtype.kind, names.dtype)).tolist()
 
 
+def centred(features: np.ndarray) -> np.ndarray:
+    """In float64, with exact zeros where a feature is constant."""
+    shifted = features.astype("float64") - features[0]
+    return shifted - shifted.mean(axis=0)
+
+
 def standardized(features: np.ndarray) -> np.ndarray:
-    centred = features.astype("float64") - features[0]
-    centred -= centred.mean(axis=0)
-    spread = centred.std(axis=0)
-    return (centred / np.where(spread > 0, spread, 1)).astype("float32")
+    points = centred(features)
+    spread = points.std(axis=0)
+    return (points / np.where(spread > 0, spread, 1)).astype("float32")
 
 
 def subsample(ids: np.ndarray, most: int, seed: int) -> np.ndarray:

@@ -75,8 +75,7 @@ def permutation_test(
     labellings = np.tile(groups.astype("int16"), (permutations + 1, 1))
     random.permuted(labellings[1:], axis=1, out=labellings[1:])
     columns = contrasts.astype("float32")[labellings.T].reshape(len(groups), -1)
-    centred = features.astype("float64") - features[0]
-    centred -= centred.mean(axis=0)
+    centred = arrays.centred(features)
 
     parts = products.components(kernel, centred, seed)
     forms = np.array([products.quadratic_forms(part, centred, columns) for part in parts])

@@ -28,19 +28,24 @@ class Config(Recipe):
     hidden: Sizes = ()
     steps: Count = 3000
     batch_size: Width = 100
+    #: The rate with a penalty. The AE and the CAE share a rate, and the DAE has its own.
     learning_rate: Positive = 0.02
+    ae_learning_rate: Positive = 0.02
+    dae_learning_rate: Positive = 0.02
     momentum: Rate = 0.9
-    #: The longest gradient of a variable. A standardised unit that saturates has a huge one.
-    clip_norm: Positive = 20.0
+    #: The longest gradient of a variable, if not 0. A standardised unit can have a huge one.
+    clip_norm: Amount = 0.0
 
 
 RECIPES = {
-    "paper": Config(bandwidth=0.6),
+    "paper": Config(bandwidth=4.0, relative=False),
     "best": Config(
         bandwidth=0.5,
+        weight=20_000.0,
         standardize=True,
         hidden=(128,),
-        learning_rate=0.01,
+        batch_size=250,
+        clip_norm=20.0,
     ),
 }
 METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}
@@ -63,9 +68,9 @@ def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Aut
         penalty=None if weight is None else config.penalty(weight, standardize=config.standardize),
         seed=seed,
     )
-    optimizer = keras.optimizers.SGD(
-        config.learning_rate, config.momentum, clipnorm=config.clip_norm
-    )
+    plain_rate = config.dae_learning_rate if method == "dae" else config.ae_learning_rate
+    rate = plain_rate if weight is None else config.learning_rate
+    optimizer = keras.optimizers.SGD(rate, config.momentum, clipnorm=config.clip_norm or None)
     model.compile(optimizer, steps_per_execution=50)
     return model
 
@@ -164,13 +169,13 @@ def run(job: Job, folder: Path) -> Outcome:
 def problem(job: Job) -> Problem:
     """Denoising loss on held-out training digits; the best recipe adds 1 for each point of leak."""
     data, (method,) = mnist.load(job.data), job.methods
-    held = min(2000, len(data.train) // 6)
-    reach = (0.4, 1.5) if job.config.relative else (1.0, 10.0)
+    held = min(PROBED, len(data.train) // 6)
+    reach = (0.4, 1.5) if job.config.relative else (2.0, 10.0)
     space = {
-        "ae": {"learning_rate": (2e-3, 0.1)},
-        "dae": {"learning_rate": (2e-3, 0.1), "noise": (0.1, 0.7)},
+        "ae": {"ae_learning_rate": (1e-3, 0.1)},
+        "dae": {"dae_learning_rate": (2e-3, 0.1)},
         "cae": {"contraction": (1e-2, 10.0)},
-        "mmd": {"weight": (3e3, 5e4), "bandwidth": reach},
+        "mmd": {"weight": (1e3, 3e4), "bandwidth": reach},
         "mmd_dae": {"dae_weight": (3e2, 3e4)},
     }[method]
 

@@ -33,12 +33,12 @@ class Config(Recipe):
     #: The width of the autoencoder's code to generate in; 0 generates pixels.
     code_units: Whole = 0
     code_hidden: Sizes = (384, 128)
-    code_noise: Amount = 0.35
-    code_steps: Count = 5000
+    code_noise: Amount = 0.3
+    code_steps: Count = 20_000
 
 
 RECIPES = {
-    "paper": Config(bandwidth=0.7, ladder=4),
+    "paper": Config(ladder=4),
     "best": Config(
         bandwidth=0.5,
         ladder=5,
@@ -47,22 +47,22 @@ RECIPES = {
         width=16,
         hidden=(128, 256, 256),
         redraw_every=1,
-        steps=4400,
+        steps=10_000,
         learning_rate=3e-3,
-        code_units=10,
+        code_units=12,
     ),
 }
 METHODS = dict.fromkeys(RECIPES, ("mmd",))
 PUBLISHED_PARZEN = 282
 
 
-def _adam(peak: float, steps: int) -> keras.Optimizer:
+def _adam(peak: float, steps: int, **options: float) -> keras.Optimizer:
     """A short rise, since the first updates can kill ReLU units, and a cosine decay."""
     rise = steps // 30
     schedule = keras.optimizers.schedules.CosineDecay(
         peak / 100, steps - rise, warmup_target=peak, warmup_steps=max(rise, 1)
     )
-    return keras.optimizers.Adam(schedule, epsilon=1e-10)
+    return keras.optimizers.Adam(schedule, epsilon=1e-10, **options)
 
 
 def train_autoencoder(
@@ -106,7 +106,9 @@ def train(
             seed=seed,
         )
         loss = MMDLoss(config.kernel(), sqrt=config.sqrt)
-        model.compile(_adam(config.learning_rate, config.steps), loss, steps_per_execution=50)
+        # The gradient shrinks with the loss, and Adam's usual long memory would shrink the steps.
+        optimizer = _adam(config.learning_rate, config.steps, beta_2=0.98)
+        model.compile(optimizer, loss, steps_per_execution=50)
         return model
 
     plan: dict[str, Any] = {

@@ -34,7 +34,6 @@ class Config(Recipe):
     #: Take 4×4 means through `LocalContrast`, in place of every 8th raw pixel.
     local_contrast: Flag = False
     second_units: Width = 128
-    standardize: Flag = False
 
 
 RECIPES = {
@@ -43,10 +42,10 @@ RECIPES = {
         bandwidth=0.5,
         ladder=3,
         weight=5.0,
-        steps=700,
+        steps=1500,
         input_dropout=0.7,
         dropout=0.3,
-        second_dropout=0.3,
+        second_units=32,
         local_contrast=True,
     ),
 }
@@ -97,10 +96,9 @@ class Study:
         dropout = (config.input_dropout, config.dropout, config.second_dropout)
         shape = (self.x.shape[1], (256, config.second_units), len(self.people))
         rate = keras.optimizers.schedules.CosineDecay(config.learning_rate, config.steps)
-        kernel = "linear" if method == "linear" else config.kernel()
         return training.Reusable(
             lambda seed: classifier(*shape, dropout=dropout, seed=seed),
-            config.penalty(0, kernel=kernel, standardize=config.standardize),
+            config.penalty(0, kernel="linear" if method == "linear" else config.kernel()),
             keras.optimizers.Adam(rate),
             ROUND,
         )

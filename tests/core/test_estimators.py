@@ -90,18 +90,22 @@ def test_two_weighted_samples(estimator):
     )
 
 
-def test_ragged_tiles():
-    h, groups = shifted_groups(1100, 9, groups=7)
+@pytest.mark.parametrize("n", [201, 1100])
+def test_ragged_tiles(n):
+    h, groups = shifted_groups(n, 9, groups=7)
     check_groups(h, groups, kernel=kernels.Gaussian(scale=1), estimator="unbiased")
 
 
-@pytest.mark.parametrize("split", [3, 620, 1290])
-def test_whole_gradient_with_and_without_the_real_rows(split):
-    h, _ = shifted_groups(1301)
+@pytest.mark.parametrize(
+    ("n", "width", "split"), [(1301, 6, 3), (1301, 6, 1290), (1301, 260, 620), (301, 6, 100)]
+)
+def test_whole_gradient_with_and_without_the_real_rows(n, width, split):
+    h, _ = shifted_groups(n, width)
+    bandwidth = 1.2 * width**0.5
     h[split:] += 0.3
-    signs = np.r_[np.full(split, 1 / split), np.full(1301 - split, -1 / (1301 - split))]
-    expected = reference.gaussian_gradient(h, signs, 3.0)
-    loss = kmmd.MMDLoss(kernels.Gaussian(3.0))
+    signs = np.r_[np.full(split, 1 / split), np.full(n - split, -1 / (n - split))]
+    expected = reference.gaussian_gradient(h, signs, bandwidth)
+    loss = kmmd.MMDLoss(kernels.Gaussian(bandwidth))
     value, both = value_and_gradient(lambda t: loss(t[:split], t[split:]), h)
     same, one = value_and_gradient(lambda t: loss(h[:split], t), h[split:])
     exact = reference.mmd(h[:split], h[split:], loss.kernel)
