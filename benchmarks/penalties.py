@@ -114,8 +114,10 @@ def main() -> None:
     rows = []
     for name, weight, conditional in (
         ("none", 0, False),
-        ("plain", 10, False),
-        ("with `labels`", 10, True),
+        ("weight 10", 10, False),
+        ("weight 100", 100, False),
+        ("weight 10, with `labels`", 10, True),
+        ("weight 100, with `labels`", 100, True),
     ):
         accuracy, h = score(train, held, {"weight": weight}, steps=300, conditional=conditional)
         within = np.mean([leak(h[held[1] == c], held[2][held[1] == c]) for c in (0, 1)], axis=0)

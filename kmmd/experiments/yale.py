@@ -137,6 +137,14 @@ class Study:
         features, people = learner.features(self.x[rows]), self.everyone[rows]
         return results.leak(features, split.lighting[rows], names=GROUPS, labels=people, **options)
 
+    def leak_within_people(self, learner: training.Reusable, split: Split) -> dict[str, Any]:
+        """The probes once each person's mean is taken off, so that people cannot mask lights."""
+        rows = split.test[split.lighting[split.test] >= 0]
+        features, people = learner.features(self.x[rows]), self.everyone[rows]
+        means = {person: features[people == person].mean(axis=0) for person in set(people)}
+        found = results.leak(features - [means[person] for person in people], split.lighting[rows])
+        return {f"{name}_within": found[name] for name in ("linear_probe", "rbf_probe")}
+
     def once(
         self, learner: training.Reusable, method: str, seed: int, page: Path | None
     ) -> tuple[dict[str, Any], dict[str, list[float]]]:
@@ -160,6 +168,7 @@ class Study:
             "validation_accuracy": self.accuracy(learner, split.test[chosen_on]),
             "held_out_accuracy": self.accuracy(learner, split.test[~chosen_on]),
             **self.leak(learner, split, split.test, page=page),
+            **self.leak_within_people(learner, split),
             "problems": learner.penalty.problems(),
         }
         return figures, curves
@@ -212,15 +221,24 @@ def run(job: Job, folder: Path) -> Outcome:
 def _outcome(
     job: Job, data: dict[str, Any], methods: dict[str, Any], curves: dict[str, Any], figures: Any
 ) -> Outcome:
-    columns = ("accuracy", "held_out_accuracy", "linear_probe", "rbf_probe")
+    columns = {
+        "accuracy": "Accuracy",
+        "held_out_accuracy": "Outside validation",
+        "linear_probe": "Linear probe",
+        "rbf_probe": "RBF probe",
+        "linear_probe_within": "Linear, within",
+        "rbf_probe_within": "RBF, within",
+    }
     stop = "at the last step"
     if job.protocol == "paper":
         stop = "at the step with the best test accuracy (the paper's protocol)"
     table = Table(
-        ["Method", "Paper", "Accuracy", "Outside validation", "Linear probe", "RBF probe"],
+        ["Method", "Paper", *columns.values()],
         [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
         f"Percent, on {data['name']}, {stop}. The recipe was chosen on a validation third of the "
-        "real images. Probes read the lighting group from test images; chance is 20.",
+        "real images. Probes read the lighting group from test images; chance is 20. "
+        "Tight clusters of people can push a probe below chance, so those within people take each "
+        "person's mean off first.",
     )
     titles = {"loss": "Training loss", "mmd": "Gaussian MMD", "accuracy": "Test accuracy"}
     panels = {
