@@ -1,5 +1,6 @@
 """Contenders in processes of their own, timed in turn by one parent. Needs no other package."""
 
+import ctypes
 import json
 import os
 import platform
@@ -18,6 +19,7 @@ def resident_mib(field: str) -> float:
 
 def first_call(function: Callable[[], Any]) -> tuple[Any, float, float]:
     """The result, the seconds, and the peak memory in MiB over what was in use before (Linux)."""
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier calls freed would hide this one's
     Path("/proc/self/clear_refs").write_text("5")
     before, start = resident_mib("VmRSS"), time.perf_counter()
     result = function()

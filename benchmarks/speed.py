@@ -24,7 +24,7 @@ def race(workers: dict[str, Worker], entries: list[Entry], rounds: int) -> dict[
     times: dict[Entry, list[float]] = {entry: [] for entry in entries}
     for _ in range(rounds):
         for entry in entries:
-            if sum(times[entry]) < 8:  # a contender this slow is not a close one
+            if sum(times[entry]) < 10:  # a contender this slow is not a close one
                 times[entry].append(workers[entry[0]].ask("time", *entry[1:]))
     return {entry: {**found[entry], "time": float(np.median(times[entry]))} for entry in entries}
 
@@ -56,9 +56,7 @@ def compare(
             ]
         )
         first = [found[(*c, n, d)] for c in contenders[:5]]
-        costs.append(
-            [size, *(f"{f['first'] - f['time']:.1f} s, {f['peak']:.0f} MiB" for f in first)]
-        )
+        costs.append([size, *(_cost(f["first"] - f["time"], f["peak"]) for f in first)])
     names = ["kmmd TF", "kmmd JAX", "Plain TF", "Plain JAX", "GeomLoss dense", "KeOps", "Floor"]
     harness.table(["N × d, ms", *names], times)
     harness.table(
@@ -66,6 +64,10 @@ def compare(
         ratios,
     )
     harness.table(["Compile time, peak", *names[: len(costs[0]) - 1]], costs)
+
+
+def _cost(seconds: float, mib: float) -> str:
+    return f"{max(seconds, 0):.1f} s, {max(mib, 0):.0f} MiB"
 
 
 def _number(x: float, decimals: int | None = None) -> str:
@@ -113,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
     parser.add_argument("--no-keops", action="store_true", help="KeOps needs a C++ compiler")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--sizes", nargs="+", metavar="NxD", help="compare these sizes only")
     given = parser.parse_args()
     workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}

@@ -18,7 +18,8 @@ from kmmd.kernels import Radial
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
-#: From this many rows on, a CPU takes a lone tile as a triangle of three smaller ones.
+#: From this many rows on, a CPU takes a lone tile as a triangle of three smaller ones. That pays
+#: only with `Signs`: XLA would work out the `Factors` anew for each piece.
 HALVED_ROWS = 160
 
 
@@ -40,11 +41,13 @@ class Reach(NamedTuple):
     level: Tensor
 
 
-def largest_tile() -> tuple[int, int]:
-    """The most rows in a tile, and the number that its rows are a multiple of."""
+def largest_tile(n: Any = 0) -> tuple[Any, Any]:
+    """For `n` rows, the most rows in a tile, and the number that they are a multiple of."""
     if backend.on_accelerator():
         return 4096, 128
-    return 512, 16  # a tile and its temporaries then stay in the cache
+    # Large tiles keep several cores busy, and small ones waste less work on the diagonal.
+    large = int(n > 3072) if isinstance(n, int) else ops.cast(n > 3072, "int32")
+    return 512 + 512 * large, 16 + 48 * large
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -53,7 +56,7 @@ def ceil_div(a: Any, b: Any) -> Any:
 
 def layout(n: Any, step: int) -> tuple[Any, Any]:
     """The number of bands for `n` rows, which is a multiple of `step`, and the rows in each."""
-    most, multiple = largest_tile()
+    most, multiple = largest_tile(n)
     fewest = step * ceil_div(n, step * most)
     options = [(c, multiple * ceil_div(n, c * multiple)) for c in (fewest, fewest + step)]
     return min(options, key=math.prod) if isinstance(n, int) else options[0]  # the least padding
@@ -91,6 +94,10 @@ def row_sums(tile: Tensor) -> Tensor:
     return matmul(tile, ops.ones_like(tile[0])[:, None])
 
 
+def column_sums(tile: Tensor) -> Tensor:
+    return ops.transpose(matmul(ops.ones_like(tile[:, 0])[None], tile))
+
+
 def visit(reach: Reach, left: Band, right: Band, offset: Any) -> tuple[Tensor, Tensor]:
     """One tile's part of the value, and its `P`, without the pairs `i = j`.
 
@@ -116,23 +123,23 @@ def trace_term(reach: Reach, a: Weights) -> Tensor:
 def small_sum(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
     """The sum over the pairs `i != j` of rows that fit in one tile, and its gradient."""
     n = band.rows.shape[0]
-    if n is None or n < HALVED_ROWS or backend.on_accelerator():
+    halved = n is not None and n >= HALVED_ROWS and isinstance(band.factors, Signs)
+    if not halved or backend.on_accelerator():
         value, p = visit(reach, band, band, 0)
-        sides = [(band.rows, [(p, band.rows)])]
+        sums, product = row_sums(p), matmul(p, band.rows)
     else:  # three quarters of the work, in pieces that run side by side
         top, bottom = (pick_rows(band, part) for part in (slice(n // 2), slice(n // 2, n)))
         first, p = visit(reach, top, top, 0)
         second, q = visit(reach, bottom, bottom, 0)
         between, r = visit(reach, top, bottom, n // 2)
         value = first + second + 2 * between
-        sides = [
-            (top.rows, [(p, top.rows), (r, bottom.rows)]),
-            (bottom.rows, [(q, bottom.rows), (backend.transpose(r), top.rows)]),
-        ]
+        sums = ops.concatenate([row_sums(p) + row_sums(r), row_sums(q) + column_sums(r)])
+        upper = matmul(p, top.rows) + matmul(r, bottom.rows)
+        lower = matmul(q, bottom.rows) + matmul(backend.transpose(r), top.rows)
+        product = ops.concatenate([upper, lower])
     if not gradient:
         return value, ops.zeros_like(band.rows)
-    pulls = [sum(row_sums(p) * own - matmul(p, rows) for p, rows in met) for own, met in sides]
-    return value, 4 * reach.inverse * ops.concatenate(pulls)
+    return value, 4 * reach.inverse * (sums * band.rows - product)
 
 
 class Totals(NamedTuple):
@@ -164,8 +171,7 @@ def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) ->
         if live is not None:
             sums, product = sums + row_sums(p), product + matmul(p, right.rows)
         if mirror:
-            column_sums = ops.transpose(matmul(ops.ones_like(p[:1]), p))
-            totals = totals._replace(sums=add_at(totals.sums, j, column_sums))
+            totals = totals._replace(sums=add_at(totals.sums, j, column_sums(p)))
             if narrow:
                 totals = totals._replace(flipped=add_at(totals.flipped, j, matmul(flipped, p)))
             else:
@@ -211,6 +217,8 @@ def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor,
     flipped = (count, width, size) if width <= NARROW_ROWS else ()
     shapes = (count,), (count, size, 1), (count, size, width), flipped
     totals = Totals(*(ops.zeros(shape, ops.dtype(whole.rows)) for shape in shapes))
+    # Still zeros. XLA now makes them after the norms, in the memory that those have used.
+    totals = totals._replace(products=totals.products + ops.minimum(bands.norms, 0)[..., None])
     border = 0 if value_only else count if live is None else ceil_div(live, size)
     if not value_only:
         totals = ops.fori_loop(0, border, partial(tile_row, bands, reach, border), totals)

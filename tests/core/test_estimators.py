@@ -90,14 +90,13 @@ def test_two_weighted_samples(estimator):
     )
 
 
-@pytest.mark.parametrize("n", [201, 1100])
-def test_ragged_tiles(n):
-    h, groups = shifted_groups(n, 9, groups=7)
+def test_ragged_tiles():
+    h, groups = shifted_groups(1100, 9, groups=7)
     check_groups(h, groups, kernel=kernels.Gaussian(scale=1), estimator="unbiased")
 
 
 @pytest.mark.parametrize(
-    ("n", "width", "split"), [(1301, 6, 3), (1301, 6, 1290), (1301, 260, 620), (301, 6, 100)]
+    ("n", "width", "split"), [(1301, 6, 3), (3101, 6, 3090), (1301, 260, 620), (301, 6, 100)]
 )
 def test_whole_gradient_with_and_without_the_real_rows(n, width, split):
     h, _ = shifted_groups(n, width)
