@@ -29,9 +29,11 @@ def geomloss(n: int, d: int, backend: str) -> Callable[[], Any]:
 def hyppo(n: int, d: int, shift: float, permutations: int, trials: int) -> Callable[[], Any]:
     from hyppo.ksample import MMD
 
+    workers = -1 if trials == 1 else 1  # all cores for the timing; small trials only lose by it
+
     def pvalue(seed: int) -> float:
         x, y, _ = two_samples(n, d, shift, seed)
-        options = {"reps": permutations, "auto": False, "workers": 1, "random_state": seed}
+        options = {"reps": permutations, "auto": False, "workers": workers, "random_state": seed}
         return MMD().test(x.astype(float), y.astype(float), **options).pvalue
 
     return lambda: [np.array([pvalue(seed) for seed in range(trials)])]

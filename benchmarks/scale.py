@@ -68,13 +68,14 @@ def error_against_time(path: Path) -> None:
             values = [float(kmmd.mmd(x, y, estimator=kind(size, seed))) for seed in range(10)]
             error = np.sqrt(np.mean((np.array(values) / exact[target] - 1) ** 2))
             taken = seconds_for(kind(size))
-            points.append((taken, error))
+            points.append((1e3 * taken, 100 * error))
             axes.annotate(f" {size}", points[-1])
             rows.append([f"`{kind.__name__}({size})`", f"{1e3 * taken:.0f} ms", f"{error:.1%}"])
-        axes.loglog(*zip(*points, strict=True), "o-", label=f"{kind.__name__}(size)")
+        axes.plot(*zip(*points, strict=True), "o-", label=f"{kind.__name__}(size)")
     taken = seconds_for("biased")
-    axes.axvline(taken, color="grey", linestyle="--", label=f"exact: {exact['biased']:.5f}")
-    axes.set(xlabel="seconds for the value, 20,000 × 64", ylabel="relative RMS error, 10 seeds")
+    axes.axvline(1e3 * taken, color="grey", linestyle="--", label=f"exact: {exact['biased']:.5f}")
+    axes.set(xlabel="milliseconds for the value, 20,000 × 64", xlim=(0, None))
+    axes.set(ylabel="RMS error over 10 seeds, %", ylim=(0, None))
     axes.legend()
     figure.savefig(path, dpi=90)
     harness.table(
