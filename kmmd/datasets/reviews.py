@@ -1,5 +1,6 @@
 """The Multi-Domain Sentiment Dataset (Blitzer, Dredze and Pereira 2007), and its splits."""
 
+import io
 import re
 from collections import Counter
 from pathlib import Path
@@ -35,7 +36,7 @@ class Split(NamedTuple):
 
 def parse(line: str) -> tuple[Counter[str], str]:
     """The counts and the label of a line `token:count ... #label#:positive`."""
-    *entries, last = re.split(r"[ \t]+", line.strip(" \t\r"))
+    *entries, last = re.split(r"[ \t]+", line.strip(" \t\n"))
     marker, _, label = last.lower().rpartition(":")
     if marker != "#label#" or label not in LABELS:
         raise ValueError(f"it must end in #label#:positive or #label#:negative, not {last[:40]!r}")
@@ -66,13 +67,15 @@ class KmmdAmazonReviews(Builder):
         for path, content in sources.read(source, FILE, 2**28):
             domain, label = path.lower().removesuffix(".review").split("/")[-2:]
             lines = []
-            for number, line in enumerate(content.decode("utf-8-sig", "replace").split("\n"), 1):
+            for number, line in enumerate(
+                io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace"), 1
+            ):
                 try:
                     if line.strip() and (stated := parse(line)[1]) != label:
                         raise ValueError(f"it is labelled {stated} in a file of {label} reviews")
                 except ValueError as error:
                     raise ValueError(f"{path}, line {number}: {error}.") from None
-                lines += [line] if line.strip() else []
+                lines += [line.rstrip("\n")] if line.strip() else []
             if len(lines) < LEAST_REVIEWS:
                 raise ValueError(f"{path} has {len(lines)} reviews, and needs {LEAST_REVIEWS}.")
             if found.setdefault((domain, label), lines) != lines:

@@ -128,6 +128,10 @@ def test_reviews_from_a_folder_and_a_download(tmp_path, monkeypatch):
         with pytest.raises(OSError, match=r"Could not download.*--data PATH"):
             reviews.load(None, 50)
 
+    for name, end in (("books/negative.review", b"\r"), ("books/positive.review", b"\r\n")):
+        (folder / name).write_bytes((folder / name).read_bytes().replace(b"\n", end))
+    assert (reviews.load(folder, 50).counts != local.counts).nnz == 0
+
     with (folder / "dvd/positive.review").open("a") as file:
         file.write("\r\ngood:many #label#:positive\n")
     with pytest.raises(ValueError, match=r"dvd/positive.review, line 102: 'good:many'"):
