@@ -1,5 +1,6 @@
 """GeomLoss and hyppo. Run by the Python of the environment made from peers.txt."""
 
+import warnings
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
@@ -29,6 +30,7 @@ def geomloss(n: int, d: int, backend: str) -> Callable[[], Any]:
 def hyppo(n: int, d: int, shift: float, permutations: int, trials: int) -> Callable[[], Any]:
     from hyppo.ksample import MMD
 
+    warnings.filterwarnings("ignore", "The number of replications")
     workers = -1 if trials == 1 else 1  # all cores for the timing; small trials only lose by it
 
     def pvalue(seed: int) -> float:

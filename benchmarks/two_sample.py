@@ -58,8 +58,12 @@ def power(peer: harness.Worker, trials: int) -> None:
         ]
         for kernel in (ONE_BANDWIDTH, kmmd.evidence.two_sample.evidence_kernel("gaussian"))
     ]
-    shares = [f"{np.mean(np.array(found) <= 0.05):.1%}" for found in (*ours, theirs)]
+    rejected = (np.array([*ours, theirs]) <= 0.05).astype(float)
+    gap = rejected[0] - rejected[2]
+    shares = [f"{share:.1%}" for share in rejected.mean(axis=1)]
+    shares.append(f"{100 * gap.mean():+.1f} ± {100 * gap.std() / trials**0.5:.1f}")
     header = [f"Power at 5%, {trials} trials", "kmmd, one bandwidth", "kmmd, default", "hyppo"]
+    header.append("One bandwidth less hyppo")
     harness.table(header, [["50 + 50 × 64, shift 0.11, 99 permutations", *shares]])
 
 
@@ -80,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
     parser.add_argument("--peer-permutations", type=int, default=1000, metavar="N")
-    parser.add_argument("--trials", type=int, default=300, help="for the power")
+    parser.add_argument("--trials", type=int, default=1000, help="for the power")
     given = parser.parse_args()
     print(harness.hardware())
     if given.peers:

@@ -25,7 +25,7 @@ from kmmd.models.preprocessing import LocalContrast
 @dataclasses.dataclass(frozen=True)
 class Config(Recipe):
     weight: Amount = 1.5
-    linear_weight: Amount = 0.1
+    linear_weight: Amount = 0.0964
     steps: Count = 2500
     learning_rate: Positive = 1e-3
     dropout: Rate = 0.2
