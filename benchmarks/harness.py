@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
@@ -33,7 +34,7 @@ def seconds(function: Callable[[], Any], at_least: float = 0.1) -> float:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return sorted(times)[len(times) // 2]
+    return statistics.median(times)
 
 
 def serve(prepare: Callable[..., Callable[[], Any]], about: str) -> None:
@@ -49,7 +50,7 @@ def serve(prepare: Callable[..., Callable[[], Any]], about: str) -> None:
             result, taken, peak = first_call(ready[str(case)])
             reply: Any = {"result": summarise(result), "first": taken, "peak": peak}
         else:
-            reply = seconds(ready[str(case)])
+            reply = seconds(ready[str(case)], 0.3)
         print(json.dumps(reply), file=replies)
 
 
