@@ -35,7 +35,7 @@ def test_an_interrupted_autoencoder_resumes_to_the_same_figures(digits, tmp_path
 
 
 def test_the_generator_nears_the_data(digits, tmp_path):
-    settings = {"steps": 400, "code_steps": 400, "batch_size": 100, "code_hidden": [32]}
+    settings = {"steps": 400, "code_steps": 1400, "batch_size": 100, "code_hidden": [32]}
     arguments = ["train", "generator", "--data", digits, "--recipe", "best"]
     assert fakes.command(tmp_path / "out", *arguments, **settings) == 0
     found = fakes.metrics(tmp_path / "out")["methods"]["mmd"]

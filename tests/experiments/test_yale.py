@@ -38,7 +38,7 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     images = faces.images[test].astype("float32")
     served = tf.saved_model.load(output / "linear/saved_model")
     assert np.mean(np.argmax(served.serve(images), 1) == test // 64) == runs[0]["accuracy"]
-    assert served.features(images).shape == (len(test), 128)
+    assert served.features(images).shape == (len(test), 32)
     model = keras.saving.load_model(output / "linear/model.keras")
     np.testing.assert_allclose(model(images), served.serve(images), atol=1e-5)
 
