@@ -18,9 +18,10 @@ from kmmd.kernels import Radial
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
-#: From this many rows on, a CPU takes a lone tile as a triangle of three smaller ones. That pays
-#: only with `Signs`: XLA would work out the `Factors` anew for each piece.
-HALVED_ROWS = 160
+#: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
+#: shares the whole tile's products among cores, which gains more. It pays only with `Signs`: XLA
+#: would work out the `Factors` anew for each piece.
+HALVED_ROWS = range(160, 300)
 
 
 class Band(NamedTuple):
@@ -123,11 +124,11 @@ def trace_term(reach: Reach, a: Weights) -> Tensor:
 def small_sum(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
     """The sum over the pairs `i != j` of rows that fit in one tile, and its gradient."""
     n = band.rows.shape[0]
-    halved = n is not None and n >= HALVED_ROWS and isinstance(band.factors, Signs)
+    halved = n in HALVED_ROWS and isinstance(band.factors, Signs)
     if not halved or backend.on_accelerator():
         value, p = visit(reach, band, band, 0)
         sums, product = row_sums(p), matmul(p, band.rows)
-    else:  # three quarters of the work, in pieces that run side by side
+    else:  # three quarters of the distances
         top, bottom = (pick_rows(band, part) for part in (slice(n // 2), slice(n // 2, n)))
         first, p = visit(reach, top, top, 0)
         second, q = visit(reach, bottom, bottom, 0)

@@ -96,7 +96,7 @@ def test_ragged_tiles():
 
 
 @pytest.mark.parametrize(
-    ("n", "width", "split"), [(1301, 6, 3), (3101, 6, 3090), (1301, 260, 620), (301, 6, 100)]
+    ("n", "width", "split"), [(1301, 6, 3), (3101, 6, 3090), (1301, 260, 620), (251, 6, 100)]
 )
 def test_whole_gradient_with_and_without_the_real_rows(n, width, split):
     h, _ = shifted_groups(n, width)
