@@ -9,6 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.preprocessing import normalize
 
 from kmmd.batches import balanced_batches
 from kmmd.experiments import amazon_baselines as baselines
@@ -158,14 +160,18 @@ def pseudo_labels(seen: Evidence, rounds: int) -> np.ndarray:
 
     A ridge model scores the target. Each round labels a larger share of the highest and lowest
     scores, in the source's proportion of classes, and fits the model again with them. So words
-    that only the target domain uses come to count.
+    that only the target domain uses come to count. The model sees each word scaled by how
+    unevenly the classes use it, which mutes the words of a topic (Wang and Manning 2012).
     """
     count, positive = seen.target.shape[0], seen.labels.mean()
     guesses = np.full(count, -1)
     for share in np.linspace(0.2, 0.9, rounds + 1):
         x = sparse.vstack([seen.source, seen.target[guesses >= 0]])
-        ridge = Ridge(alpha=2.0, tol=1e-2).fit(x, np.r_[seen.labels, guesses[guesses >= 0]])
-        rank = np.argsort(np.argsort(ridge.predict(seen.target), kind="stable")) / count
+        labels = np.r_[seen.labels, guesses[guesses >= 0]]
+        telling = np.ptp(MultinomialNB().fit(x > 0, labels).feature_log_prob_, axis=0)
+        x, target = (normalize(part.multiply(telling)) for part in (x, seen.target))
+        scores = Ridge(alpha=2.0, tol=1e-2).fit(x, labels).predict(target)
+        rank = np.argsort(np.argsort(scores, kind="stable")) / count
         sure = [rank < share * (1 - positive), rank >= 1 - share * positive]
         guesses = np.select(sure, [0, 1], -1)
     return guesses

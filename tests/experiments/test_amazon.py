@@ -37,6 +37,20 @@ def test_target_labels_change_no_weight(folder, recipe):
     assert not np.array_equal(weights(data.labels), weights(1 - data.labels))
 
 
+def test_self_training_learns_the_words_of_the_target_alone():
+    random = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    shared, own = np.eye(2)[labels], np.eye(2)[labels]
+    topics = random.random((2, 400, 30)) < 0.3
+    source = sparse.csr_matrix(np.c_[shared, 0 * own, topics[0]])
+    shared[120:] = 0  # most target reviews have no word of sentiment that the source knows
+    target = sparse.csr_matrix(np.c_[shared, own, topics[1]])
+    seen = amazon_methods.Evidence(source, labels, source, labels, target)
+    guesses = amazon_methods.pseudo_labels(seen, 4)
+    assert np.mean(guesses == -1) == pytest.approx(0.1, abs=0.01)
+    assert np.array_equal(guesses[guesses >= 0], labels[guesses >= 0])
+
+
 def test_the_overall_deviation_is_between_splits():
     scores = {("a", 0): 0.6, ("b", 0): 0.8, ("a", 1): 0.7, ("b", 1): 0.9}
     runs = [{"task": task, "seed": seed, "accuracy": x} for (task, seed), x in scores.items()]
