@@ -18,6 +18,8 @@ from kmmd.kernels import Radial
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
+#: Rows are padded with zeros to a multiple of this width. A CPU takes 64 features faster than 61.
+LANES = 4
 #: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
 #: shares the whole tile's products among cores, which gains more. It pays only with `Signs`: XLA
 #: would work out the `Factors` anew for each piece.
@@ -207,6 +209,10 @@ def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor,
         live: How many leading rows need a gradient. None means all of them.
     """
     n, width = ops.shape(whole.rows)
+    if width > geometry.NARROW and (extra := -width % LANES):
+        padded = whole._replace(rows=ops.pad(whole.rows, [[0, 0], [0, extra]]))
+        value, gradient = tiled_sum(padded, a, reach, live)
+        return value, gradient[:, :width]
     value_only = isinstance(live, int) and live == 0
     if isinstance(n, int) and n <= largest_tile()[0]:
         value, gradient = small_sum(whole, reach, gradient=not value_only)

@@ -45,8 +45,8 @@ def test_no_array_grows_faster_than_the_rows():
 
 def test_unwanted_gradients_are_not_computed():
     def widths(function, gradient):
-        text = program(function, (2000, 9), (2000, 9), gradient=gradient)
-        return [line for line in products(text) if re.search(r"= f32\[(\d\d+,9|9,\d+)\]", line)]
+        text = program(function, (2000, 12), (2000, 12), gradient=gradient)
+        return [line for line in products(text) if re.search(r"= f32\[(\d\d+,12|12,\d+)\]", line)]
 
     loss = kmmd.MMDLoss()
     assert widths(lambda fake, real: loss(real, fake), True)
