@@ -62,7 +62,7 @@ def summarise(arrays: Sequence[Any]) -> list[list[float]]:
 class Worker:
     def __init__(self, script: str, python: str = sys.executable, **environment: str) -> None:
         self.process = subprocess.Popen(
-            [python, str(Path(__file__).with_name(script))],
+            [python, str(Path(__file__).parent / script)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -16,13 +16,13 @@ from keras import ops
 from samples import two_samples
 
 import kmmd
-from kmmd import backend
+from kmmd.backend import backend
 
 
 def compiled(function: Callable[..., Any], arrays: list[Any], count: int) -> Callable[[], Any]:
     """`function` under XLA, with its gradient for the first `count` arrays."""
     tensors = [ops.convert_to_tensor(array) for array in arrays]
-    if backend.NAME == "jax":
+    if backend.name == "jax":
         import jax
 
         run = jax.jit(jax.value_and_grad(function, range(count)) if count else function)
@@ -88,4 +88,4 @@ def prepare(case: str, n: int, d: int) -> Callable[[], Any]:
 
 if __name__ == "__main__":
     device = "an accelerator" if backend.on_accelerator() else "the CPU"
-    harness.serve(prepare, f"{backend.NAME} {metadata.version(backend.NAME)} on {device}")
+    harness.serve(prepare, f"{backend.name} {metadata.version(backend.name)} on {device}")

@@ -12,7 +12,8 @@ from sklearn.datasets import load_digits
 
 import kmmd
 from kmmd.evidence import probes
-from kmmd.experiments import runner, yale
+from kmmd.experiments import runner
+from kmmd.experiments.yale.study import Study
 
 Data = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, labels, groups
 CANDIDATES: dict[str, dict[str, Any]] = {
@@ -24,7 +25,7 @@ CANDIDATES: dict[str, dict[str, Any]] = {
 
 def faces(data: Path, split: Path | None) -> tuple[Data, Data]:
     """Yale B: the training images, and the validation third of the others."""
-    study = yale.Study(runner.make_job("yale", output=Path(), data=data, split=split))
+    study = Study(runner.make_job("yale", output=Path(), data=data, split=split))
     train, test, lighting = study.split(0)
     held = test[study.validation[test]]
     parts = [(study.x[rows], study.labels[rows], lighting[rows]) for rows in (train, held)]

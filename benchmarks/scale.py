@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from samples import two_samples
 
 import kmmd
-from kmmd import backend
+from kmmd.backend import backend
 from kmmd.estimators import Block, Estimator, Fourier
 
 
-def grouped(n: int, d: int, first: int, estimator: Estimator) -> Callable[[], Any]:
+def grouped(n: int, d: int, first: int, estimator: Estimator | str) -> Callable[[], Any]:
     """Value and gradient with the default kernel, for rows sorted by group."""
     groups = (np.arange(n) >= first).astype("int32")
     rows = np.random.default_rng(0).standard_normal((n, d), "float32") + np.float32(0.3) * groups[
@@ -59,7 +59,7 @@ def error_against_time(path: Path) -> None:
     axes, rows = figure.subplots(), []
     exact = {name: float(kmmd.mmd(x, y, estimator=name)) for name in ("biased", "unbiased")}
 
-    def seconds_for(estimator: Estimator) -> float:
+    def seconds_for(estimator: Estimator | str) -> float:
         return harness.seconds(lambda: float(kmmd.mmd(x, y, estimator=estimator)))
 
     for kind, target in ((Block, "unbiased"), (Fourier, "biased")):
@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", type=Path, default=Path("docs/estimators.png"))
     plot = parser.parse_args().plot
-    print(harness.hardware(), backend.NAME, sep="; ")
+    print(harness.hardware(), backend.name, sep="; ")
     memory()
     linear_time()
     error_against_time(plot)

@@ -1,6 +1,7 @@
 """Times value and gradient in float32: kmmd, plain three-matrix code under XLA, and GeomLoss."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -111,18 +112,44 @@ def fit(workers: dict[str, Worker], rounds: int) -> None:
     harness.table(["`fit` step, ms", "Without", "With `MMDRegularization()`", "Ratio"], rows)
 
 
+def against(
+    workers: dict[str, Worker], checkout: Path, sizes: list[tuple[int, int]], rounds: int
+) -> None:
+    """This kmmd's time over that of another checkout, timed in turn."""
+    script = str(checkout.resolve() / "benchmarks" / "keras_worker.py")
+    for name in BACKENDS:
+        workers[f"other {name}"] = Worker(
+            script, KERAS_BACKEND=name, PYTHONPATH=str(checkout.resolve())
+        )
+    cases = [("kmmd", n, d) for n, d in sizes]
+    cases += [("100 groups", 1000, 64), ("fit with penalty", 256, 0)]
+    rows = []
+    for case in cases:
+        found = race(workers, [(w, *case) for b in BACKENDS for w in (b, f"other {b}")], rounds)
+        ratios = [
+            found[(b, *case)]["time"] / found[(f"other {b}", *case)]["time"] for b in BACKENDS
+        ]
+        rows.append(["{}, {} × {}".format(*case), *(f"{ratio:.2f}×" for ratio in ratios)])
+    harness.table([f"Time over that of {checkout.name}", *BACKENDS], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
     parser.add_argument("--no-keops", action="store_true", help="KeOps needs a C++ compiler")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--sizes", nargs="+", metavar="NxD", help="compare these sizes only")
+    text = "only compare with another checkout of kmmd"
+    parser.add_argument("--against", type=Path, metavar="DIR", help=text)
     given = parser.parse_args()
     workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}
     if given.peers:
         workers["peer"] = Worker("peer_worker.py", given.peers)
     print(harness.hardware(), *(worker.about for worker in workers.values()), sep="; ")
     sizes = [(int(n), int(d)) for n, d in (size.split("x") for size in given.sizes or [])]
+    if given.against:
+        against(workers, given.against, sizes or ROUND_SIZES + ODD_SIZES, given.rounds)
+        return
     compare(workers, sizes or ROUND_SIZES + ODD_SIZES, given.rounds, not given.no_keops)
     if not sizes:
         options(workers, ROUND_SIZES, given.rounds)

@@ -9,6 +9,7 @@ import numpy as np
 from samples import two_samples
 
 import kmmd
+from kmmd.evidence.two_sample import evidence_kernel
 
 #: The kernel that hyppo uses: exp(-d² / 2 median²).
 ONE_BANDWIDTH = kmmd.kernels.Gaussian("median", scale=2**0.5)
@@ -56,7 +57,7 @@ def power(peer: harness.Worker, trials: int) -> None:
             kmmd.two_sample_test(*pair, kernel=kernel, permutations=99, seed=i).pvalue
             for i, pair in enumerate(pairs)
         ]
-        for kernel in (ONE_BANDWIDTH, kmmd.evidence.two_sample.evidence_kernel("gaussian"))
+        for kernel in (ONE_BANDWIDTH, evidence_kernel("gaussian"))
     ]
     rejected = (np.array([*ours, theirs]) <= 0.05).astype(float)
     gap = rejected[0] - rejected[2]

@@ -1,29 +1,35 @@
 """Maximum mean discrepancy for Keras: make features blind to a nuisance, and show that they are."""
 
-import importlib
-import os
-import sys
-from types import ModuleType
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
-from kmmd.version import __version__
+from kmmd import callbacks, estimators, kernels, layers, losses, metrics, models, workers
+from kmmd.editing.attaching import attach
+from kmmd.editing.exporting import export
+from kmmd.editing.model import Model
+from kmmd.editing.stripping import feature_model, strip
+from kmmd.estimators import group_mmd, hsic, joint_mmd, mmd
+from kmmd.layers import HSICRegularization, MMDRegularization
+from kmmd.losses import MMDLoss
+from kmmd.support.version import __version__
+from kmmd.support.warning import MMDWarning
+from kmmd.training.batches import balanced_batches
+from kmmd.training.global_batch import GlobalBatch
 
-# Importing Keras takes seconds. Users need it here, so that their `.keras` files load after
-# `import kmmd`; the command imports what it needs itself, so that its `--help` answers at once.
-_program = os.path.splitext(os.path.basename(sys.argv[0]))[0] if sys.argv else ""
-if _program != "kmmd" and not (_program == "-m" and sys.orig_argv[-len(sys.argv)] == "kmmd"):
-    from kmmd import callbacks, estimators, kernels, metrics, models, workers
-    from kmmd.batches import balanced_batches
-    from kmmd.engine.health import MMDWarning
-    from kmmd.estimators import group_mmd, mmd
+if TYPE_CHECKING:
     from kmmd.evidence.auditing import audit
     from kmmd.evidence.two_sample import two_sample_test
-    from kmmd.layers import MMDRegularization
-    from kmmd.losses import MMDLoss
-    from kmmd.model import GlobalBatch, Model, attach
-    from kmmd.serving import export, feature_model, strip
+
+#: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
+_ON_DEMAND = {
+    "audit": "kmmd.evidence.auditing:audit",
+    "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
+    "tuning": "kmmd.tuning",
+}
 
 __all__ = [
     "GlobalBatch",
+    "HSICRegularization",
     "MMDLoss",
     "MMDRegularization",
     "MMDWarning",
@@ -37,7 +43,11 @@ __all__ = [
     "export",
     "feature_model",
     "group_mmd",
+    "hsic",
+    "joint_mmd",
     "kernels",
+    "layers",
+    "losses",
     "metrics",
     "mmd",
     "models",
@@ -47,7 +57,11 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "tuning":  # it loads keras-tuner
-        return importlib.import_module("kmmd.tuning")
-    raise AttributeError(f"module 'kmmd' has no attribute {name!r}")
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'kmmd' has no attribute {name!r}")
+    return pkgutil.resolve_name(_ON_DEMAND[name])
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_DEMAND})

@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from kmmd import checks, layers
+from kmmd import layers
+from kmmd.support import checks
 
 
 class WarmUp(keras.callbacks.Callback):
@@ -37,7 +38,7 @@ class WarmUp(keras.callbacks.Callback):
         self.layer = layer
         self._share = -1.0
 
-    def _penalties(self) -> list[layers.MMDRegularization]:
+    def _penalties(self) -> list[layers.Penalty]:
         # Reading `self.model` also fetches the state from JAX, without which a new weight is lost.
         return [p for p in layers.penalties(self.model) if self.layer in (None, p.name)]
 

@@ -1,63 +1,36 @@
-"""Equations 2 and 3 of "Learning unbiased features" (Li, Swersky and Zemel)."""
+"""Equations 2 and 3 of "Learning unbiased features" (Li, Swersky and Zemel), and their kin."""
 
-import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from keras import ops
-
-from kmmd import backend, checks, inputs, kernels
-from kmmd.backend import Tensor
-from kmmd.engine import health, objective
+from kmmd import kernels
+from kmmd.backend import Tensor, backend
+from kmmd.engine import comparisons
+from kmmd.engine.batch import Batch
+from kmmd.engine.diagnosis import BANDWIDTH_SIGNS
+from kmmd.engine.estimate import Plan
+from kmmd.engine.health import Health
+from kmmd.engine.methods import Estimator
+from kmmd.engine.methods.blocks import Block
+from kmmd.engine.methods.exact import Exact
+from kmmd.engine.methods.fourier import Fourier
+from kmmd.engine.scaling import Scaling
+from kmmd.inputs import eager, samples
 from kmmd.kernels import Kernel
+from kmmd.support import checks
+from kmmd.support.warning import warn
 
-LARGEST_BLOCK = 8192
+__all__ = [
+    *("LARGEST_BLOCK", "Block", "Estimator", "Exact", "Fourier"),
+    *("get", "group_mmd", "hsic", "joint_mmd", "mmd", "serialize"),
+]
 
-
-@dataclasses.dataclass(frozen=True)
-class Block:
-    """The unbiased estimate, averaged over blocks of `size` rows that each hold every group."""
-
-    size: int = 512
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        checks.count("size", self.size, 4, LARGEST_BLOCK)
-        checks.count("seed", self.seed, 0)
-
-
-@dataclasses.dataclass(frozen=True)
-class Fourier:
-    """The biased estimate, with the kernel approximated by `size` random frequencies."""
-
-    size: int = 256
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        checks.count("size", self.size, 1, 2**16)
-        checks.count("seed", self.seed, 0)
-
-
-Estimator = str | Block | Fourier
-_RANDOM: dict[str, type[Block | Fourier]] = {"block": Block, "fourier": Fourier}
-
-
-def get(estimator: Estimator | dict[str, Any]) -> Estimator:
-    """The estimator for a name, an instance or a saved configuration."""
-    if isinstance(estimator, Block | Fourier):
-        return estimator
-    if isinstance(estimator, dict):
-        return _RANDOM[estimator["name"]](estimator["size"], estimator["seed"])
-    name = checks.choice("estimator", estimator, ("biased", "unbiased", *_RANDOM))
-    return _RANDOM[name]() if name in _RANDOM else name
-
-
-def serialize(estimator: Estimator) -> str | dict[str, Any]:
-    if isinstance(estimator, str):
-        return estimator
-    return {"name": type(estimator).__name__.lower(), **dataclasses.asdict(estimator)}
+_BY_NAME: dict[str, Any] = {
+    "biased": lambda: Exact.BIASED,
+    "unbiased": lambda: Exact.UNBIASED,
+    "block": Block,
+    "fourier": Fourier,
+}
 
 
 def mmd(
@@ -65,34 +38,28 @@ def mmd(
     y: Any,
     *,
     kernel: Kernel | str = "gaussian",
-    estimator: Estimator = "biased",
+    estimator: Estimator | str = "biased",
     x_weight: Any = None,
     y_weight: Any = None,
     standardize: bool = False,
+    whiten: bool = False,
 ) -> Tensor:
     """The squared MMD of two samples, `‖mean φ(x) - mean φ(y)‖²`: equation 2.
 
-    >>> round(float(mmd([0.0], [2.0], kernel=kernels.Gaussian(3))), 5)
+    >>> round(float(kmmd.mmd([0.0], [2.0], kernel=kmmd.kernels.Gaussian(3))), 5)
     0.71764
 
     Args:
-        x, y: Arrays or tensors with one sample in each row. Higher ranks are flattened per row.
+        x, y: Arrays, frames or tensors with one sample in each row. Higher ranks are flattened.
         kernel: A name or an instance from `kmmd.kernels`.
         estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
         x_weight, y_weight: A weight of 0 or more for each row. They get no gradient.
         standardize: Bring each feature to unit variance over both samples first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
     """
-    kernel, estimator = kernels.get(kernel), get(estimator)
-    samples, data = two_samples({"x": x, "y": y}, x_weight, y_weight)
-    for name, given, sample in zip("xy", (x, y), samples, strict=True):
-        kept = _kept(sample, data.get(f"{name}_weight"))
-        inputs.require_finite(name, given, kept)
-        if kept is not None:
-            if not kept.any():
-                raise ValueError(f"`{name}_weight` must have an entry above 0. Received: all 0")
-            total = sum(s.shape[0] or 0 for s in samples)
-            _require_pairs(estimator, f"`{name}`", int(kept.sum()), total)
-    return _value(samples, data, kernel, estimator, standardize)
+    scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
+    plan = Plan(comparisons.TwoSamples(), (kernels.get(kernel),), get(estimator), scaling)
+    return _between_samples(plan, {"x": x}, {"y": y}, {"x_weight": x_weight, "y_weight": y_weight})
 
 
 def group_mmd(
@@ -100,129 +67,151 @@ def group_mmd(
     groups: Any,
     *,
     kernel: Kernel | str = "gaussian",
-    estimator: Estimator = "biased",
+    estimator: Estimator | str = "biased",
     sample_weight: Any = None,
     labels: Any = None,
     standardize: bool = False,
+    whiten: bool = False,
 ) -> Tensor:
     """The sum over groups of `‖mean φ(group) - mean φ(all rows)‖²`: equation 3.
 
-    >>> round(float(group_mmd([0.0, 1, 2, 3], [0, 0, 1, 1], kernel=kernels.Gaussian(2**0.5))), 5)
+    >>> kernel = kmmd.kernels.Gaussian(2**0.5)
+    >>> round(float(kmmd.group_mmd([0.0, 1, 2, 3], ["a", "a", "b", "b"], kernel=kernel)), 5)
     0.58119
 
     Args:
         features: An array or a tensor with one sample in each row.
         groups: An integer id for each row, or one-hot rows. A negative id, or a row of zeros,
             leaves the row out. Outside a model, names work too. Fewer than two groups give 0.
-        kernel, estimator: As for `mmd`.
+        kernel, estimator, standardize, whiten: As for `mmd`.
         sample_weight: A weight of 0 or more for each row. It gets no gradient.
         labels: Class ids, or a row of class probabilities for each row. The result is then the
             mean over classes of the value within each. They get no gradient.
-        standardize: Bring each feature to unit variance within the batch first.
     """
-    kernel, estimator = kernels.get(kernel), get(estimator)
-    samples, data = grouped(features, groups, labels, sample_weight)
-    kept = _kept(samples[0], data.get("sample_weight"), data["groups"], data.get("labels"))
-    inputs.require_finite("features", features, kept)
-    if kept is not None:
-        ids = np.asarray(data["groups"])
-        sizes = np.bincount(ids[kept], minlength=1)
-        if np.count_nonzero(sizes) > 1:
-            smallest = np.where(sizes > 0, sizes, len(ids)).argmin()
-            row = np.argmax(kept & (ids == smallest))
-            _require_pairs(estimator, f"the group of row {row}", int(sizes[smallest]), len(ids))
-    return _value(samples, data, kernel, estimator, standardize)
+    scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
+    plan = Plan(comparisons.Groups(), (kernels.get(kernel),), get(estimator), scaling)
+    batch = samples.grouped({"features": features}, groups, labels, sample_weight)
+    eager.require_finite({"features": features}, *batch.samples)
+    eager.require_large_groups(batch.samples[0], plan.estimator)
+    return _value(plan, batch)
 
 
-def two_samples(
-    named: dict[str, Any], x_weight: Any, y_weight: Any
-) -> tuple[list[Tensor], dict[str, Tensor]]:
-    """The engine's inputs for equation 2."""
-    samples = inputs.samples(named)
-    given = zip(("x_weight", "y_weight"), (x_weight, y_weight), samples, strict=True)
-    return samples, {name: inputs.weight(name, w, like) for name, w, like in given if w is not None}
-
-
-def grouped(
-    features: Any, groups: Any, labels: Any, sample_weight: Any
-) -> tuple[list[Tensor], dict[str, Tensor]]:
-    """The engine's inputs for equation 3."""
-    (matrix,) = inputs.samples({"features": features})
-    data = {"groups": inputs.ids("groups", groups, matrix)}
-    if labels is not None:
-        data["labels"] = inputs.ids("labels", labels, matrix, soft=True)
-    if sample_weight is not None:
-        data["sample_weight"] = inputs.weight("sample_weight", sample_weight, matrix)
-    return [matrix], data
-
-
-def run(
-    samples: Sequence[Tensor],
-    data: dict[str, Tensor],
-    kernel: Kernel,
-    estimator: Estimator,
+def joint_mmd(
+    xs: Sequence[Any],
+    ys: Sequence[Any],
     *,
-    draw: Tensor = 0,
-    **options: bool,
+    kernel: Kernel | str | Sequence[Kernel | str] = "gaussian",
+    estimator: Estimator | str = "biased",
+    x_weight: Any = None,
+    y_weight: Any = None,
+    standardize: bool = False,
+    whiten: bool = False,
 ) -> Tensor:
-    """The engine's result vector. Another `draw` gives other blocks or frequencies."""
-    if isinstance(estimator, str):
-        plan = objective.Plan(kernel, estimator, 0, **options)
-        seed = ops.zeros((2,), "int32")
-    else:
-        plan = objective.Plan(kernel, type(estimator).__name__.lower(), estimator.size, **options)
-        seed = ops.stack([ops.convert_to_tensor(estimator.seed, "int32"), ops.cast(draw, "int32")])
-    return objective.estimate(plan, samples, {**data, "seed": seed})
+    """`mmd` under the product of one kernel for each view of the rows (Long and others, 2017).
+
+    It tells samples apart whose views match one by one, but go together differently:
+
+    >>> a, b = [0.0, 1.0], [1.0, 0.0]
+    >>> round(float(kmmd.joint_mmd([a, a], [a, b], kernel=kmmd.kernels.Gaussian(1))), 4)
+    0.3996
+
+    Args:
+        xs, ys: Lists with an array for each view, such as the outputs of two layers.
+        kernel: One for all views, or a list. Each view gets its own automatic bandwidth.
+        estimator, x_weight, y_weight: As for `mmd`.
+        standardize, whiten: As for `mmd`, for each view by itself.
+    """
+    first, second = samples.named_views("xs", xs), samples.named_views("ys", ys)
+    scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
+    plan = Plan(
+        comparisons.TwoSamples(), kernels.for_views(kernel, len(xs)), get(estimator), scaling
+    )
+    return _between_samples(plan, first, second, {"x_weight": x_weight, "y_weight": y_weight})
 
 
-def warn_of_bandwidth(source: str, result: np.ndarray) -> None:
-    """Warn if a result vector says that the kernel is out of the features' reach."""
-    found = health.problems(health.Health(*np.asarray(result)[1:]))
-    for name in found.keys() & {"too_narrow", "too_wide"}:
-        warnings.warn(f"{source}: {found[name]}", health.MMDWarning, stacklevel=4)
-
-
-def _value(
-    samples: list[Tensor],
-    data: dict[str, Tensor],
-    kernel: Kernel,
-    estimator: Estimator,
-    standardize: bool,
+def hsic(
+    features: Any,
+    nuisance: Any,
+    *,
+    kernel: Kernel | str = "gaussian",
+    nuisance_kernel: Kernel | str = "gaussian",
+    estimator: Estimator | str = "biased",
+    sample_weight: Any = None,
+    standardize: bool = False,
+    whiten: bool = False,
 ) -> Tensor:
-    diagnose = kernels.has_fixed_bandwidth(kernel) and not backend.tracing()
-    result = run(samples, data, kernel, estimator, standardize=standardize, diagnose=diagnose)
-    if diagnose and (known := backend.concrete(result)) is not None:
-        warn_of_bandwidth("MMD", known)
-    return result[0]
+    """How much the features depend on a continuous nuisance: `tr(K H L H) / N²`.
+
+    This is the Hilbert-Schmidt independence criterion (Gretton and others, 2005). With linear
+    kernels it is the squared covariance:
+
+    >>> float(kmmd.hsic([0.0, 2.0], [0.0, 6.0], kernel="linear", nuisance_kernel="linear"))
+    9.0
+
+    Args:
+        nuisance: Real numbers, one or several for each row. They get no gradient, and are not
+            rescaled, so bring several columns to one scale.
+        kernel, nuisance_kernel: The kernels of `K` and of `L`.
+        estimator: `"biased"`; `"unbiased"`, the U-statistic, which needs 4 rows; or its mean over
+            blocks, `"block"` or `Block(…)`.
+        sample_weight: A weight of 0 or more for each row. It gets no gradient.
+        standardize, whiten: As for `mmd`. They apply to the features.
+    """
+    comparison = comparisons.Nuisance(kernels.get(nuisance_kernel))
+    scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
+    plan = Plan(comparison, (kernels.get(kernel),), for_hsic(estimator), scaling)
+    batch = samples.with_nuisance({"features": features}, nuisance, sample_weight)
+    eager.require_finite({"features": features, "nuisance": nuisance}, *batch.samples)
+    if (kept := eager.kept_rows(*batch.samples)) is not None:
+        plan.estimator.require_rows("`features`", int(kept.sum()), len(kept), least=4)
+    return _value(plan, batch)
 
 
-def _kept(sample: Tensor, weight: Tensor | None, *ids: Tensor | None) -> np.ndarray | None:
-    """Which rows take part, or None where that is not known yet."""
-    if sample.shape[0] is None:
-        return None
-    kept = np.ones(sample.shape[0], bool)
-    for tensor in (weight, *ids):
-        if tensor is not None:
-            known = backend.concrete(tensor)
-            if known is None:
-                return None
-            positive = tensor is weight or known.ndim == 2
-            kept &= known.reshape(len(kept), -1).max(axis=1) > (0 if positive else -1)
-    return kept
+def get(estimator: Estimator | str | dict[str, Any]) -> Estimator:
+    """The estimator for a name, an instance or a saved configuration.
+
+    >>> kmmd.estimators.get("block")
+    Block(size=512, seed=0)
+    """
+    if isinstance(estimator, Estimator):
+        return estimator
+    options = dict(estimator) if isinstance(estimator, dict) else {"name": estimator}
+    return _BY_NAME[checks.choice("estimator", options.pop("name"), _BY_NAME)](**options)
 
 
-def _require_pairs(estimator: Estimator, what: str, rows: int, total: int) -> None:
-    if estimator == "biased" or isinstance(estimator, Fourier):
-        return
-    if rows < 2:
+def for_hsic(estimator: Estimator | str | dict[str, Any]) -> Estimator:
+    found = get(estimator)
+    if isinstance(found, Fourier):  # the nuisance's kernel would still take quadratic time
         raise ValueError(
-            f"An unbiased estimate needs at least 2 rows in each sample, and {what} has one row. "
-            'Use estimator="biased".'
+            f'`estimator` must be "biased", "unbiased" or "block" for HSIC. Received: {estimator!r}'
         )
-    if isinstance(estimator, Block) and rows < 2 * -(-total // estimator.size):
-        needed = -(-total // (rows // 2))
-        larger = f"kmmd.estimators.Block(size={needed}) or " if needed <= LARGEST_BLOCK else ""
-        raise ValueError(
-            f"Each block of {estimator.size} rows needs 2 rows of every group, and {what} has "
-            f'only {rows} of the {total}. Use {larger}estimator="fourier".'
-        )
+    return found
+
+
+def serialize(estimator: Estimator | str) -> str | dict[str, Any]:
+    return get(estimator).get_config()
+
+
+def warn_of_reach(source: str, plan: Plan, health: Health) -> None:
+    """Warn if the kernel cannot tell the rows apart."""
+    for sign, message in plan.problems(health).items():
+        if sign in (*BANDWIDTH_SIGNS, "too_few_rows"):
+            warn(f"{source}: {message}")
+
+
+def _between_samples(
+    plan: Plan, first: samples.Named, second: samples.Named, weights: samples.Named
+) -> Tensor:
+    batch = samples.two_samples(first, second, weights)
+    for given, sample in zip((first, second), batch.samples, strict=True):
+        eager.require_finite(given, sample)
+    eager.require_both_samples(batch, plan.estimator)
+    return _value(plan, batch)
+
+
+def _value(plan: Plan, batch: Batch) -> Tensor:
+    at_risk = plan.has_fixed_bandwidth or plan.scaling is Scaling.WHITEN
+    value, health = plan.estimate(batch, diagnose=at_risk and not backend.tracing())
+    if health and backend.concrete(health.distance) is not None:
+        warn_of_reach("MMD", plan, health)
+    return value

@@ -10,11 +10,14 @@ import numpy as np
 from keras import ops
 from scipy import stats
 
-from kmmd import backend, checks
-from kmmd.backend import Tensor
+from kmmd.backend import Tensor, backend
+from kmmd.geometry import distances, matrices
+from kmmd.geometry.distances import Points
+from kmmd.support import checks
+from kmmd.support.fingerprints import fingerprint
+from kmmd.support.registry import register
 
 Bandwidth = str | float | Sequence[float]
-register = keras.saving.register_keras_serializable("kmmd")
 
 
 class Kernel:
@@ -25,6 +28,22 @@ class Kernel:
     def terms(self) -> list[tuple[float, "Kernel"]]:
         """The kernel as a weighted sum of linear and radial kernels."""
         return [(1.0, self)]
+
+    def __call__(self, x: Any, y: Any = None) -> Tensor:
+        """The dense matrix of the kernel between each row of `x` and each row of `y`, or of `x`.
+
+        An automatic bandwidth comes from both samples with equal say, as in `kmmd.mmd`. The matrix
+        is made of ordinary operations, so it has derivatives of every order.
+
+        >>> np.asarray(kmmd.kernels.Gaussian(2.0)([0.0, 2.0], [0.0]), float).round(4).tolist()
+        [[1.0], [0.3679]]
+        """
+        both = matrices.matching({"x": x, "y": x if y is None else y})
+        return sum(weight * term.dense(*both) for weight, term in self.terms())
+
+    def dense(self, x: matrices.Matrix, y: matrices.Matrix) -> Tensor:
+        """The matrix of one term."""
+        raise NotImplementedError(f"{type(self).__name__} must be a subclass of Radial.")
 
     def __add__(self, other: "Kernel") -> "Kernel":
         if not isinstance(other, Kernel):
@@ -64,10 +83,10 @@ class Kernel:
         return f"{type(self).__name__}({options})"
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and repr(self) == repr(other)
+        return type(self) is type(other) and fingerprint(vars(self)) == fingerprint(vars(other))
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash((type(self), fingerprint(vars(self))))
 
 
 @register
@@ -100,6 +119,9 @@ class Linear(Kernel):
 
     def __init__(self) -> None:
         pass
+
+    def dense(self, x: matrices.Matrix, y: matrices.Matrix) -> Tensor:
+        return backend.differentiable_matmul(x.values, ops.transpose(y.values))
 
 
 def _one_or_more(name: str, value: Any) -> float | list[float]:
@@ -147,7 +169,7 @@ class Radial(Kernel):
 
     def slope(self, u: Tensor) -> Tensor:
         """The profile's derivative."""
-        return backend.vjp(lambda u: (self.profile(u), None), u)[1](ops.ones_like(u))
+        return backend.vjp(lambda u: (self.profile(u), None), u)[0](ops.ones_like(u))
 
     def precisions(self, quantiles: np.ndarray) -> np.ndarray:
         """Quantiles of the `t` for which the profile is the mean of `exp(-t u)`."""
@@ -172,6 +194,37 @@ class Radial(Kernel):
         value = sum(self.profile(rate * u) for rate in self.rates)
         slope = sum(rate * self.slope(rate * u) for rate in self.rates)
         return share * value, share * slope
+
+    def value_and_slope(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """`mixture`, with both results finite at a distance of 0."""
+        if self.smooth:
+            return self.mixture(u)
+        value, slope = self.mixture(ops.where(u == 0, 1, u))
+        at_zero = self.profile(ops.zeros((), ops.dtype(u)))
+        return ops.where(u == 0, at_zero, value), ops.where(u == 0, 0, slope)
+
+    def inverse_bandwidth(self, centred: Tensor, share: Tensor) -> Tensor:
+        """One over the widest bandwidth, for rows that count by `share`."""
+        if self.scale is None:
+            return ops.convert_to_tensor(1 / self.widths[0], ops.dtype(centred))
+        measure = distances.median_square_distance
+        if self.bandwidth == "auto":
+            measure = distances.mean_square_distance
+        return distances.inverse_root(measure(centred, share)) / self.widths[0]
+
+    def dense(self, x: matrices.Matrix, y: matrices.Matrix) -> Tensor:
+        ones = [ops.ones_like(sample.values[:, 0]) for sample in (x, y)]
+        share = ops.concatenate([part / (2 * ops.sum(part)) for part in ones])
+        offsets = matrices.stacked([x, y]).less_row(0)
+        centred = offsets - ops.sum(share[:, None] * offsets, axis=0)
+        scaled, border = centred * self.inverse_bandwidth(centred, share), ops.shape(x.values)[0]
+        a, b = Points.of(scaled[:border]), Points.of(scaled[border:])
+        products = backend.differentiable_matmul(a.rows, ops.transpose(b.rows))
+        u = distances.squared_distances(a, b, snap=not self.smooth, products=products)
+        singular = (u == 0) & (not self.smooth)
+        values = [self.profile(rate * ops.where(singular, 1, u)) for rate in self.rates]
+        at_zero = self.profile(ops.zeros((), ops.dtype(u)))
+        return ops.where(singular, at_zero, sum(values) / len(values))
 
 
 @register
@@ -306,12 +359,28 @@ _BY_NAME: dict[str, type[Kernel]] = {
 
 
 def get(kernel: Kernel | str | dict[str, Any]) -> Kernel:
-    """The kernel for a name, an instance or a saved configuration."""
+    """The kernel for a name, an instance or a saved configuration.
+
+    >>> kmmd.kernels.get("Laplacian")
+    Laplacian(scale=1.0, bandwidth='auto')
+    """
     if isinstance(kernel, dict):
         kernel = keras.saving.deserialize_keras_object(kernel)
     if isinstance(kernel, Kernel):
         return kernel
     return _BY_NAME[checks.choice("kernel", kernel, _BY_NAME)]()
+
+
+def for_views(kernel: "Kernel | str | Sequence[Kernel | str]", views: int) -> tuple[Kernel, ...]:
+    """A kernel for each of `views`, from one for all of them or from a list."""
+    if not isinstance(kernel, list | tuple):
+        return (get(kernel),) * views  # type: ignore[arg-type]
+    if len(kernel) != views:
+        raise ValueError(
+            f"`kernel` must be one kernel, or a list with one for each of the {views} views. "
+            f"Received: {len(kernel)}"
+        )
+    return tuple(map(get, kernel))
 
 
 def serialize(kernel: Kernel) -> dict[str, Any]:

@@ -1,23 +1,32 @@
 """MMD between targets and predictions, as a Keras loss."""
 
-import warnings
+import functools
 from typing import Any
 
 import keras
 from keras import ops
 
-from kmmd import backend, estimators, kernels, replicas
-from kmmd.backend import Tensor
-from kmmd.engine.health import Health, MMDWarning
+from kmmd import estimators, kernels
+from kmmd.backend import Tensor, backend
+from kmmd.engine.comparisons import TwoSamples
+from kmmd.engine.estimate import Plan
+from kmmd.engine.health import Health
+from kmmd.inputs import samples
+from kmmd.support.registry import register
+from kmmd.support.warning import warn
+from kmmd.training import global_batch
 
 
-@kernels.register
+@register
 class MMDLoss(keras.losses.Loss):
     """`kmmd.mmd` between the batch `y_true` and the batch `y_pred`.
 
     An automatic bandwidth comes from `y_true` alone, so that a generator cannot move it. Sample
     weights go inside the sum: they weigh the rows of `y_true`, and those of `y_pred` too unless
     the batches differ in length.
+
+    >>> float(kmmd.MMDLoss("linear", sqrt=True)([0.0, 2.0], [4.0]))
+    3.0
 
     Args:
         kernel, estimator: As for `kmmd.mmd`.
@@ -27,7 +36,7 @@ class MMDLoss(keras.losses.Loss):
     def __init__(
         self,
         kernel: kernels.Kernel | str = "gaussian",
-        estimator: estimators.Estimator = "biased",
+        estimator: estimators.Estimator | str = "biased",
         sqrt: bool = False,
         name: str = "mmd_loss",
     ) -> None:
@@ -40,53 +49,44 @@ class MMDLoss(keras.losses.Loss):
     # `keras.Loss.__call__` would round the inputs to its dtype, and weigh the result by row.
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         value = self.call(y_true, y_pred, sample_weight)
-        return value / replicas.count()  # the replicas' losses are added up
+        return value / backend.replica_count()  # the replicas' losses are added up
 
     def call(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        samples, data = estimators.two_samples(
-            {"y_true": y_true, "y_pred": y_pred}, sample_weight, None
-        )
-        lengths = {sample.shape[0] for sample in samples} - {None}
-        if data and len(lengths) <= 1:
-            data["y_weight"] = data["x_weight"]
-        if replicas.count() > 1 and replicas.running_model() is None:
-            warnings.warn(
+        batch = samples.targets_and_predictions(y_true, y_pred, sample_weight)
+        if backend.replica_count() > 1 and global_batch.running_model() is None:
+            warn(
                 f"{self.name}: on several replicas a plain keras.Model gets a wrong gradient for "
                 "any loss from add_loss or an activity regularizer beside this one, and for "
-                "other losses on uneven shards. Use kmmd.Model.",
-                MMDWarning,
-                stacklevel=2,
+                "other losses on uneven shards. Use kmmd.Model."
             )
-        samples, data = replicas.gather((samples, data))
-        diagnose = kernels.has_fixed_bandwidth(self.kernel)
-        result = estimators.run(
-            samples,
-            data,
-            self.kernel,
-            self.estimator,
-            draw=0 if isinstance(self.estimator, str) else _fingerprint(samples[0]),
-            bandwidth_from_x=True,
-            diagnose=diagnose,
+        batch = global_batch.gather(batch)
+        plan = Plan(
+            TwoSamples(scaled_by_first=True), (self.kernel,), estimators.get(self.estimator)
         )
-        if diagnose:
-            self._check_bandwidth(result)
-        value = result[0]
+        targets = batch.samples[0].views[0].values
+        value, health = plan.estimate(
+            batch,
+            draw=0 if plan.estimator.random_seed is None else _fingerprint(targets),
+            diagnose=plan.has_fixed_bandwidth,
+        )
+        if health:
+            self._check_bandwidth(plan, health)
         if not self.sqrt:
             return value
         none = value < 1e-12  # the root has no finite slope at 0
         return ops.where(none, 0, ops.sqrt(ops.where(none, 1, value)))
 
-    def _check_bandwidth(self, result: Tensor) -> None:
-        if (known := backend.concrete(result)) is not None:
-            estimators.warn_of_bandwidth(self.name, known)
+    def _check_bandwidth(self, plan: Plan, health: Health) -> None:
+        if backend.concrete(health.distance) is not None:
+            estimators.warn_of_reach(self.name, plan, health)
         else:
-            signs = Health(*ops.unstack(result)[1:])
-            backend.call_host_if(signs.too_narrow + signs.too_wide > 0, self._warn_once, result)
+            out_of_reach = health.too_narrow + health.too_wide > 0
+            backend.call_host_if(out_of_reach, functools.partial(self._warn_once, plan), *health)
 
-    def _warn_once(self, result: Any) -> None:
+    def _warn_once(self, plan: Plan, *signs: Any) -> None:
         if not self._told:
             self._told = True
-            estimators.warn_of_bandwidth(self.name, result)
+            estimators.warn_of_reach(self.name, plan, Health(*signs))
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -6,8 +6,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmmd import backend, checks, estimators, kernels, replicas
-from kmmd.backend import Tensor
+from kmmd import estimators, kernels
+from kmmd.backend import Tensor, backend
+from kmmd.engine import ids
+from kmmd.geometry.matrices import Matrix
+from kmmd.inputs import samples
+from kmmd.support import checks
+from kmmd.support.registry import register
 
 PREVIEW_ROWS = 256
 
@@ -26,7 +31,7 @@ class _WholeSet(keras.metrics.Metric):
     def __init__(
         self,
         kernel: kernels.Kernel | str = "gaussian",
-        estimator: estimators.Estimator = "biased",
+        estimator: estimators.Estimator | str = "biased",
         capacity: int = 100_000,
         name: str | None = None,
     ) -> None:
@@ -38,6 +43,24 @@ class _WholeSet(keras.metrics.Metric):
         self._seen = self.add_variable((), "zeros", "int32", name="seen")
         self._lost = self.add_variable((), "zeros", "int32", name="lost")
         self._columns: list[keras.Variable] = []
+        self._origin: keras.Variable | None = None
+
+    def _centred(self, weight: Tensor | None, *parts: Matrix) -> list[Tensor]:
+        """The rows less one of the first batch, so that float32 keeps their differences.
+
+        No estimate changes by that. Replicas would each take another row, so they take none.
+        """
+        if backend.replica_count() > 1:
+            return [part.values for part in parts]
+        weight = ops.ones_like(parts[0].values[:, 0]) if weight is None else weight
+        first = backend.take(parts[0].values, ops.argmax(ops.cast(weight, "float32")))
+        first = ops.cast(ops.where(ops.max(weight) > 0, first, 0), "float32")
+        if self._origin is None:
+            self._origin = self.add_variable(first.shape, "zeros", "float32", name="origin")
+        origin = ops.where(self._seen == 0, first, ops.convert_to_tensor(self._origin))
+        self._origin.assign(origin)
+        origin = ops.cast(origin, ops.dtype(parts[0].values))
+        return [p.values - origin + (0 if p.remainder is None else p.remainder) for p in parts]
 
     def _keep(self, weight: Tensor | None, *columns: Tensor) -> None:
         weight = ops.ones_like(columns[0][:, 0]) if weight is None else weight
@@ -50,7 +73,9 @@ class _WholeSet(keras.metrics.Metric):
                 self._columns.append(self.add_variable(shape, "zeros", ops.dtype(x)))
         # Replicas write to slots in turn, so that the sum of their copies holds all the rows.
         rows = ops.shape(weight)[0]
-        slots = (self._seen + ops.arange(rows, dtype="int32")) * replicas.count() + replicas.index()
+        slots = (
+            self._seen + ops.arange(rows, dtype="int32")
+        ) * backend.replica_count() + backend.replica_index()
         for variable, x in zip(self._columns, columns, strict=True):
             backend.write_rows(variable, ops.minimum(slots, self.capacity), x)
         self._seen.assign_add(rows)
@@ -63,9 +88,11 @@ class _WholeSet(keras.metrics.Metric):
         if not self._columns:
             return ops.zeros(())
         if backend.tracing():
-            seen = ops.minimum(self._seen, self.capacity // replicas.count())
+            seen = ops.minimum(self._seen, self.capacity // backend.replica_count())
             ranks = ops.arange(PREVIEW_ROWS, dtype="int32") * ops.maximum(seen // PREVIEW_ROWS, 1)
-            slots = ops.minimum(ranks * replicas.count() + replicas.index(), self.capacity)
+            slots = ops.minimum(
+                ranks * backend.replica_count() + backend.replica_index(), self.capacity
+            )
             weight, *rest = (ops.take(x, slots, axis=0) for x in self._columns)
             return self._compare(ops.where(ranks < seen, weight, 0), *rest)
         if lost := int(self._lost.numpy()):
@@ -88,33 +115,52 @@ class _WholeSet(keras.metrics.Metric):
         }
 
 
-@kernels.register
+@register
 class MMD(_WholeSet):
-    """`kmmd.mmd` between all of `y_true` and all of `y_pred`."""
+    """`kmmd.mmd` between all of `y_true` and all of `y_pred`.
+
+    >>> metric = kmmd.metrics.MMD("linear", capacity=10)
+    >>> metric.update_state([0.0], [5.0])
+    >>> metric.update_state([2.0], [1.0])
+    >>> float(metric.result())
+    4.0
+    """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        named = {"y_true": y_true, "y_pred": y_pred}
-        samples, data = estimators.two_samples(named, sample_weight, None)
-        checks.same_rows("y_pred", samples[1].shape[0], samples[0].shape[0])
-        self._keep(data.get("x_weight"), *samples)
+        targets, predictions = samples.targets_and_predictions(
+            y_true, y_pred, sample_weight
+        ).samples
+        first, second = targets.views[0], predictions.views[0]
+        checks.same_rows("y_pred", second.values.shape[0], first.values.shape[0])
+        self._keep(targets.weight, *self._centred(targets.weight, first, second))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
         options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}
         return estimators.mmd(first, second, x_weight=weight, y_weight=weight, **options)
 
 
-@kernels.register
+@register
 class GroupMMD(_WholeSet):
-    """`kmmd.group_mmd` of all rows, with group ids as `y_true` and features as `y_pred`."""
+    """`kmmd.group_mmd` of all rows, with group ids as `y_true` and features as `y_pred`.
+
+    >>> metric = kmmd.metrics.GroupMMD("linear", capacity=10)
+    >>> metric.update_state([0, 0], [0.0, 2.0])
+    >>> metric.update_state([1, 1], [5.0, 1.0])
+    >>> float(metric.result())
+    2.0
+    """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         groups = ops.convert_to_tensor(y_true)
-        (features,), data = estimators.grouped(y_pred, groups, None, sample_weight)
-        # The ids as given: those in `data` may be numbered anew for this batch.
+        (sample,) = samples.grouped({"y_pred": y_pred}, groups, None, sample_weight).samples
+        # The ids as given: those in `sample` may be numbered anew for this batch.
         one_hot = len(groups.shape) == 2 and groups.shape[1] > 1
-        ids = data["groups"] if one_hot else ops.reshape(groups, [-1])
-        wide = "int64" if backend.NAME == "tensorflow" else "int32"
-        self._keep(data.get("sample_weight"), features, ops.cast(ids, wide))
+        given = (
+            ids.whole(ops.cast(groups, "float32")).values if one_hot else ops.reshape(groups, [-1])
+        )
+        counted = ops.where(given >= 0, sample.weight_or_ones(), 0)
+        features = self._centred(counted, *sample.views)
+        self._keep(sample.weight, *features, ops.cast(given, backend.widest_integer))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
         options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}

@@ -6,6 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests' arrays are small, so their time goes into compiling. This halves it.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+)
 os.environ["NO_GCE_CHECK"] = "true"
 # TFDS reads this once, when it is imported, which is before any fixture runs.
 CACHE = tempfile.TemporaryDirectory(prefix="kmmd-tests-")

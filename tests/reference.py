@@ -1,5 +1,7 @@
 """The estimators in plain float64 NumPy, written from the paper's equations with dense matrices."""
 
+import itertools
+
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
@@ -47,6 +49,47 @@ def standardized(h, share):
     h = h - share @ h
     sd = np.sqrt(share @ h**2)
     return h / np.where(sd > 1e-12, sd, 1)
+
+
+def whitened(h, share):
+    """In the directions that the rows span."""
+    h = standardized(h, share)
+    _, sd, directions = np.linalg.svd(np.sqrt(share)[:, None] * h, full_matrices=False)
+    return h @ directions[sd > 1e-4].T / sd[sd > 1e-4]
+
+
+def joint_gram(views, kernels, share, scaling=lambda h, share: h):
+    each = zip(views, kernels, strict=True)
+    return np.prod([gram(scaling(flat(h), share), k, share) for h, k in each], axis=0)
+
+
+def joint_mmd(xs, ys, kernels, estimator="biased", **scaling):
+    first = np.arange(len(xs[0]) + len(ys[0])) < len(xs[0])
+    a, b = first / first.sum(), ~first / (~first).sum()
+    k = joint_gram(
+        [np.r_[x, y] for x, y in zip(xs, ys, strict=True)], kernels, (a + b) / 2, **scaling
+    )
+    unbiased = estimator == "unbiased"
+    return inner(k, a, a, unbiased) + inner(k, b, b, unbiased) - 2 * inner(k, a, b)
+
+
+def hsic(
+    features, nuisance, kernel, nuisance_kernel, estimator="biased", sample_weight=None, **scaling
+):
+    n = len(features)
+    w = np.full(n, 1 / n) if sample_weight is None else sample_weight / np.sum(sample_weight)
+    k = joint_gram([features], [kernel], w, **scaling)
+    other = gram(flat(nuisance), nuisance_kernel, w)
+    if estimator == "biased":
+        centring = np.eye(n) - w
+        return w @ (k * (centring @ other @ centring.T)) @ w
+    if sample_weight is None:  # Song and others (2012), equation 5
+        k, other = (m - np.diag(np.diag(m)) for m in (k, other))
+        total = np.sum(k * other) + k.sum() * other.sum() / ((n - 1) * (n - 2))
+        return (total - 2 / (n - 2) * k.sum(0) @ other.sum(0)) / (n * (n - 3))
+    i, j, q, r = np.array(list(itertools.permutations(range(n), 4))).T
+    each = k[i, j] * (other[i, j] + other[q, r] - 2 * other[i, q])
+    return np.average(each, weights=w[i] * w[j] * w[q] * w[r])
 
 
 def inner(k, a, b, unbiased=False):

@@ -1,9 +1,9 @@
 """The public names, what an import loads, and the installed command."""
 
+import re
 import shutil
 import subprocess
 
-import pytest
 from helpers import ROOT, python
 
 import kmmd
@@ -19,14 +19,39 @@ def test_public_names():
     assert all(hasattr(kmmd, name) for name in kmmd.__all__)
 
 
-def test_import_leaves_out_the_experiments():
-    loaded = python("-c", "import kmmd, sys; print(*sys.modules)").stdout.split()
-    assert not {"tensorflow_datasets", "keras_tuner", "kmmd.experiments"} & set(loaded)
+def test_import_needs_no_heavy_library_and_registers_every_saved_class(tmp_path):
+    script = tmp_path / "kmmd.sh"  # the name of a user's program changes nothing
+    script.write_text("""
+import builtins, importlib, pkgutil
+original, heavy = builtins.__import__, []
+def watching(name, globals=None, *more, **named):
+    if (globals or {}).get("__name__", "").startswith("kmmd"):
+        heavy.append(name.partition(".")[0])
+    return original(name, globals, *more, **named)
+builtins.__import__ = watching
+import keras, kmmd
+print(kmmd.mmd.__name__, *set(heavy))
+registered = set(keras.saving.get_custom_objects())
+for module in pkgutil.walk_packages(kmmd.__path__, "kmmd."):
+    if not module.name.endswith(("__main__", "backend.jax")):
+        importlib.import_module(module.name)
+assert {n for n in keras.saving.get_custom_objects() if n[:5] == "kmmd>"} <= registered
+""")
+    name, *loaded = python(script).stdout.split()
+    heavy = {"sklearn", "pandas", "matplotlib", "jinja2", "tensorflow_datasets", "keras_tuner"}
+    assert name == "mmd" and "keras" in loaded and not heavy & set(loaded)
 
 
-@pytest.mark.parametrize("program", [["-m", "kmmd"], [ROOT / "trainers/yale_invariant.py"]])
-def test_help_imports_no_framework(program):
-    done = python("-X", "importtime", *program, "--help")
+def test_only_the_backend_package_uses_private_names_or_asks_which_backend_runs():
+    private = r"(?<!self)\._(?!_|replace|fields|asdict)\w|keras\.src|tensorflow\.(python|compiler)"
+    asks = r"backend\.backend\(|backend\.name\s*(==|!=|in\b)"
+    for path in (ROOT / "kmmd").rglob("*.py"):
+        if path.parent.name != "backend":
+            assert not re.search(f"{private}|{asks}", path.read_text()), path
+
+
+def test_help_imports_no_framework():
+    done = python("-X", "importtime", ROOT / "trainers/yale_invariant.py", "--help")
     assert "usage: kmmd" in done.stdout and "numpy" not in done.stderr
 
 
@@ -34,7 +59,7 @@ def test_the_wheel_holds_the_package_alone(tmp_path):
     source = tmp_path / "source"
     for name in ("kmmd", "trainers", "tuning"):
         shutil.copytree(ROOT / name, source / name)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "kmmd_launcher.py"):
         shutil.copy(ROOT / name, source)
     site = tmp_path / "site"
     python(
@@ -48,8 +73,9 @@ def test_the_wheel_holds_the_package_alone(tmp_path):
         site,
         source,
     )
-    assert {path.name.split("-")[0] for path in site.iterdir()} == {"kmmd", "bin"}
-    assert (site / "kmmd/evidence/page.html").exists()
+    names = {path.name.split("-")[0] for path in site.iterdir()} - {"__pycache__"}
+    assert names == {"kmmd", "kmmd_launcher.py", "bin"}
+    assert (site / "kmmd/report/page.html").exists()
     done = subprocess.run(
         [site / "bin/kmmd", "train", "yale", "--data", "nowhere"], capture_output=True, text=True
     )

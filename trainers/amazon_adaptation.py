@@ -1,8 +1,8 @@
 """Domain adaptation on Amazon reviews: the same as `kmmd train amazon`."""
 
-import runpy
 import sys
 
+import kmmd_launcher
+
 if __name__ == "__main__":
-    sys.argv[:1] = ["kmmd", "train", "amazon"]
-    runpy.run_module("kmmd", run_name="__main__")
+    sys.exit(kmmd_launcher.main(["train", "amazon", *sys.argv[1:]]))

@@ -1,8 +1,8 @@
 """Noise-insensitive autoencoders: the same as `kmmd train autoencoder`."""
 
-import runpy
 import sys
 
+import kmmd_launcher
+
 if __name__ == "__main__":
-    sys.argv[:1] = ["kmmd", "train", "autoencoder"]
-    runpy.run_module("kmmd", run_name="__main__")
+    sys.exit(kmmd_launcher.main(["train", "autoencoder", *sys.argv[1:]]))

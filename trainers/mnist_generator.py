@@ -1,8 +1,8 @@
 """A generator trained on MMD: the same as `kmmd train generator`."""
 
-import runpy
 import sys
 
+import kmmd_launcher
+
 if __name__ == "__main__":
-    sys.argv[:1] = ["kmmd", "train", "generator"]
-    runpy.run_module("kmmd", run_name="__main__")
+    sys.exit(kmmd_launcher.main(["train", "generator", *sys.argv[1:]]))

@@ -1,8 +1,8 @@
 """Lighting-invariant faces: the same as `kmmd train yale`."""
 
-import runpy
 import sys
 
+import kmmd_launcher
+
 if __name__ == "__main__":
-    sys.argv[:1] = ["kmmd", "train", "yale"]
-    runpy.run_module("kmmd", run_name="__main__")
+    sys.exit(kmmd_launcher.main(["train", "yale", *sys.argv[1:]]))

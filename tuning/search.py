@@ -1,8 +1,8 @@
 """Search an experiment's weight and bandwidth: the same as `kmmd tune`."""
 
-import runpy
 import sys
 
+import kmmd_launcher
+
 if __name__ == "__main__":
-    sys.argv[:1] = ["kmmd", "tune"]
-    runpy.run_module("kmmd", run_name="__main__")
+    sys.exit(kmmd_launcher.main(["tune", *sys.argv[1:]]))

@@ -1,26 +1,27 @@
-"""Signs that a penalty is doing nothing, measured on each batch and put into words."""
+"""Signs that a penalty is doing nothing, measured on each batch."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
-from kmmd.backend import Tensor
-from kmmd.engine import geometry
-from kmmd.kernels import Energy, Radial
+from kmmd.backend import Tensor, backend
+from kmmd.engine.comparisons import Arrangement
+from kmmd.engine.scaling import Scaling
+from kmmd.engine.terms import RadialTerm
+from kmmd.engine.views import View
+from kmmd.geometry import distances
+from kmmd.geometry.distances import SampledRows
+from kmmd.kernels import Energy
+from kmmd.support.collapse import has_collapsed
 
 #: The rows whose pairs are looked at.
 SAMPLE_ROWS = 48
 #: A kernel is out of reach if the mean of |u f′(u)| over pairs is below this. At best it is 0.37.
 LEAST_RESPONSE = 5e-4
-#: Features have collapsed if this share of the pairs of rows coincide.
-COINCIDENT = 0.95
-#: A sign is reported once it has shown on this share of the rows seen.
-OFTEN = 0.25
-
-
-class MMDWarning(UserWarning):
-    """A penalty has no effect, or not the one intended."""
+#: Pairs among those rows, in no pattern that the order of a batch could follow.
+_PAIRS = np.random.default_rng(0).integers(0, 2**20, (2, 64), "int32")
 
 
 class Health(NamedTuple):
@@ -32,63 +33,53 @@ class Health(NamedTuple):
     too_wide: Any
     invalid: Any
     distance: Any  # root mean square distance between rows
+    too_few_rows: Any = 0.0  # to whiten
 
 
 def measure(
-    centred: Tensor,
-    mean: Tensor,
-    share: Tensor,
-    terms: Sequence[tuple[Any, Tensor]],
-    compared: Tensor,
-    invalid: Tensor,
-) -> Tensor:
-    """`Health` as a vector. `terms` pairs each part of the kernel with its inverse bandwidth."""
-    dtype = ops.dtype(centred)
-    spread = geometry.mean_square_distance(centred, share)
-    _, distances, pairs = geometry.sample_pairs(centred, share, SAMPLE_ROWS)
-    apart = ops.cast(pairs & (distances > 0), dtype)
-    rounding = 1e-13 * geometry.squared_norms(mean) + geometry.NO_SPREAD
-    coincide = ops.sum(apart) < (1 - COINCIDENT) * ops.sum(ops.cast(pairs, dtype))
-    collapsed = compared & ((spread <= rounding) | coincide)
-
-    dead = compared & ~collapsed
-    narrow = compared
-    for kernel, inverse in terms:
-        if not isinstance(kernel, Radial) or isinstance(kernel, Energy):
-            dead = ops.zeros_like(dead)  # these have no range to fall out of
-            break
-        u = distances * inverse * inverse
-        response = ops.abs(u * geometry.evaluate(kernel, u)[1])
-        dead = dead & (ops.sum(apart * response) < LEAST_RESPONSE * ops.sum(apart))
-        narrow = 2 * ops.sum(ops.where(u > 1, apart, 0)) > ops.sum(apart)
-    signs = [~compared, collapsed, dead & narrow, dead & ~narrow, invalid, ops.sqrt(spread)]
-    return ops.stack([ops.cast(sign, dtype) for sign in signs])
-
-
-def problems(health: Health) -> dict[str, str]:
-    """What to tell the user, by the name of the sign."""
-    advice = (
-        "so the penalty has no effect. Rows lie about "
-        f'{health.distance:.3g} apart: set a bandwidth near that, or use bandwidth="auto" '
-        "with its default scale."
+    views: Sequence[View], arrangement: Arrangement, compared: Tensor, scaling: Scaling
+) -> Health:
+    share = arrangement.pool.share
+    rows = ops.sum(ops.cast(share > 0, ops.dtype(share)))
+    collapsed = narrow = wide = too_few = ops.convert_to_tensor(False)
+    mean_square = views[0].mean_square_distance
+    for view in [*views, *([arrangement.nuisance] if arrangement.nuisance else [])]:
+        sample = distances.sample_rows(view.centred, share, SAMPLE_ROWS)
+        if view is not arrangement.nuisance:
+            collapsed |= _collapsed(view, sample)
+            if scaling is Scaling.WHITEN:
+                # Each direction has a variance of 1. N rows that span N - 1 form a regular simplex.
+                too_few |= view.mean_square_distance / 2 > rows - 1.5
+        is_narrow, is_wide = _out_of_reach(view, sample)
+        mean_square = ops.where(is_narrow | is_wide, view.mean_square_distance, mean_square)
+        narrow, wide = narrow | is_narrow, wide | is_wide
+    found = Health(
+        one_group=~compared,
+        collapsed=compared & collapsed,
+        too_narrow=compared & ~collapsed & narrow,
+        too_wide=compared & ~collapsed & wide,
+        invalid=arrangement.invalid,
+        distance=ops.sqrt(mean_square),
+        too_few_rows=compared & too_few,
     )
-    messages = {
-        "one_group": (
-            f"{health.one_group:.0%} of the batches held one group only (or one group in each "
-            "class, or single rows with an unbiased estimator), and the penalty is 0 there. "
-            "Shuffle the rows, or make the batches with kmmd.balanced_batches."
-        ),
-        "collapsed": (
-            "the features have collapsed: nearly all rows are the same. A low MMD then says "
-            "nothing about invariance. Lower the weight or the learning rate, or warm the weight "
-            "up with kmmd.callbacks.WarmUp."
-        ),
-        "too_narrow": f"the bandwidth is far too small for the features, {advice}",
-        "too_wide": f"the bandwidth is far too large for the features, {advice}",
-        "invalid": (
-            "some group ids or labels are not whole numbers and were truncated, or some sample "
-            "weights are negative or NaN and their rows were left out. Put a continuous nuisance "
-            "into bins, and give soft labels as one column for each class."
-        ),
-    }
-    return {name: text for name, text in messages.items() if getattr(health, name) > OFTEN}
+    return Health(*(ops.cast(sign, ops.dtype(share)) for sign in found))
+
+
+def _collapsed(view: View, sample: SampledRows) -> Tensor:
+    first, second = (ops.convert_to_tensor(side) % ops.maximum(sample.count, 1) for side in _PAIRS)
+    differences = backend.take(sample.rows, first) - backend.take(sample.rows, second)
+    return has_collapsed(differences, view.last_places, first != second, ops)
+
+
+def _out_of_reach(view: View, sample: SampledRows) -> tuple[Tensor, Tensor]:
+    """Whether every term of the kernel is flat over the distances: too narrow, or too wide."""
+    apart = ops.cast(sample.apart, ops.dtype(sample.rows))
+    flat, never = ops.convert_to_tensor(True), ops.convert_to_tensor(False)
+    for _, term, _ in view.parts:
+        if not isinstance(term, RadialTerm) or isinstance(term.kernel, Energy):
+            return never, never  # these have no range to fall out of
+        u = sample.squared_distances * term.inverse_bandwidth * term.inverse_bandwidth
+        response = ops.abs(u * term.kernel.value_and_slope(u)[1])
+        flat &= ops.sum(apart * response) < LEAST_RESPONSE * ops.sum(apart)
+        narrow = 2 * ops.sum(ops.where(u > 1, apart, 0)) > ops.sum(apart)
+    return flat & narrow, flat & ~narrow

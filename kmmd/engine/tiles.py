@@ -1,235 +1,254 @@
-"""The exact pass: value and gradient from the upper triangle of tiles.
+"""The tiled pass, which visits the pairs of rows one tile at a time and then drops the tile.
 
-For `k = f(d²)` and `P = A ∘ f′(d²)`, the gradient is `4 (diag(P 1) H - P H)`. A tile of `P` is used
-twice, once for its rows and once for its columns, and then dropped.
+For a view with `k = f(d²)`, let `P = A ∘ f′(d²) ∘ (the other views' kernels)`. The gradient is then
+`4 (diag(P 1) H - P H)`. `P` is symmetric, so a tile above the diagonal serves twice: for its rows
+and for its columns. One pass over the upper triangle gives the value and every gradient.
 """
 
-import math
-from functools import partial
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from keras import ops, tree
+from keras import ops
 
-from kmmd import backend
-from kmmd.backend import Tensor, matmul, take
-from kmmd.engine import geometry, weights
-from kmmd.engine.weights import Factors, Signs, Weights
-from kmmd.kernels import Radial
+from kmmd.backend import Tensor, backend
+from kmmd.engine import hardware
+from kmmd.engine.bands import ceil_div, cut, join, pick, put
+from kmmd.engine.batch import GradientRows, map_tensors
+from kmmd.engine.hardware import GradientStore, column_sums, row_sums
+from kmmd.engine.terms import Term
+from kmmd.engine.weights import PairWeights
+from kmmd.geometry.distances import Points, positions
 
-#: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
-NARROW_ROWS = 256
-#: Rows are padded with zeros to a multiple of this width. A CPU takes 64 features faster than 61.
-LANES = 4
-#: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
-#: shares the whole tile's products among cores, which gains more. It pays only with `Signs`: XLA
-#: would work out the `Factors` anew for each piece.
-HALVED_ROWS = range(160, 300)
+
+class Sum(NamedTuple):
+    value: Tensor
+    gradients: Sequence[Tensor]  # one for each view
 
 
 class Band(NamedTuple):
     """What a tile needs to know of its rows, or of its columns."""
 
-    rows: Tensor
-    norms: Tensor
-    factors: Factors | Signs
+    points: tuple[Points, ...]  # one for each view
+    factors: Any  # of `A`
 
 
-class Reach(NamedTuple):
-    """A kernel at its bandwidth. Gradients are those for the rows times `inverse`."""
+class Summand(NamedTuple):
+    """`A_ij Π_v k_v(i, j)`."""
 
-    kernel: Radial
-    inverse: Tensor  # one over the bandwidth
-    #: A typical value of the kernel. The entries of `A` add up to 0, so taking it off changes
-    #: nothing but the rounding error, which it makes much smaller.
-    level: Tensor
+    weights: PairWeights
+    terms: tuple[Term, ...]  # one for each view
 
+    def tile(self, left: Band, right: Band, offset: Any) -> tuple[Tensor, list[Tensor]]:
+        """The sum over one tile without the pairs `i = j`, and each view's `P` there.
 
-def largest_tile(n: Any = 0) -> tuple[Any, Any]:
-    """For `n` rows, the most rows in a tile, and the number that they are a multiple of."""
-    if backend.on_accelerator():
-        return 4096, 128
-    # Large tiles keep several cores busy, and small ones waste less work on the diagonal.
-    large = int(n > 3072) if isinstance(n, int) else ops.cast(n > 3072, "int32")
-    return 512 + 512 * large, 16 + 48 * large
+        Args:
+            offset: How many rows `right` starts after `left`.
+        """
+        each = zip(self.terms, left.points, right.points, strict=True)
+        values, slopes = zip(*(term.between(a, b) for term, a, b in each), strict=True)
+        itself = _same_row(left.points[0], right.points[0], offset)
+        a = ops.where(itself, 0, self.weights.between(left.factors, right.factors))
+        total = ops.sum(row_sums(a * (_product(values) - self.typical)))
+        return total, [_product([a, slope, *_others(values, v)]) for v, slope in enumerate(slopes)]
 
+    @property
+    def typical(self) -> Tensor:
+        return _product([term.typical for term in self.terms])
 
-def ceil_div(a: Any, b: Any) -> Any:
-    return (a + b - 1) // b
-
-
-def layout(n: Any, step: int) -> tuple[Any, Any]:
-    """The number of bands for `n` rows, which is a multiple of `step`, and the rows in each."""
-    most, multiple = largest_tile(n)
-    fewest = step * ceil_div(n, step * most)
-    options = [(c, multiple * ceil_div(n, c * multiple)) for c in (fewest, fewest + step)]
-    return min(options, key=math.prod) if isinstance(n, int) else options[0]  # the least padding
-
-
-def cut(values: Any, count: Any, size: Any) -> Any:
-    """Nested `(N, ...)` tensors as `(count, size, ...)`, padded with zeros."""
-
-    def one(x: Tensor) -> Tensor:
-        padding = [[0, count * size - ops.shape(x)[0]]] + [[0, 0]] * (len(x.shape) - 1)
-        return ops.reshape(ops.pad(x, padding), [count, size, *x.shape[1:]])
-
-    return tree.map_structure(one, values, none_is_leaf=False)
+    def with_diagonal(self, found: Sum, points: Sequence[Points]) -> Sum:
+        """Add the pairs `i = j` to the sum over all others."""
+        diagonal = self.weights.diagonal
+        if diagonal is None:
+            return found
+        values = [term.with_itself(view) for term, view in zip(self.terms, points, strict=True)]
+        gradients = [
+            found.gradients[v]
+            + term.gradient_with_itself(points[v].rows, _product([diagonal, *_others(values, v)]))
+            for v, term in enumerate(self.terms)
+        ]
+        return Sum(found.value + ops.sum(diagonal * (_product(values) - self.typical)), gradients)
 
 
-def pick(stacks: Any, index: Tensor) -> Any:
-    return tree.map_structure(lambda x: take(x, index), stacks, none_is_leaf=False)
+def _product(factors: Sequence[Tensor]) -> Tensor:
+    return functools.reduce(operator.mul, factors)
 
 
-def pick_rows(band: Band, rows: slice) -> Band:
-    return tree.map_structure(lambda x: x[rows], band, none_is_leaf=False)
+def _others(values: Sequence[Tensor], view: int) -> list[Tensor]:
+    return [value for other, value in enumerate(values) if other != view]
 
 
-def put(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
-    start = [index] + [ops.zeros_like(index)] * (len(stack.shape) - 1)
-    return ops.slice_update(stack, ops.stack(start), value[None])
+def _same_row(left: Points, right: Points, offset: Any) -> Tensor:
+    return positions(left.rows)[:, None] == positions(right.rows) + offset
 
 
-def add_at(stack: Tensor, index: Tensor, value: Tensor) -> Tensor:
-    return put(stack, index, take(stack, index) + value)
+def weighted_sum(summand: Summand, points: Sequence[Points], gradient: GradientRows) -> Sum:
+    """The sum over all pairs, and its gradient."""
+    whole = Band(tuple(map(hardware.widened, points)), summand.weights.factors)
+    if hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
+        found = lone_tile(summand, whole, gradient)
+    else:
+        found = _many_tiles(summand, whole, gradient)
+    narrowed = [g[:, : view.rows.shape[1]] for g, view in zip(found.gradients, points, strict=True)]
+    return summand.with_diagonal(Sum(found.value, narrowed), points)
 
 
-def row_sums(tile: Tensor) -> Tensor:
-    # On a CPU a product with a vector adds up a tile faster than a reduction does.
-    return matmul(tile, ops.ones_like(tile[0])[:, None])
+def lone_tile(summand: Summand, band: Band, gradient: GradientRows) -> Sum:
+    """The sum over the pairs `i != j` of rows that fit in one tile."""
+    rows = [view.rows for view in band.points]
+    if summand.weights.is_cheap and hardware.halves_lone_tile(rows[0].shape[0]):
+        value, parts = _three_quarters(summand, band)
+    else:
+        value, tiles = summand.tile(band, band, 0)
+        parts = [(row_sums(p), backend.matmul(p, h)) for p, h in zip(tiles, rows, strict=True)]
+    if not gradient.needed:
+        return Sum(value, [ops.zeros_like(h) for h in rows])
+    return Sum(value, [term.gradient(rows[v], *parts[v]) for v, term in enumerate(summand.terms)])
 
 
-def column_sums(tile: Tensor) -> Tensor:
-    return ops.transpose(matmul(ops.ones_like(tile[:, 0])[None], tile))
-
-
-def visit(reach: Reach, left: Band, right: Band, offset: Any) -> tuple[Tensor, Tensor]:
-    """One tile's part of the value, and its `P`, without the pairs `i = j`.
-
-    Args:
-        offset: How many rows `right` starts after `left`.
-    """
-    u = geometry.squared_distances(
-        left.rows, right.rows, left.norms, right.norms, snap=not reach.kernel.smooth
-    )
-    value, slope = geometry.evaluate(reach.kernel, u * (reach.inverse * reach.inverse))
-    itself = weights.positions(left.rows)[:, None] == weights.positions(right.rows) + offset
-    a = ops.where(itself, 0, weights.tile(left.factors, right.factors))
-    return ops.sum(row_sums(a * (value - reach.level))), a * slope
-
-
-def trace_term(reach: Reach, a: Weights) -> Tensor:
-    """What the pairs `i = j` add. Their distance is known to be 0."""
-    kernel, _, level = reach
-    at_zero = geometry.evaluate(kernel, ops.zeros_like(level))[0]
-    return ops.zeros_like(level) if a.unbiased else ops.sum(a.diagonal) * (at_zero - level)
-
-
-def small_sum(band: Band, reach: Reach, *, gradient: bool) -> tuple[Tensor, Tensor]:
-    """The sum over the pairs `i != j` of rows that fit in one tile, and its gradient."""
-    n = band.rows.shape[0]
-    halved = n in HALVED_ROWS and isinstance(band.factors, Signs)
-    if not halved or backend.on_accelerator():
-        value, p = visit(reach, band, band, 0)
-        sums, product = row_sums(p), matmul(p, band.rows)
-    else:  # three quarters of the distances
-        top, bottom = (pick_rows(band, part) for part in (slice(n // 2), slice(n // 2, n)))
-        first, p = visit(reach, top, top, 0)
-        second, q = visit(reach, bottom, bottom, 0)
-        between, r = visit(reach, top, bottom, n // 2)
-        value = first + second + 2 * between
+def _three_quarters(summand: Summand, band: Band) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    """A lone tile from its upper triangle of quarters: the value, and each view's `P 1`, `P H`."""
+    half = band.points[0].rows.shape[0] // 2
+    top, bottom = map_tensors(lambda x: x[:half], band), map_tensors(lambda x: x[half:], band)
+    first, upper_left = summand.tile(top, top, 0)
+    second, lower_right = summand.tile(bottom, bottom, 0)
+    between, upper_right = summand.tile(top, bottom, half)
+    parts = []
+    for v, (p, q, r) in enumerate(zip(upper_left, lower_right, upper_right, strict=True)):
+        above, below = top.points[v].rows, bottom.points[v].rows
         sums = ops.concatenate([row_sums(p) + row_sums(r), row_sums(q) + column_sums(r)])
-        upper = matmul(p, top.rows) + matmul(r, bottom.rows)
-        lower = matmul(q, bottom.rows) + matmul(backend.transpose(r), top.rows)
-        product = ops.concatenate([upper, lower])
-    if not gradient:
-        return value, ops.zeros_like(band.rows)
-    return value, 4 * reach.inverse * (sums * band.rows - product)
+        upper = backend.matmul(p, above) + backend.matmul(r, below)
+        lower = backend.matmul(q, below) + backend.matmul(backend.transpose(r), above)
+        parts.append((sums, ops.concatenate([upper, lower])))
+    return first + second + 2 * between, parts
 
 
-class Totals(NamedTuple):
-    """What the tiles have added up so far, with one entry for each band."""
+class _Totals(NamedTuple):
+    """What the tiles have added up so far."""
 
-    values: Tensor
-    sums: Tensor  # P 1
-    products: Tensor  # P H, and the gradient once the band is done
-    flipped: Tensor  # for narrow rows, the part of (P H)ᵀ from below the diagonal
+    values: Tensor  # one for each band
+    stores: tuple[GradientStore, ...]  # one for each view
 
 
-def tile_row(bands: Band, reach: Reach, live: Any, i: Tensor, totals: Totals) -> Totals:
-    """Add the tiles of band `i` from the diagonal on, which completes that band.
+class _BandSums(NamedTuple):
+    """The same for the band at hand: its value and, for each view, `P 1` and `P H`."""
+
+    value: Tensor
+    sums: tuple[Tensor, ...]
+    products: tuple[Tensor, ...]
+
+
+class _Triangle(NamedTuple):
+    """The tiles on and above the diagonal, band by band."""
+
+    summand: Summand
+    bands: Band
+    band_count: Any
+    size: Any
+
+    def tile(self, left: Band, i: Tensor, j: Tensor) -> tuple[Tensor, list[Tensor], Band]:
+        right = pick(self.bands, j)
+        value, tiles = self.summand.tile(left, right, (j - i) * self.size)
+        return ops.where(j > i, 2 * value, value), tiles, right
+
+    def add_value(self, i: Tensor, totals: _Totals) -> _Totals:
+        """Add the tiles of a band that needs no gradient."""
+        left, start = pick(self.bands, i), backend.take(totals.values, i)
+        value = ops.fori_loop(i, self.band_count, lambda j, v: v + self.tile(left, i, j)[0], start)
+        return totals._replace(values=put(totals.values, i, value))
+
+    def add_gradient(self, border: Any, i: Tensor, totals: _Totals) -> _Totals:
+        """Add the tiles that complete band `i`. Bands from `border` on need no gradient."""
+        left = pick(self.bands, i)
+        rows = [view.rows for view in left.points]
+        transposed = [ops.transpose(h) for h in rows]
+
+        def add_tile(j: Tensor, mine: _BandSums) -> tuple[_BandSums, list[Tensor]]:
+            value, tiles, right = self.tile(left, i, j)
+            sums = tuple(mine.sums[v] + row_sums(p) for v, p in enumerate(tiles))
+            products = tuple(
+                mine.products[v] + backend.matmul(p, right.points[v].rows)
+                for v, p in enumerate(tiles)
+            )
+            return _BandSums(mine.value + value, sums, products), tiles
+
+        def add_with_mirror_image(j: Tensor, state: Any) -> Any:
+            mine, tiles = add_tile(j, state[0])
+            return mine, tuple(
+                store.with_mirror_image(j, tiles[v], rows[v], transposed[v])
+                for v, store in enumerate(state[1])
+            )
+
+        mine = _BandSums(
+            backend.take(totals.values, i),
+            tuple(backend.take(store.sums, i) for store in totals.stores),
+            tuple(backend.take(store.products, i) for store in totals.stores),
+        )
+        # This loop takes the diagonal tile, then those past the border. Outside a loop, XLA fuses
+        # the slicing of `left` into the work on each entry, which is eight times slower on a CPU.
+        skipped = border - i - 1
+        mine = ops.fori_loop(
+            i,
+            self.band_count - skipped,
+            lambda j, mine: add_tile(ops.where(j > i, j + skipped, i), mine)[0],
+            mine,
+        )
+        mine, stores = ops.fori_loop(i + 1, border, add_with_mirror_image, (mine, totals.stores))
+        finished = []
+        for v, (term, store) in enumerate(zip(self.summand.terms, stores, strict=True)):
+            product = store.completed(i, mine.products[v])
+            finished.append(store.with_gradient(i, term.gradient(rows[v], mine.sums[v], product)))
+        return _Totals(put(totals.values, i, mine.value), tuple(finished))
+
+
+def _many_tiles(summand: Summand, whole: Band, gradient: GradientRows) -> Sum:
+    rows = ops.shape(whole.points[0].rows)[0]
+    # In an even number of bands, two equal samples meet at the edge of a tile.
+    layout = hardware.layout(rows, step=1 if gradient.leading is None else 2)
+    triangle = _Triangle(summand, cut(whole, layout), *layout)
+    values = ops.zeros((layout.bands,), ops.dtype(whole.points[0].rows))
+    totals = _Totals(values, tuple(map(GradientStore.empty, triangle.bands.points)))
+    border = 0
+    if gradient.needed:
+        border = (
+            layout.bands if gradient.leading is None else ceil_div(gradient.leading, layout.size)
+        )
+        totals = ops.fori_loop(0, border, functools.partial(triangle.add_gradient, border), totals)
+    if not gradient.needed or gradient.leading is not None:
+        totals = ops.fori_loop(border, layout.bands, triangle.add_value, totals)
+    return Sum(ops.sum(totals.values), [join(store.products, rows) for store in totals.stores])
+
+
+def multiply(
+    term: Term, points: Points, columns: Tensor, *, rows: Tensor | None = None, folded: bool = False
+) -> Tensor:
+    """`(K - typical) @ columns`, without the pairs `i = j`.
 
     Args:
-        live: How many leading bands need a gradient, or None for the value alone.
+        rows: How many leading rows are in use. The others are padding, with zeros in `columns`.
+        folded: Count each tile above the diagonal twice, and none below it. That halves the work,
+            and `vᵀ K v` stays the same.
     """
-    count, size = ops.shape(bands.norms)
-    left = pick(bands, i)
-    narrow = left.rows.shape[1] <= NARROW_ROWS
-    flipped = ops.transpose(left.rows)
 
-    def step(j: Tensor, state: Any, *, mirror: bool) -> Any:
-        """Add a tile and, with `mirror`, the gradient from its image below the diagonal."""
-        (value, sums, product), totals = state
-        right = pick(bands, j)
-        part, p = visit(reach, left, right, (j - i) * size)
-        value += ops.where(j > i, 2 * part, part)
-        if live is not None:
-            sums, product = sums + row_sums(p), product + matmul(p, right.rows)
-        if mirror:
-            totals = totals._replace(sums=add_at(totals.sums, j, column_sums(p)))
-            if narrow:
-                totals = totals._replace(flipped=add_at(totals.flipped, j, matmul(flipped, p)))
-            else:
-                theirs = matmul(backend.transpose(p), left.rows)
-                totals = totals._replace(products=add_at(totals.products, j, theirs))
-        return (value, sums, product), totals
+    def product(left: Points, right: Points, block: Tensor, offset: Any) -> Tensor:
+        tile = term.between(left, right)[0] - term.typical
+        return backend.matmul(ops.where(_same_row(left, right, offset), 0, tile), block)
 
-    # This loop takes the diagonal tile, then those past `live`. Outside a loop, XLA fuses the
-    # slicing of `left` into the work on each entry, which runs eight times slower on a CPU.
-    skipped = 0 if live is None else live - i - 1
-    state = ops.fori_loop(
-        i,
-        count - skipped,
-        lambda j, state: step(ops.where(j > i, j + skipped, i), state, mirror=False),
-        (pick(totals[:3], i), totals),
-    )
-    if live is None:
-        return totals._replace(values=put(totals.values, i, state[0][0]))
-    (value, sums, product), totals = ops.fori_loop(i + 1, live, partial(step, mirror=True), state)
-    if narrow:
-        product += ops.transpose(take(totals.flipped, i))
-    gradient = 4 * reach.inverse * (sums * left.rows - product)
-    return totals._replace(
-        values=put(totals.values, i, value), products=put(totals.products, i, gradient)
-    )
+    points, total = hardware.widened(points), ops.shape(columns)[0]
+    if hardware.fits_one_tile(total):
+        return product(points, points, columns, 0)
+    layout = hardware.layout(total)
+    bands, blocks = cut((points, columns), layout)
+    count = layout.bands if rows is None else ceil_div(rows, layout.size)
 
+    def add_band(i: Tensor, result: Tensor) -> Tensor:
+        left = pick(bands, i)
 
-def tiled_sum(whole: Band, a: Weights, reach: Reach, live: Any) -> tuple[Tensor, Tensor]:
-    """The sum and its gradient, for centred rows.
+        def add_tile(j: Tensor, mine: Tensor) -> Tensor:
+            part = product(left, pick(bands, j), pick(blocks, j), (j - i) * layout.size)
+            return mine + (ops.where(j > i, 2 * part, part) if folded else part)
 
-    Args:
-        live: How many leading rows need a gradient. None means all of them.
-    """
-    n, width = ops.shape(whole.rows)
-    if width > geometry.NARROW and (extra := -width % LANES):
-        padded = whole._replace(rows=ops.pad(whole.rows, [[0, 0], [0, extra]]))
-        value, gradient = tiled_sum(padded, a, reach, live)
-        return value, gradient[:, :width]
-    value_only = isinstance(live, int) and live == 0
-    if isinstance(n, int) and n <= largest_tile()[0]:
-        value, gradient = small_sum(whole, reach, gradient=not value_only)
-        return value + trace_term(reach, a), gradient
-    # In an even number of bands, equal samples meet at the edge of a tile.
-    count, size = layout(n, 1 if live is None or value_only else 2)
-    bands = cut(whole, count, size)
+        return put(result, i, ops.fori_loop(i if folded else 0, count, add_tile, pick(result, i)))
 
-    flipped = (count, width, size) if width <= NARROW_ROWS else ()
-    shapes = (count,), (count, size, 1), (count, size, width), flipped
-    totals = Totals(*(ops.zeros(shape, ops.dtype(whole.rows)) for shape in shapes))
-    # Still zeros. XLA now makes them after the norms, in the memory that those have used.
-    totals = totals._replace(products=totals.products + ops.minimum(bands.norms, 0)[..., None])
-    border = 0 if value_only else count if live is None else ceil_div(live, size)
-    if not value_only:
-        totals = ops.fori_loop(0, border, partial(tile_row, bands, reach, border), totals)
-    if live is not None:
-        totals = ops.fori_loop(border, count, partial(tile_row, bands, reach, None), totals)
-    value = ops.sum(totals.values) + trace_term(reach, a)
-    return value, ops.reshape(totals.products, [-1, width])[:n]
+    return join(ops.fori_loop(0, count, add_band, ops.zeros_like(blocks)), total)

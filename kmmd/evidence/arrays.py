@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kmmd import checks, inputs
+from kmmd.support import checks
+from kmmd.support.collapse import has_collapsed
 
 
 def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray:
@@ -14,22 +15,15 @@ def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray
     if array.dtype.kind == "c":
         raise ValueError(f"`{name}` must hold real numbers. Received: {array.dtype}")
     array = array.reshape(len(array), -1)
-    array = array if array.dtype == np.float64 else array.astype("float32", copy=False)
+    array = _floats(array)
     good = np.isfinite(array)
     checks.every_row(name, good if kept is None else good | ~kept[:, None], "finite numbers", array)
     return array
 
 
-def categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, list[Any]]:
-    """Ids from 0, with -1 for rows left out, and the id or name that each stands for."""
-    array = np.asarray(values)
-    checks.same_rows(name, len(array) if array.ndim else 0, rows)
-    if array.ndim == 2 and array.shape[1] > 1:
-        array = inputs.from_one_hot(name, array)
-    if array.size != rows:
-        raise ValueError(f"`{name}` must have the shape ({rows},). Received: {array.shape}")
-    ids, names = inputs.host_ids(name, array.ravel())
-    return ids, names.astype({"S": str, "f": int}.get(names.dtype.kind, names.dtype)).tolist()
+def _floats(array: np.ndarray) -> np.ndarray:
+    """float32 where that holds every value of the dtype, and else float64."""
+    return array.astype(np.promote_types(array.dtype, "float32"), copy=False)
 
 
 def centred(features: np.ndarray) -> np.ndarray:
@@ -42,6 +36,14 @@ def standardized(features: np.ndarray) -> np.ndarray:
     points = centred(features)
     spread = points.std(axis=0)
     return (points / np.where(spread > 0, spread, 1)).astype("float32")
+
+
+def collapsed(features: np.ndarray) -> bool:
+    """Whether nearly all of 4000 random pairs of rows differ by rounding only."""
+    first, second = np.random.default_rng(0).integers(0, len(features), (2, 4000))
+    a, b = features[first], features[second]
+    last_places = np.finfo(a.dtype).eps * np.maximum(np.abs(a), np.abs(b))
+    return bool(has_collapsed(a - b, last_places, first != second, np))
 
 
 def subsample(ids: np.ndarray, most: int, seed: int) -> np.ndarray:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from kmmd import checks, kernels
-from kmmd.engine.health import COINCIDENT
-from kmmd.evidence import arrays, plots, probes, products, two_sample
+from kmmd import kernels
+from kmmd.evidence import arrays, kernel_sums, probes, two_sample
 from kmmd.evidence.findings import LISTED, Audit, Witness
+from kmmd.inputs.categories import categories
+from kmmd.report import plots
+from kmmd.support import checks
 
 MOST_CATEGORIES = 1000
 MOST_ROWS = 20_000
@@ -32,6 +34,11 @@ def audit(
 
     Pass rows that the model was not trained on.
 
+    >>> site = np.repeat(["north", "south"], 50)
+    >>> features = np.random.default_rng(0).normal(size=(100, 2)) + 9 * (site == "south")[:, None]
+    >>> kmmd.audit(features, site).linear_probe
+    1.0
+
     Args:
         groups: An id or a name for each row, or one-hot rows. A negative id leaves the row out.
         labels: The task's classes, in the same forms. The audit then also says how much of the
@@ -53,7 +60,7 @@ def audit(
     sizes = np.bincount(ids[ids >= 0])
     options: dict[str, Any] = {"seed": seed, "linear": linear}
     if units is not None:
-        units = arrays.categories("units", units, shape[0])[0]
+        units = categories("units", units, shape[0])[0]
     found = probes.probe(features, ids, max_rows=max_rows, units=units, **options)
     if found is None:
         raise ValueError(
@@ -74,7 +81,7 @@ def audit(
             "drawn at random and as evenly over groups as their sizes allow."
         )
     sample, points = ids[rows], arrays.standardized(features[rows])
-    if is_collapsed := collapsed(features[rows]):
+    if is_collapsed := arrays.collapsed(features[rows]):
         warnings.append(
             "The features have collapsed: nearly all rows are the same. They hide the group by "
             "holding nothing. Lower the penalty's weight or the learning rate."
@@ -138,14 +145,6 @@ def audit(
     )
 
 
-def collapsed(features: np.ndarray) -> bool:
-    """Whether nearly all pairs of rows coincide, or differ by rounding only."""
-    if np.ptp(features, axis=0).max() <= 1e-6 * np.abs(features).max():
-        return True
-    counts = np.unique(features, axis=0, return_counts=True)[1]
-    return bool(np.sum(np.square(counts / len(features))) >= COINCIDENT)
-
-
 def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
     """A lower bound on the error of any classifier whose features hide the group.
 
@@ -163,7 +162,7 @@ def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _categories(name: str, values: Any, rows: int, max_rows: int) -> tuple[np.ndarray, list[Any]]:
-    ids, names = arrays.categories(name, values, rows)
+    ids, names = categories(name, values, rows)
     if len(names) > (most := min(MOST_CATEGORIES, max_rows // probes.LEAST_ROWS)):
         raise ValueError(
             f"`{name}` may hold {most:,} different values at most, with max_rows={max_rows}. "
@@ -178,8 +177,8 @@ def _kernel_means(
     """The mean kernel value between each two groups, and each row's witness."""
     sizes = np.bincount(groups)
     member = np.eye(len(sizes), dtype="float32")[groups]
-    parts = products.components(kernel, points, seed)
-    sums = sum(part.weight * products.product(part, points, member) for part in parts)
+    parts = kernel_sums.components(kernel, points, seed)
+    sums = sum(part.weight * kernel_sums.product(part, points, member) for part in parts)
     to_group = sums / (sizes - member)  # a row is not compared with itself
     others = (1 - member) * pool
     witness = np.sum(to_group * (member - others / others.sum(axis=1, keepdims=True)), axis=1)

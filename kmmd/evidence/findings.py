@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmmd import files
-from kmmd.evidence import plots, report
 from kmmd.evidence.probes import Probe, Probes
-from kmmd.evidence.report import Section, Table, percent
+from kmmd.report import pages, plots
+from kmmd.report.pages import Section, Table, percent
+from kmmd.support import files
 
 #: The page lists this many groups, pairs or classes. The result holds them all.
 LISTED = 20
@@ -128,7 +128,7 @@ class Audit:
             sections.insert(1, Section("Leak within each class", text, [table]))
         limits = "Matching features is no guarantee of fairness or privacy."
         sections.append(Section("Scope", " ".join([*self.notes, limits])))
-        return report.render("Feature audit", self.verdict, self.warnings, sections)
+        return pages.render("Feature audit", self.verdict, self.warnings, sections)
 
 
 def _probe_row(name: Any, found: Probes) -> list[Any]:

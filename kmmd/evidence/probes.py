@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_predict
 from sklearn.svm import SVC, LinearSVC
 
-from kmmd import checks
 from kmmd.evidence import arrays
+from kmmd.support import checks
 
 #: A category needs this many rows to be probed.
 LEAST_ROWS = 3

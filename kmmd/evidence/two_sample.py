@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmmd import checks, kernels
-from kmmd.evidence import arrays, products
+from kmmd import kernels
+from kmmd.evidence import arrays, kernel_sums
+from kmmd.support import checks
 
 #: Rows times permutations at most. The labellings take 4 bytes for each, twice.
 MOST_ENTRIES = 500_000_000
@@ -38,8 +39,12 @@ def two_sample_test(
     `statistic` is the biased squared MMD. With several bandwidths, as by default, each one's MMD
     is standardised over all labellings and the largest is tested. That treats the true labelling
     like any other, so the level is exact. `pvalue` is at least `1 / (permutations + 1)`.
+
+    >>> x = np.random.default_rng(0).normal(size=(40, 2))
+    >>> kmmd.two_sample_test(x[:20], x[20:] + 5, permutations=99).pvalue
+    0.01
     """
-    x, y = arrays.matrix("x", x), arrays.matrix("y", y)
+    x, y = (arrays.matrix(*entry) for entry in checks.matched_columns({"x": x, "y": y}).items())
     checks.same_width(("x", "y"), x.shape[1], y.shape[1])
     groups = np.repeat([0, 1], [len(x), len(y)])
     contrast = np.array([[1 / len(x)], [-1 / len(y)]])
@@ -77,8 +82,8 @@ def permutation_test(
     columns = contrasts.astype("float32")[labellings.T].reshape(len(groups), -1)
     centred = arrays.centred(features)
 
-    parts = products.components(kernel, centred, seed)
-    forms = np.array([products.quadratic_forms(part, centred, columns) for part in parts])
+    parts = kernel_sums.components(kernel, centred, seed)
+    forms = np.array([kernel_sums.quadratic_forms(part, centred, columns) for part in parts])
     values = forms.reshape(len(parts), permutations + 1, -1).sum(axis=2)
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)
 

@@ -1,5 +1,5 @@
 """The paper's four experiments.
 
-Each module has `METHODS`, `RECIPES`, `run(job, folder)` for the trainer, and `problem(job)` for
-the tuner. `runner` is what surrounds them.
+Each has a package with its `recipes`, its `run` for the trainer, its `page`, and its `search` for
+the tuner. The package's `EXPERIMENT` gathers them for `runner`, which does all that surrounds them.
 """

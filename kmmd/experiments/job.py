@@ -5,25 +5,27 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from kmmd.evidence.report import Section, Table
-from kmmd.version import __version__
+from kmmd.experiments.recipes import Recipe
+from kmmd.report.pages import Section, Table
+from kmmd.support.version import __version__
+from kmmd.tuning.problem import Problem
+
+Options = TypeVar("Options")
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Job(Generic[Options]):
     name: str
     recipe: str
     config: Any  # the experiment's `Recipe`
     methods: Sequence[str]
     seeds: Sequence[int]
     output: Path
+    options: Options
     data: Path | None = None
-    split: Path | None = None
-    tasks: str | None = None
     protocol: str = "clean"
-    objective: str | None = None
 
     def store(self, kind: str, fingerprint: str) -> Path:
         """A folder for work that a later run with the same data and settings can take up."""
@@ -40,24 +42,16 @@ class Outcome(NamedTuple):
     table: Table
     sections: list[Section]
     warnings: Sequence[str] = ()
-    #: A folder of checkpoints, to delete once the results are in place.
-    spent: Path | None = None
+    #: A folder to delete once the results are in place.
+    checkpoints: Path | None = None
 
 
-class Score(NamedTuple):
-    """One trial of a search."""
-
-    objective: float  # higher is better
-    task: float
-    bias: float
-    extra: Mapping[str, float] = {}
-
-
-class Problem(NamedTuple):
-    """What a search needs. `evaluate` takes the values and the share of the full training."""
-
-    space: Mapping[str, tuple[float, float]]
-    evaluate: Callable[[dict[str, float], float], Score]
-    identity: Mapping[str, Any]  # the data and settings, for which a folder is reserved
-    task_name: str
-    bias_name: str
+class Experiment(NamedTuple):
+    recipes: Mapping[str, Recipe]
+    methods: Mapping[str, Sequence[str]]  # for each recipe
+    run: Callable[[Job[Any], Path], Outcome]  # writes into the folder that it is given
+    search: Callable[[Job[Any]], Problem]
+    #: Takes the command's flags that this experiment alone has.
+    options: Callable[..., Any] = lambda: None
+    #: For a recipe, the settings that differ when `--data` is not given.
+    without_data: Mapping[str, Mapping[str, Any]] = {}

@@ -7,14 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from kmmd import serving
-from kmmd.evidence import auditing, probes
-from kmmd.evidence.report import percent
-
-
-def require_finite(values: Any) -> None:
-    if not np.isfinite(values).all():
-        raise FloatingPointError("Training diverged. Lower the learning rate or the weight.")
+from kmmd.editing.exporting import export
+from kmmd.evidence import arrays, auditing, probes
+from kmmd.report.pages import percent
+from kmmd.support import checks
 
 
 def leak(
@@ -30,7 +26,7 @@ def leak(
 
     Collapsed features get no probe figures, which would look like success.
     """
-    require_finite(features)
+    checks.has_not_diverged(features)
     if page is None:
         found = probes.probe(features, ids, **options)
         if found is None:
@@ -39,7 +35,7 @@ def leak(
         result = auditing.audit(features, np.array(names)[ids], labels=labels, **options)
         result.to_html(page)
         found = result.probes
-    if auditing.collapsed(features):
+    if arrays.collapsed(features):
         return {"linear_probe": None, "rbf_probe": None, "collapsed": True}
     return {"linear_probe": found.linear.score, "rbf_probe": found.rbf.score, "collapsed": False}
 
@@ -82,4 +78,4 @@ def warnings_of(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
 def save(model: keras.Model, folder: Path, features: str | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model.save(folder / "model.keras")
-    serving.export(model, folder / "saved_model", features=features)
+    export(model, folder / "saved_model", features=features)

@@ -1,26 +1,24 @@
 """Two ways to train: many short runs on one compilation, and long runs that can resume."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
-from kmmd import backend, files, serving
-from kmmd.experiments.results import require_finite
+from kmmd.backend import backend
+from kmmd.editing.attaching import attach
+from kmmd.editing.stripping import feature_model
 from kmmd.layers import MMDRegularization
-from kmmd.model import attach
 from kmmd.models.base import ImageModel
+from kmmd.report.progress import progress
+from kmmd.support import checks, files
+from kmmd.support.resume import Checkpoint
 
 #: Updates between two checkpoints.
 ROUND = 200
-
-
-def progress(total: int, label: str, unit: str = "step", done: int = 0) -> tqdm:
-    return tqdm(total=total, initial=done, desc=label, unit=unit, mininterval=1, ncols=90)
 
 
 class Reusable:
@@ -47,7 +45,7 @@ class Reusable:
         )
         optimizer.build(self.model.trainable_variables)
         self._unused = [variable.numpy() for variable in optimizer.variables]
-        self._features = serving.feature_model(self.network, "hidden")
+        self._features = feature_model(self.network, "hidden")
 
     def restart(self, seed: int, weight: float) -> None:
         """Reset the weights, the dropout's random state and the optimizer."""
@@ -59,11 +57,27 @@ class Reusable:
 
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         result = np.asarray(self.network(x))
-        require_finite(result)
+        checks.has_not_diverged(result)
         return result
 
     def features(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self._features(x))
+
+
+class Trained(NamedTuple):
+    model: Any  # an `ImageModel`
+    losses: list[float]  # the mean over each `ROUND` of updates
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trained":
+        return cls(
+            keras.saving.load_model(folder / "model.keras"), files.read_json(folder / "losses.json")
+        )
+
+
+def _write(folder: Path, trained: Trained) -> None:
+    files.write_json(folder / "losses.json", trained.losses)
+    trained.model.save(folder / "model.keras")
 
 
 def fit_images(
@@ -74,34 +88,32 @@ def fit_images(
     steps: int,
     label: str,
     checkpoint: Path | None = None,
-) -> tuple[Any, list[float]]:
-    """The model after `steps` updates, and its mean loss over each `ROUND` of them.
+) -> Trained:
+    """The model after `steps` updates.
 
     A run that resumes from `checkpoint` sees the same batches as one that never stopped.
     """
-    if backend.NAME != "tensorflow":
-        raise ValueError("This experiment trains on TensorFlow only: set KERAS_BACKEND=tensorflow.")
-    if checkpoint and checkpoint.exists():
-        model = keras.saving.load_model(checkpoint / "model.keras")
-        losses = files.read_json(checkpoint / "losses.json")
-    else:
-        model, losses = build(), []
+    backend.require_tensorflow(
+        ValueError("This experiment trains on TensorFlow only: set KERAS_BACKEND=tensorflow.")
+    )
     pixels, size = tf.constant(images), min(batch_size, len(images))
-    with progress(steps, label, done=int(model.updates.numpy())) as bar:
-        for start in range(int(model.updates.numpy()), steps, ROUND):
-            count = min(ROUND, steps - start)
-            random = np.random.default_rng([model.seed, start])
-            passes = [
-                random.permutation(len(images)) for _ in range(-(-count * size // len(images)))
-            ]
-            rows = np.concatenate(passes)[: count * size].reshape(count, size)
-            batches = tf.data.Dataset.from_tensor_slices(rows).map(lambda i: tf.gather(pixels, i))
-            losses += model.fit(batches, shuffle=False, verbose=0).history["loss"]
-            require_finite(losses)
-            if checkpoint:
-                with files.replacing(checkpoint) as folder:
-                    files.write_json(folder / "losses.json", losses)
-                    model.save(folder / "model.keras")
-            bar.set_postfix(loss=f"{losses[-1]:.4g}", refresh=False)
-            bar.update(count)
-    return model, losses
+
+    def train(state: Trained) -> Iterator[Trained]:
+        model, losses = state
+        with progress(steps, label, done=int(model.updates.numpy())) as bar:
+            for start in range(int(model.updates.numpy()), steps, ROUND):
+                count = min(ROUND, steps - start)
+                random = np.random.default_rng([model.seed, start])
+                passes = range(-(-count * size // len(images)))
+                order = np.concatenate([random.permutation(len(images)) for _ in passes])
+                rows = tf.data.Dataset.from_tensor_slices(
+                    order[: count * size].reshape(count, size)
+                )
+                batches = rows.map(lambda i: tf.gather(pixels, i))
+                losses += model.fit(batches, shuffle=False, verbose=0).history["loss"]
+                checks.has_not_diverged(losses)
+                yield Trained(model, losses)
+                bar.set_postfix(loss=f"{losses[-1]:.4g}", refresh=False)
+                bar.update(count)
+
+    return Checkpoint(checkpoint, Trained.read, _write).resume(lambda: Trained(build(), []), train)

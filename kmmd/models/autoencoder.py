@@ -7,13 +7,14 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from kmmd import checks, kernels
 from kmmd.backend import Tensor
 from kmmd.layers import MMDRegularization
 from kmmd.models.base import ImageModel, code_layer
+from kmmd.support import checks
+from kmmd.support.registry import register
 
 
-@kernels.register
+@register
 class Autoencoder(ImageModel):
     """Takes pixels of 0..`max_value`, and returns their reconstruction, 0..1.
 

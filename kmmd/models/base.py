@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmmd import backend, checks
-from kmmd.backend import Tensor
-from kmmd.model import CompiledOnLoad
+from kmmd.backend import Tensor, backend
+from kmmd.editing.model import CompiledOnLoad
+from kmmd.support import checks
 
 
 class ImageModel(CompiledOnLoad, keras.Model):
@@ -78,11 +78,12 @@ class ImageModel(CompiledOnLoad, keras.Model):
         return super().evaluate(*args, **kwargs)
 
     def _require_tensorflow(self) -> None:
-        if backend.NAME != "tensorflow":
-            raise NotImplementedError(
+        backend.require_tensorflow(
+            NotImplementedError(
                 f"{type(self).__name__} trains on TensorFlow only: set KERAS_BACKEND=tensorflow. "
                 "On JAX it can load, predict and export."
             )
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {

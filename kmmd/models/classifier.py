@@ -3,9 +3,8 @@
 import keras
 from keras import layers, ops
 
-from kmmd import backend
-from kmmd.backend import Tensor
-from kmmd.kernels import register
+from kmmd.backend import Tensor, backend
+from kmmd.support.registry import register
 
 
 @register
@@ -30,6 +29,9 @@ def classifier(
 ) -> keras.Model:
     """Two ReLU layers and a softmax. The second, `"hidden"`, is the one to penalise.
 
+    >>> kmmd.models.classifier(6, (8, 4), 2, dropout=(0, 0.5, 0)).get_layer("hidden").units
+    4
+
     Args:
         dropout: The rates on the input and after each ReLU layer.
     """
@@ -39,14 +41,15 @@ def classifier(
         if rate:
             x = QuickDropout(rate, seed=6 * seed + i + 1, name=f"{name}_dropout")(x)
         start = keras.initializers.GlorotUniform(6 * seed + i + 4)
-        x = layers.Dense(size, "relu" if i < 2 else "softmax", kernel_initializer=start, name=name)(
-            x
-        )
+        activation = "relu" if i < 2 else "softmax"
+        x = layers.Dense(size, activation, kernel_initializer=start, name=name)(x)
     return keras.Model(inputs, x, name="classifier")
 
 
-def behind(inputs: keras.KerasTensor, x: keras.KerasTensor, network: keras.Model) -> keras.Model:
-    """A trained classifier behind the preprocessing from `inputs` to `x`, without its dropout."""
+def with_preprocessing(
+    inputs: keras.KerasTensor, x: keras.KerasTensor, network: keras.Model
+) -> keras.Model:
+    """A trained classifier after the preprocessing from `inputs` to `x`, without its dropout."""
     for layer in network.layers[1:]:
         x = x if isinstance(layer, QuickDropout) else layer(x)
     return keras.Model(inputs, x, name=network.name)

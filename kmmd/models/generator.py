@@ -8,14 +8,15 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from kmmd import checks, kernels
 from kmmd.backend import Tensor
 from kmmd.losses import MMDLoss
 from kmmd.models.autoencoder import Autoencoder
 from kmmd.models.base import ImageModel, code_layer
+from kmmd.support import checks
+from kmmd.support.registry import register
 
 
-@kernels.register
+@register
 class Generator(ImageModel):
     """Turns draws from U[-1, 1] into images of 0..1. `fit` takes pixels of 0..`max_value`.
 

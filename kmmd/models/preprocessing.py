@@ -8,7 +8,7 @@ from keras import ops
 from scipy import ndimage
 
 from kmmd.backend import Tensor
-from kmmd.kernels import register
+from kmmd.support.registry import register
 
 
 @register

@@ -1,11 +1,12 @@
 """Inputs on which MMD code has failed its users, with the right values."""
 
-import doctest
+import copy
 import warnings
 
 import keras
 import numpy as np
 import pytest
+import reference
 from helpers import shifted_groups, value_and_gradient
 
 import kmmd
@@ -28,10 +29,6 @@ UNIT = kernels.Gaussian(2**0.5)
 def test_known_values(x, y, estimator, expected):
     value = kmmd.mmd(x, y, kernel=UNIT, estimator=estimator)
     assert float(value) == pytest.approx(expected, abs=2e-6)
-
-
-def test_docstring_examples():
-    assert doctest.testmod(kmmd.estimators) == (0, 2)
 
 
 def test_no_spread():
@@ -71,6 +68,44 @@ def test_bandwidth_out_of_reach(bandwidth, stuck, word):
     with warnings.catch_warnings():
         warnings.simplefilter("error", kmmd.MMDWarning)
         kmmd.mmd(x, y, kernel=UNIT)
+
+
+class Tabled(kernels.Radial):
+    def __init__(self, table):
+        super().__init__(1.0)
+        self.table = table
+
+    def profile(self, u):
+        return keras.ops.exp(-u * float(self.table[1000]))
+
+
+def test_kernels_that_differ_deep_inside_an_array():
+    for rate in (1.0, 1.0 + 1e-3):
+        kernel = Tabled(np.where(np.arange(2000) == 1000, rate, 0))
+        assert float(kmmd.mmd([0.0], [1.0], kernel=kernel)) == pytest.approx(
+            2 - 2 * np.exp(-rate), 1e-5
+        )
+    assert kernel == copy.deepcopy(kernel) != Tabled(np.zeros(2000))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.int64, np.float64, np.uint32, lambda x: keras.ops.convert_to_tensor(x.astype("int32"))],
+    ids=["int64", "float64", "uint32", "tensor"],
+)
+def test_large_numbers_are_centred_before_they_are_rounded(form):
+    near = np.random.default_rng(0).integers(0, 30, (40, 1)) + np.repeat([[0], [20]], 20, axis=0)
+    far, groups, kernel = form(near + 1_700_000_000), np.arange(40) // 20, kernels.Gaussian()
+    expected = reference.mmd(near[:20], near[20:], kernel)
+    metric = kmmd.metrics.MMD(capacity=20)
+    metric.update_state(far[:20], far[20:])
+    values = kmmd.mmd(far[:20], far[20:]), 2 * kmmd.group_mmd(far, groups), metric.result()
+    assert list(map(float, values)) == pytest.approx([expected] * 3, rel=1e-4)
+    assert float(kmmd.hsic(np.float32(groups), far)) == pytest.approx(
+        reference.hsic(groups, near, kernel, kernel), rel=1e-4
+    )
+    np.testing.assert_allclose(kernel(far), kernel(np.float32(near)), atol=1e-5)
+    assert kmmd.two_sample_test(far[:20], far[20:], permutations=99).pvalue == 0.01
 
 
 ROWS = np.zeros((5, 3))

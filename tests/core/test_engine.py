@@ -4,13 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from helpers import BACKEND, shifted_groups, tensorflow_only, value_and_gradient
+from helpers import BACKEND, jax_only, shifted_groups, tensorflow_only, value_and_gradient
 
 import kmmd
-from kmmd import backend
-from kmmd.engine import objective
-
-jax_only = pytest.mark.skipif(BACKEND != "jax", reason="needs the JAX backend")
+from kmmd.backend import backend
+from kmmd.engine import estimate
 
 
 def program(function, *shapes, gradient=True):
@@ -36,8 +34,16 @@ def products(text):
     return [line for line in text.splitlines() if re.search(r"\bdot\(", line)]
 
 
-def test_no_array_grows_faster_than_the_rows():
-    text = program(lambda x, y: kmmd.mmd(x, y), (7000, 79), (93_000, 79))
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (kmmd.mmd, [(7000, 79), (93_000, 79)]),
+        (kmmd.hsic, [(100_000, 79), (100_000, 2)]),
+        (lambda x, y: kmmd.joint_mmd([x, x[:, :3]], [y, y[:, :3]]), [(50_000, 79)] * 2),
+    ],
+)
+def test_no_array_grows_faster_than_the_rows(function, shapes):
+    text = program(lambda x, y: function(x, y), *shapes)
     sizes = [np.prod(list(map(int, s.split(",")))) for s in re.findall(r"\w\[([\d,]+)\]", text)]
     assert 100_000 * 79 <= max(sizes) < 2 * 100_000 * 79
     assert products(text) and all("{highest,highest}" in line for line in products(text))
@@ -54,8 +60,10 @@ def test_unwanted_gradients_are_not_computed():
 
 
 def test_the_loss_asks_for_no_gradient_of_real_rows(monkeypatch):
-    asked, compiled = [], objective.compiled
-    monkeypatch.setattr(objective, "compiled", lambda p, w: asked.append(w) or compiled(p, w))
+    asked, compiled = [], estimate.compiled
+    monkeypatch.setattr(
+        estimate, "compiled", lambda p, w: asked.append(w.gradients) or compiled(p, w)
+    )
     h, _ = shifted_groups()
     value_and_gradient(lambda t: kmmd.MMDLoss()(h, t), h + 1)
     assert asked == [(False, True)]

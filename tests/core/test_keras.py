@@ -12,6 +12,7 @@ from networks import WAYS, build
 
 import kmmd
 from kmmd import kernels
+from kmmd.engine.estimate import Plan
 
 X, GROUPS = shifted_groups(50)
 Y = (X[:, 0] > 0).astype("int32")
@@ -74,7 +75,7 @@ def test_the_raw_value_is_logged_and_a_new_weight_needs_no_retrace(monkeypatch):
     assert float(batches[0]["mmd"]) == pytest.approx(0.581188)
     assert logs == {"mmd": [pytest.approx(0.581188)], "loss": [pytest.approx(3 * 0.581188)]}
 
-    monkeypatch.setattr(kmmd.estimators, "run", None)  # tracing again would now fail
+    monkeypatch.setattr(Plan, "estimate", None)  # tracing again would now fail
     model.get_layer("mmd").weight = 2
     assert model.fit(**data).history["loss"] == [pytest.approx(2 * 0.581188)]
     losses = model.fit(**data, epochs=4, callbacks=[kmmd.callbacks.WarmUp(epochs=2)]).history[
@@ -87,6 +88,8 @@ def test_the_raw_value_is_logged_and_a_new_weight_needs_no_retrace(monkeypatch):
     loss = model.fit(**twice, batch_size=4, callbacks=[kmmd.callbacks.WarmUp(4)]).history["loss"]
     assert loss[0] / 0.581188 == pytest.approx(np.mean([0, 0.5, 1, 1.5]), abs=1e-5)
     assert float(model.get_layer("mmd").weight.numpy()) == 2
+    with pytest.raises(TypeError, match="not callable"):  # and it does fail
+        model.evaluate(**data)
 
 
 def test_problems_are_told():
@@ -110,14 +113,14 @@ def test_problems_are_told():
     assert "whole numbers" in told(x, mixed + 0.5)
 
 
-@pytest.mark.parametrize("estimator", ["block", "fourier"])
-def test_linear_time_estimators_in_the_layer_and_the_loss(estimator):
+@pytest.mark.parametrize("estimator", [kmmd.estimators.Block(25), "fourier"], ids=str)
+def test_linear_time_estimators_draw_anew_at_each_step(estimator):
     model = build("layer", estimator=estimator, optimizer=keras.optimizers.SGD(0.0))
     logs = model.fit([X, GROUPS], Y, 50, epochs=8, shuffle=False, verbose=0).history["mmd"]
-    exact = "unbiased" if estimator == "block" else "biased"
+    exact = "biased" if estimator == "fourier" else "unbiased"
     expected = reference.group_mmd(hidden(model, X), GROUPS, kernels.Gaussian(), exact)
-    assert np.mean(logs) == pytest.approx(expected, rel=0.08)
-    assert estimator == "block" or len(set(logs)) == 8
+    assert np.mean(logs) == pytest.approx(expected, rel=0.1)
+    assert len(set(logs)) == 8 and np.std(logs) > 0.01 * expected
     expected = reference.mmd(X, X + 1, kernels.Gaussian(), exact, from_x=True)
     assert float(kmmd.MMDLoss(estimator=estimator)(X, X + 1)) == pytest.approx(expected, rel=0.2)
 

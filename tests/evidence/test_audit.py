@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import reference
@@ -66,11 +68,9 @@ def test_many_groups_subsampling_and_names_as_text(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert result.pvalue < 0.01 and len(result.pair_mmd) == 435 and result.probes.rows <= 600
     assert "at most 600 of the 1,499 rows" in page and "1 group(s) of under 3 rows" in page
-    assert (
-        "<script" not in page
-        and "&lt;script&gt;" in page
-        and "http" not in page.replace("http-equiv", "").split("base64")[0]
-    )
+    assert "<script" not in page and "&lt;script&gt;" in page
+    text = re.sub(r'"data:image/png;base64,[\w+/=]+"', "", page)
+    assert "Made with kmmd" in text and not re.search(r"//|href=|src=[^>]", text)
 
 
 def test_bad_input():

@@ -6,7 +6,7 @@ import reference
 
 import kmmd
 from kmmd import kernels
-from kmmd.evidence import products
+from kmmd.evidence import kernel_sums
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(400, 7)), RANDOM.normal(size=(330, 7))
@@ -55,7 +55,7 @@ def test_narrow_bandwidths_find_fine_structure():
 
 def test_other_data_sizes_and_bandwidths_compile_nothing(monkeypatch):
     kmmd.two_sample_test(X, Y, permutations=100)
-    monkeypatch.setattr(products.geometry, "squared_distances", None)  # tracing would now fail
+    monkeypatch.setattr(kernel_sums.tiles, "multiply", None)  # tracing would now fail
     result = kmmd.two_sample_test(
         X[:300, :6], Y[:99, :6] + 1, kernel=kernels.Gaussian(2.5), permutations=99
     )

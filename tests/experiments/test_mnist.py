@@ -1,12 +1,15 @@
 """The two MNIST trainers, on another set in the same format."""
 
+import types
+
 import fakes
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import stats
 
-from kmmd.experiments import sample_quality, training
+from kmmd.experiments import training
+from kmmd.experiments.generator import sample_quality
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def test_an_interrupted_autoencoder_resumes_to_the_same_figures(digits, tmp_path
         if rounds == [1, 2]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "require_finite", interrupt_once)
+    monkeypatch.setattr(training, "checks", types.SimpleNamespace(has_not_diverged=interrupt_once))
     statuses = [fakes.command(tmp_path / "cut", *arguments, steps=400, units=16) for _ in range(2)]
     assert statuses == [130, 0] and rounds == [1, 2, 2]
     whole, cut = (fakes.metrics(tmp_path / name)["methods"] for name in ("whole", "cut"))

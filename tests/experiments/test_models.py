@@ -96,13 +96,10 @@ def test_h_changes_after_exactly_200_updates(tmp_path):
     np.testing.assert_array_equal(again.h, seen[449])
 
 
-def test_clear_refusals(monkeypatch):
+def test_clear_refusals():
     model = Autoencoder((8, 8), 5)
     model.compile()
     with pytest.raises(ValueError, match="`max_value`, 255"):
         model.fit(IMAGES / 255)
     with pytest.raises(ValueError, match=r"`image_shape`, \(8, 8\)"):
         model.fit(IMAGES[:, :7], verbose=0)
-    monkeypatch.setattr(kmmd.backend, "NAME", "jax")
-    with pytest.raises(NotImplementedError, match="KERAS_BACKEND=tensorflow"):
-        model.fit(IMAGES)

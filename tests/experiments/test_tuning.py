@@ -4,9 +4,11 @@ import math
 import fakes
 import pytest
 
-from kmmd import cli, tuning
+from kmmd import tuning
+from kmmd.cli.arguments import EXPERIMENTS
 from kmmd.experiments import runner
-from kmmd.experiments.job import Problem, Score
+from kmmd.support import files
+from kmmd.tuning.problem import Problem, Score
 
 
 def bowl(calls, stop_at=None, data="a"):
@@ -44,12 +46,12 @@ def test_refuses_the_folder_of_another_search(tmp_path):
     before = fakes.contents(tmp_path)
     with pytest.raises(ValueError, match="differs in: algorithm, data"):
         tuning.optimise(bowl([], data="b"), tmp_path, 2, "random")
-    with runner.reserved(tmp_path), pytest.raises(OSError, match="Another run"):
+    with files.reserved(tmp_path), pytest.raises(OSError, match="Another run"):
         tuning.optimise(bowl([]), tmp_path, 2)
     assert fakes.contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", cli.EXPERIMENTS)
+@pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_experiment_writes_a_configuration(name, tmp_path):
     write, settings = {
         "yale": (fakes.write_faces, {"steps": 50}),

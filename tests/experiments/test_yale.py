@@ -1,3 +1,5 @@
+import json
+
 import fakes
 import keras
 import numpy as np
@@ -5,9 +7,11 @@ import pytest
 import tensorflow as tf
 from helpers import ROOT, python
 
-from kmmd import cli, files
+from kmmd import cli
 from kmmd.datasets import yale_splits
 from kmmd.experiments import results
+from kmmd.experiments.yale import recipes
+from kmmd.support import files
 
 
 def test_the_demo_lowers_the_probe_and_says_that_it_is_synthetic(tmp_path):
@@ -68,6 +72,11 @@ def test_a_swap_that_fails_half_way_is_undone(tmp_path):
     assert fakes.contents(tmp_path) == before
 
 
+def test_whole_numbers_may_be_written_as_floats():
+    config = recipes.RECIPES["paper"].with_settings(steps=1e3, weight=2)
+    assert json.dumps([config.steps, config.weight]) == "[1000, 2.0]"
+
+
 def test_collapsed_features_get_no_probe_figures():
     found = results.summary([results.leak(np.zeros((30, 4)), np.arange(30) % 2)])
     assert found["linear_probe"] is None and results.cell(found, "linear_probe") == "collapsed"
@@ -80,6 +89,9 @@ def test_collapsed_features_get_no_probe_figures():
         ('{"weight": -1}', "`weight` must be"),
         ('{"dropout": "0.5"}', "`dropout` must be"),
         ('{"steps": 1.5}', "`steps` must be a whole number"),
+        ('{"config": {}, "weight": 7}', "'weight' beside"),
+        ('{"steps": true}', "`steps` must be a whole number"),
+        ('{"weight": NaN}', "`weight` must be a finite number"),
         ("[1]", "object of settings"),
         ("{", "not valid JSON"),
         ('{"experiment": "amazon", "config": {}}', "is for the experiment amazon"),

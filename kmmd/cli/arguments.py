@@ -1,0 +1,97 @@
+"""The command's flags. This imports nothing heavy, so that the launcher can run it by itself."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+#: For each experiment: what it is, what `--data` takes, and the method that `tune` searches.
+EXPERIMENTS = {
+    "yale": ("lighting-invariant faces", "CroppedYale (default: synthetic faces)", "gaussian"),
+    "amazon": ("domain adaptation on reviews", "processed_acl (default: download)", "nn_mmd"),
+    "autoencoder": ("noise-insensitive autoencoders", "four IDX files (default: MNIST)", "mmd"),
+    "generator": ("a generator trained on MMD", "four IDX files (default: MNIST)", "mmd"),
+}
+
+
+def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if low <= kind(text) <= high:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"must be {what} from {low} to {high}, not {text!r}")
+
+    return parse
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _existing(text: str) -> Path:
+    if not text or not _path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text!r} does not exist")
+    return _path(text)
+
+
+def _experiment_options(parser: argparse.ArgumentParser, name: str, *, tune: bool) -> None:
+    add, (_, data, tuned) = parser.add_argument, EXPERIMENTS[name]
+    output = Path("saved_models", f"{name}_search" if tune else name)
+    seeds = 10 if name == "amazon" and not tune else 1
+    add("--data", type=_existing, metavar="PATH", help=f"an archive or a folder with {data}")
+    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
+    add("--recipe", type=str.lower, choices=["paper", "best"], help="default: paper")
+    add("--config", type=_existing, metavar="FILE", help="best.json, or a JSON object of settings")
+    add(
+        "--seeds",
+        type=_number(int, 1, 1000),
+        default=seeds,
+        metavar="N",
+        help=f"runs (default: {seeds})",
+    )
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N", help="the first run's seed")
+    if tune:
+        add("--method", dest="methods", default=tuned, metavar="NAME", help=f"default: {tuned}")
+        add("--trials", type=_number(int, 1, 10_000), default=20, metavar="N", help="default: 20")
+        algorithms = ["bayesian", "hyperband", "random"]
+        add("--algorithm", type=str.lower, choices=algorithms, default=algorithms[0])
+    else:
+        add("--methods", metavar="A,B", help="default: all of the recipe's")
+    if name == "yale":
+        add("--split", type=_existing, metavar="FILE", help="a CSV of file,split,lighting")
+    if name == "amazon":
+        add("--tasks", metavar="S:T,S:T", help="such as books:kitchen (default: all 12)")
+    if (name, tune) == ("amazon", True):
+        text = "reverse validation (the default) uses no target label; target is the paper's"
+        add("--objective", type=str.lower, choices=["reverse", "target"], help=text)
+    if (name, tune) in (("yale", False), ("amazon", True)):
+        text = "paper chooses by the test rows, which flatters the result (default: clean)"
+        add("--protocol", type=str.lower, choices=["clean", "paper"], default="clean", help=text)
+
+
+def parser(version: str) -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="kmmd", description="Learn unbiased features with MMD.")
+    top.add_argument("--version", action="version", version=f"kmmd {version}")
+    commands = top.add_subparsers(dest="command", required=True)
+    for command, text in (("train", "run an experiment"), ("tune", "search weight and bandwidth")):
+        names = commands.add_parser(command, help=text).add_subparsers(dest="name", required=True)
+        for name, (about, _, _) in EXPERIMENTS.items():
+            sub = names.add_parser(name, help=about, description=f"{text.capitalize()}: {about}.")
+            _experiment_options(sub, name, tune=command == "tune")
+
+    text = "measure what features tell about a nuisance"
+    add = commands.add_parser("audit", help=text, description=f"{text.capitalize()}.").add_argument
+    add("file", type=_existing, help="an .npz file with features, groups and optionally labels")
+    add("--output", type=_path, metavar="FILE", help="the page (default: FILE as .audit.html)")
+    for key in ("features", "groups", "labels"):
+        add(f"--{key}", metavar="KEY", help=f"the array's name, if it is not {key}")
+    text = "exit with 1 if a probe's balanced accuracy is above P, or the features have collapsed"
+    add("--max-probe", type=_number(float, 0, 1), metavar="P", help=text)
+    add(
+        "--max-rows", type=_number(int, 20, 20_000), default=5000, metavar="N", help="default: 5000"
+    )
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+    return top

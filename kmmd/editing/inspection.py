@@ -1,0 +1,65 @@
+"""Where a model's penalties sit, and whether they can work there."""
+
+import keras
+from keras import tree
+
+from kmmd.backend.keras_private import consumers, graph_of, producer
+from kmmd.editing import connectors, graphs
+from kmmd.editing.graphs import LayerPath
+from kmmd.training.penalty import Penalty, penalties
+
+
+def refuse_lost_penalties(model: keras.Model) -> None:
+    """Keras prunes a layer whose result is unused, and would train without the penalty."""
+    nodes = list(graphs.upstream_nodes(model.outputs))
+    mine = {id(node) for node in nodes}
+    tensors = {id(x) for node in nodes for x in node.outputs} | {id(x) for x in model.inputs}
+    for call in (call for node in nodes for call in consumers(node.operation)):
+        layer = call.operation
+        if not isinstance(layer, Penalty) or id(call) in mine:
+            continue
+        known = [id(x) in tensors for x in call.input_tensors]
+        # A penalty whose result goes on may belong to another model made of the same tensors.
+        if (all(known) and not penalties(model)) or (known[0] and not consumers(layer)):
+            raise ValueError(
+                f"The penalty '{layer.name}' was called, but its result is not part of the "
+                "model, so it would have no effect. Pass the result to model.add_loss, or on "
+                "to the next layer."
+            )
+
+
+def penalty_paths(model: keras.Model) -> list[LayerPath]:
+    """The path of each penalty, from the inputs on."""
+    graphs.Graph.of(model)
+    paths: list[LayerPath] = []
+    for layer in model.layers:
+        if isinstance(layer, Penalty):
+            paths.append((layer.name,))
+        elif graph_of(layer):
+            paths += [(layer.name, *path) for path in penalty_paths(layer)]
+    return paths
+
+
+def penalised_layers(model: keras.Model, path: LayerPath) -> list[str]:
+    """The names of the layers whose results the penalty at `path` takes as features."""
+    for name in path[:-1]:
+        model = model.get_layer(name)
+    penalty, names = model.get_layer(path[-1]), []
+    for node in graphs.upstream_nodes(graphs.Graph.of(model).outputs):
+        if node.operation is penalty:
+            given = (
+                node.arguments.args[0] if node.arguments.args else node.arguments.kwargs["features"]
+            )
+            names.append([_source(x) for x in tree.flatten(given)])
+    order = [layer.name for layer in model.layers]
+    names.sort(key=lambda call: order.index(call[0]) if call[0] in order else 0)
+    return [name for call in names for name in call]
+
+
+def _source(tensor: keras.KerasTensor) -> str:
+    node = producer(connectors.untied(tensor))
+    return (
+        _source(node.input_tensors[0])
+        if isinstance(node.operation, Penalty)
+        else node.operation.name
+    )

@@ -1,0 +1,77 @@
+"""A functional model with `add_loss`."""
+
+from typing import Any
+
+import keras
+
+from kmmd.backend import keras_private
+from kmmd.backend.keras_private import Functional, producer
+from kmmd.editing import connectors, graphs, inspection
+from kmmd.support.registry import register
+from kmmd.training.global_batch import GlobalBatch
+from kmmd.training.penalty import Penalty
+
+
+class CompiledOnLoad:
+    """Keras leaves a loaded model uncompiled where its class has a `compile` of its own."""
+
+    def compile_from_config(self: Any, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+
+@register
+class Model(GlobalBatch, CompiledOnLoad, Functional):
+    """A functional `keras.Model` that has `add_loss` and is exact on several devices.
+
+    >>> x, groups = keras.Input((3,)), keras.Input((), dtype="int32")
+    >>> hidden = keras.layers.Dense(4)(x)
+    >>> model = kmmd.Model([x, groups], keras.layers.Dense(1)(hidden))
+    >>> model.add_loss(kmmd.MMDRegularization(name="mmd")(hidden, groups))
+    >>> [penalty.name for penalty in kmmd.layers.penalties(model)]
+    ['mmd']
+    """
+
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(inputs, outputs, name=name, **kwargs)
+        self.output_names = [producer(connectors.untied(x)).operation.name for x in self.outputs]
+
+    def add_loss(self, loss: Any) -> None:
+        """Add what a penalty layer returned, any symbolic scalar, or a list. Then `compile`."""
+        parts = keras.tree.flatten(loss)
+        if not any(isinstance(part, keras.KerasTensor) for part in parts):
+            keras.Layer.add_loss(self, loss)
+            return
+        outputs = self.output
+        for part in parts:
+            self._check_loss(part)
+            is_penalty = isinstance(producer(part).operation, Penalty)
+            outputs = connectors.tied(outputs, part, add_loss=not is_penalty)
+        frozen = [layer for layer in keras_private.all_layers(self) if not layer.trainable]
+        Model.__init__(self, self.input, outputs, name=self.name)
+        keras_private.freeze_alone(frozen)
+
+    def _check_loss(self, loss: Any) -> None:
+        symbolic = isinstance(loss, keras.KerasTensor)
+        if not symbolic or (not isinstance(producer(loss).operation, Penalty) and loss.shape != ()):
+            found = f"a tensor of shape {loss.shape}" if symbolic else repr(loss)
+            raise ValueError(
+                "`loss` must be a symbolic scalar, or what a penalty layer returned, unchanged "
+                f"(scale it with its `weight`). Received: {found}"
+            )
+        inputs = {id(x) for x in self.inputs}
+        for node in graphs.upstream_nodes(loss):
+            if node.is_input and id(node.outputs[0]) not in inputs:
+                raise ValueError(
+                    f"`loss` depends on the input '{node.operation.name}', which the model lacks. "
+                    "Build it as kmmd.Model([x, groups], outputs)."
+                )
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        inspection.refuse_lost_penalties(self)
+        super().compile(*args, **kwargs)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        inspection.refuse_lost_penalties(self)
+        return super().fit(*args, **kwargs)

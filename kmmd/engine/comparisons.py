@@ -1,0 +1,138 @@
+"""What is compared with what: groups, two samples, or the features and a continuous nuisance."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from keras import ops
+
+from kmmd.backend import Tensor
+from kmmd.engine import ids, views
+from kmmd.engine.batch import Batch, GradientRows
+from kmmd.engine.scaling import Scaling
+from kmmd.engine.terms import LinearTerm
+from kmmd.engine.views import Pool
+from kmmd.engine.weights import PairWeights, Rows, groups, nuisance, two_samples
+from kmmd.geometry import matrices
+from kmmd.geometry.distances import Points, positions, ratio
+from kmmd.geometry.matrices import Matrix
+from kmmd.kernels import Kernel
+
+
+class Weigh(Protocol):
+    def __call__(self, rows: Rows, *, unbiased: bool) -> PairWeights:
+        """`A` for all the rows, or for a block of them."""
+
+
+class Arrangement(NamedTuple):
+    """A batch as one list of rows."""
+
+    views: Sequence[Matrix]
+    rows: Rows
+    pool: Pool
+    weigh: Weigh
+    gradient: GradientRows
+    invalid: Tensor  # whether an eager call would have refused the ids or the weights
+    #: From a gradient for each of `views` to one for each of the batch's `features()`.
+    split: Callable[[list[Tensor]], list[Tensor]] = list
+    nuisance: views.View | None = None
+
+
+class Comparison(Protocol):
+    def arrange(self, batch: Batch, wanted: tuple[bool, ...]) -> Arrangement:
+        """`wanted` says which of the batch's `features()` need a gradient."""
+
+
+def _pool_of(rows: Rows) -> Pool:
+    mass = ops.sum(rows.mass, axis=1)
+    return Pool(ratio(mass, ops.sum(mass)), ops.max(rows.mass, axis=1, keepdims=True) > 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Equation 3: each group against the pool, within each class if there are labels."""
+
+    def arrange(self, batch: Batch, wanted: tuple[bool, ...]) -> Arrangement:
+        (sample,) = batch.samples
+        weight, labels = sample.weight_or_ones(), sample.labels
+        members, invalid = ids.whole(sample.groups, weight > 0)
+        invalid |= ~ops.all(weight >= 0)
+        if labels is not None and len(labels.shape) == 1:
+            labels, fractional = ids.whole(labels, weight > 0)
+            invalid |= fractional
+        elif labels is not None:
+            invalid |= ~ops.all(labels >= 0)
+        rows = ids.identify(members, labels, weight)
+        gradient = GradientRows(any(wanted))
+        return Arrangement(sample.views, rows, _pool_of(rows), groups.weigh, gradient, invalid)
+
+
+@dataclasses.dataclass(frozen=True)
+class TwoSamples:
+    """Equation 2: one sample against the other."""
+
+    #: Take the mean and an automatic bandwidth from the first sample alone.
+    scaled_by_first: bool = False
+
+    def arrange(self, batch: Batch, wanted: tuple[bool, ...]) -> Arrangement:
+        given = [sample.weight_or_ones() for sample in batch.samples]
+        masses = [ops.where(weight > 0, weight, 0) for weight in given]
+        shares = [ratio(mass, ops.sum(mass)) for mass in masses]
+        shares = [shares[0], 0 * shares[1]] if self.scaled_by_first else [s / 2 for s in shares]
+        masses = [ratio(mass, ops.max(mass)) for mass in masses]
+
+        # The tiled pass can skip the gradient of trailing rows, so the sample that needs one leads.
+        second_alone = any(wanted) and not any(wanted[: len(wanted) // 2])
+        direction = -1 if second_alone else 1
+        leader, follower = batch.samples[::direction]
+        mass, share = ops.concatenate(masses[::direction]), ops.concatenate(shares[::direction])
+        # Rows that set the bandwidth feel the gradient of all the others through it.
+        leading = leader.rows if second_alone and self.scaled_by_first else None
+        weighted = leader.weight is not None or follower.weight is not None
+
+        def split(gradients: list[Tensor]) -> list[Tensor]:
+            parts = [g[: leader.rows] for g in gradients], [g[leader.rows :] for g in gradients]
+            return [gradient for part in parts[::direction] for gradient in part]
+
+        return Arrangement(
+            [matrices.stacked([*pair]) for pair in zip(leader.views, follower.views, strict=True)],
+            Rows(ops.cast(positions(mass) >= leader.rows, "int32"), None, mass[:, None]),
+            Pool(share, mass[:, None] > 0 if weighted else None),
+            two_samples.weigh,
+            GradientRows(any(wanted), leading),
+            ~ops.all(ops.concatenate(given) >= 0),
+            split,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Nuisance:
+    """HSIC: the features' kernel against the centred kernel of a continuous nuisance."""
+
+    kernel: Kernel
+
+    def arrange(self, batch: Batch, wanted: tuple[bool, ...]) -> Arrangement:
+        (sample,) = batch.samples
+        assert sample.nuisance is not None
+        weight = sample.weight_or_ones()
+        rows = Rows(
+            ops.zeros_like(weight, "int32"), None, ops.where(weight > 0, weight, 0)[:, None]
+        )
+        pool = _pool_of(rows)
+        view = views.prepare(sample.nuisance, self.kernel, pool, Scaling.NONE)
+        coefficients, terms, points = zip(*view.parts, strict=True)
+        # HSIC ignores the nuisance's mean, so a linear kernel is spared the rounding of it.
+        points = tuple(
+            Points.of(term.centred) if isinstance(term, LinearTerm) else part
+            for term, part in zip(terms, points, strict=True)
+        )
+        return Arrangement(
+            sample.views,
+            rows._replace(nuisance=points),
+            pool,
+            functools.partial(nuisance.weigh, nuisance.NuisanceKernel(coefficients, terms)),
+            GradientRows(any(wanted)),
+            ~ops.all(weight >= 0),
+            nuisance=view,
+        )

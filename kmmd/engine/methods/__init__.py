@@ -1,0 +1,62 @@
+"""The ways to add up the pairs: exactly, in blocks, or with random Fourier features."""
+
+from typing import Any, NamedTuple, Self
+
+from kmmd.backend import Tensor
+from kmmd.engine.batch import GradientRows
+from kmmd.engine.comparisons import Weigh
+from kmmd.engine.tiles import Sum, Summand
+from kmmd.engine.weights import Rows
+from kmmd.geometry.distances import Points
+
+
+class Seed(NamedTuple):
+    """Two int32 tensors, so that other random numbers need no new compilation."""
+
+    base: Tensor
+    draw: Tensor
+
+
+class PairSum(NamedTuple):
+    """A sum over pairs that an estimator is asked for."""
+
+    summand: Summand
+    points: tuple[Points, ...]  # one for each view
+    rows: Rows
+    weigh: Weigh
+    gradient: GradientRows
+    seed: Seed
+
+
+class Estimator:
+    """Base of the estimators. A subclass is immutable, since it is part of a cache's key."""
+
+    @property
+    def unbiased(self) -> bool:
+        """Whether the pairs `i = j` are left out."""
+        raise NotImplementedError
+
+    @property
+    def random_seed(self) -> int | None:
+        """None for an estimator that draws nothing."""
+        return None
+
+    def without_seed(self) -> Self:
+        """The same for all seeds, so that they share a compiled function."""
+        return self
+
+    def sum(self, problem: PairSum) -> Sum:
+        raise NotImplementedError
+
+    def get_config(self) -> Any:
+        """What a saved file holds."""
+        raise NotImplementedError
+
+    def require_rows(self, what: str, rows: int, total: int, least: int = 2) -> None:
+        """Refuse a sample or a group of `rows` among `total`, if it is too small."""
+        if self.unbiased and rows < least:
+            found = "one row" if rows == 1 else f"{rows} rows"
+            raise ValueError(
+                f"An unbiased estimate needs at least {least} rows in each sample, and {what} has "
+                f'{found}. Use estimator="biased".'
+            )

@@ -1,0 +1,104 @@
+"""The sum over the pairs within blocks, in time linear in the rows."""
+
+import dataclasses
+from typing import Any, Self
+
+from keras import ops
+
+from kmmd.backend import Tensor, backend
+from kmmd.engine import ids, tiles
+from kmmd.engine.bands import Layout, add_at, ceil_div, cut, pick
+from kmmd.engine.methods import Estimator, PairSum
+from kmmd.engine.tiles import Band, Sum
+from kmmd.engine.weights import Rows
+from kmmd.geometry.distances import positions
+from kmmd.support import checks
+
+LARGEST_BLOCK = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class Block(Estimator):
+    """The unbiased estimate, averaged over blocks of `size` rows that each hold every group.
+
+    Rows are shuffled within their group and dealt out in turn, like cards, so each block holds
+    every group in its proportion whatever order the rows came in.
+    """
+
+    size: int = 512
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checks.count("size", self.size, 4, LARGEST_BLOCK)
+        checks.count("seed", self.seed, 0)
+
+    @property
+    def unbiased(self) -> bool:
+        return True
+
+    @property
+    def random_seed(self) -> int:
+        return self.seed
+
+    def without_seed(self) -> Self:
+        return dataclasses.replace(self, seed=0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": "block", **dataclasses.asdict(self)}
+
+    def require_rows(self, what: str, rows: int, total: int, least: int = 2) -> None:
+        super().require_rows(what, rows, total, least)
+        if rows < least * ceil_div(total, self.size):
+            needed = ceil_div(total, rows // least)
+            larger = f"kmmd.estimators.Block(size={needed}) or " if needed <= LARGEST_BLOCK else ""
+            raise ValueError(
+                f"Each block of {self.size} rows needs {least} rows of every group, and {what} has "
+                f'only {rows} of the {total}. Use {larger}estimator="fourier".'
+            )
+
+    def sum(self, problem: PairSum) -> Sum:
+        rows, needed = problem.rows, problem.gradient.needed
+        total = ops.shape(rows.cell)[0]
+        count = ceil_div(total, self.size)
+        length = ceil_div(total, count)
+        shuffle = backend.draw("uniform", (total,), *problem.seed)
+        order = ids.sort_order(ops.where(ops.max(rows.mass, axis=1) > 0, rows.cell, total), shuffle)
+        hands = ops.transpose(cut(order + 1, Layout(length, count)))  # 0 marks padding
+
+        def add_block(i: Tensor, state: Any) -> Any:
+            values, used, gradients = state
+            hand = backend.take(hands, i)
+            index = ops.maximum(hand - 1, 0)
+            weights = problem.weigh(_renumbered(pick(rows, index), hand > 0), unbiased=True)
+            band = Band(pick(problem.points, index), weights.factors)
+            found = tiles.lone_tile(
+                problem.summand._replace(weights=weights), band, problem.gradient
+            )
+            if needed:
+                gradients = tuple(add_at(g, i, found.gradients[v]) for v, g in enumerate(gradients))
+            used += ops.cast(weights.compared, used.dtype)
+            return add_at(values, i, found.value), used, gradients
+
+        views = [view.rows for view in problem.points]
+        dtype = ops.dtype(views[0])
+        empty = tuple(
+            ops.zeros((count, length, h.shape[1]) if needed else (), dtype) for h in views
+        )
+        start = ops.zeros((count,), dtype), ops.zeros((), dtype), empty
+        values, used, gradients = ops.fori_loop(0, count, add_block, start)
+        share = 1 / ops.maximum(used, 1)
+        if not needed:
+            return Sum(share * ops.sum(values), [ops.zeros_like(h) for h in views])
+        dealt = ids.unsort(positions(order), order)
+        home = dealt % count * length + dealt // count
+        flat = [ops.reshape(g, [-1, h.shape[1]]) for g, h in zip(gradients, views, strict=True)]
+        return Sum(share * ops.sum(values), [share * backend.take(g, home) for g in flat])
+
+
+def _renumbered(block: Rows, real: Tensor) -> Rows:
+    """The rows of a block, which are sorted by cell, with ids below the block's length."""
+    return block._replace(
+        cell=ids.number_runs(block.cell),
+        label=None if block.label is None else ids.number_runs(block.label),
+        mass=ops.where(real[:, None], block.mass, 0),
+    )

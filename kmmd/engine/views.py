@@ -1,0 +1,87 @@
+"""One view of the rows, centred and rescaled, with a bandwidth for each term of its kernel."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from kmmd.backend import Tensor, backend
+from kmmd.engine.batch import map_tensors
+from kmmd.engine.scaling import Scaling
+from kmmd.engine.terms import LinearTerm, RadialTerm, Term
+from kmmd.geometry.distances import Points
+from kmmd.geometry.matrices import Matrix
+from kmmd.kernels import Kernel, Radial
+
+
+class Pool(NamedTuple):
+    """Which rows set the mean and the spread."""
+
+    share: Tensor  # adds up to 1
+    kept: Tensor | None  # (N, 1); None if no row can have been left out
+
+    def masked(self, values: Tensor) -> Tensor:
+        """With zeros in the rows that are left out, which may hold anything, NaN included."""
+        return values if self.kept is None else ops.where(self.kept, values, 0)
+
+
+class Part(NamedTuple):
+    """One term of a kernel, with the rows that it compares."""
+
+    coefficient: float
+    term: Term
+    points: Points
+
+
+class View(NamedTuple):
+    centred: Tensor
+    last_places: Tensor  # the rounding error of each feature
+    mean_square_distance: Tensor
+    parts: list[Part]
+    #: From the gradient of each part to the gradient of the features. This is where autodiff
+    #: follows the scaling and the automatic bandwidths.
+    pullback: Callable[[list[Tensor]], Tensor]
+
+
+def prepare(matrix: Matrix, kernel: Kernel, pool: Pool, scaling: Scaling) -> View:
+    terms = kernel.terms()
+
+    def rescale(features: Tensor) -> tuple[list[Tensor], tuple[Tensor, Tensor, list[Tensor]]]:
+        masked = map_tensors(pool.masked, matrix._replace(values=features))
+        # Distances and their spread do not depend on the mean, so mostly it needs no gradient.
+        centred, mean = _centred(masked, pool, gradient=scaling is not Scaling.NONE)
+        features = masked.values
+        if scaling is not Scaling.NONE:
+            features = centred = scaling.apply(centred, pool.share)
+            mean = ops.zeros_like(mean)
+        inverses = [
+            term.inverse_bandwidth(centred, pool.share) if isinstance(term, Radial) else None
+            for _, term in terms
+        ]
+        compared = [features if inverse is None else centred * inverse for inverse in inverses]
+        return compared, (centred, mean, inverses)
+
+    pullback, (centred, mean, inverses) = backend.vjp(rescale, matrix.values)
+    points = Points.of(centred)
+    mean_square = 2 * ops.sum(pool.share * points.norms)
+    parts = [
+        Part(coefficient, RadialTerm.of(term, inverse, mean_square), points)
+        if isinstance(term, Radial)
+        else Part(coefficient, LinearTerm(centred, mean), Points.of(centred + mean))
+        for (coefficient, term), inverse in zip(terms, inverses, strict=True)
+    ]
+    precision = float(np.finfo(ops.dtype(centred)).eps) ** (1 if matrix.remainder is None else 2)
+    return View(centred, precision * ops.abs(mean), mean_square, parts, pullback)
+
+
+def _centred(matrix: Matrix, pool: Pool, *, gradient: bool) -> tuple[Tensor, Tensor]:
+    """The rows less their mean, and the mean."""
+    # Taking off one of the rows first leaves exact zeros where a feature is constant.
+    pivot = ops.argmax(ops.cast(pool.share, "float32"))
+    offsets = matrix.less_row(pivot)
+    if gradient:
+        rest = ops.sum(pool.share[:, None] * offsets, axis=0)
+    else:  # faster on a CPU
+        rest = ops.stop_gradient(backend.matmul(pool.share[None], offsets)[0])
+    return pool.masked(offsets - rest), ops.stop_gradient(backend.take(matrix.values, pivot)) + rest

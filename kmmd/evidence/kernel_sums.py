@@ -1,0 +1,111 @@
+"""Products of a kernel matrix with many columns, by the engine's tiled pass.
+
+Rows and columns are padded to a few fixed sizes and bandwidths are plain inputs, so one compilation
+serves other data, other sizes and other bandwidths.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+from scipy.spatial.distance import pdist
+
+from kmmd.backend import Tensor, backend
+from kmmd.engine import tiles
+from kmmd.engine.terms import RadialTerm
+from kmmd.geometry import distances
+from kmmd.geometry.distances import Points
+from kmmd.kernels import Kernel, Radial
+
+#: Columns handled in one pass, which bounds its memory.
+MOST_COLUMNS = 1024
+
+
+class Component(NamedTuple):
+    """One bandwidth of one term of a kernel."""
+
+    weight: float
+    shape: Radial | None  # at a bandwidth of 1; None for the linear kernel
+    bandwidth: float
+
+
+def components(kernel: Kernel, centred: np.ndarray, seed: int) -> list[Component]:
+    """The kernel's parts, with bandwidths that depend on the rows and not on their order."""
+    parts = []
+    for weight, term in kernel.terms():
+        if not isinstance(term, Radial):
+            parts.append(Component(weight, None, 1.0))
+            continue
+        base = 1.0
+        if term.bandwidth == "auto":
+            base = float(np.sqrt(2 * centred.var(axis=0).sum()))
+        elif term.bandwidth == "median":
+            rows = np.random.default_rng(seed).permutation(len(centred))[: distances.MEDIAN_ROWS]
+            apart = pdist(centred[rows])
+            base = float(np.median(apart[apart > 0])) if apart.any() else 0.0
+        shape = copy.deepcopy(term)
+        shape.bandwidth, shape.scale = 1.0, None
+        shape.smooth = False  # so that repeated rows coincide exactly, and their ties count
+        parts += [Component(weight / len(term.widths), shape, (base or 1) * w) for w in term.widths]
+    return parts
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(shape: Radial, folded: bool) -> Callable[..., Any]:
+    def multiply(points: Tensor, columns: Tensor, rows: Tensor, mean_square: Tensor) -> Any:
+        term, whole = RadialTerm.of(shape, 1.0, mean_square), Points.of(points)
+        product = tiles.multiply(term, whole, columns, rows=rows, folded=folded)
+        return product, term.with_itself(whole) - term.typical
+
+    return backend.compile(multiply)
+
+
+def _padded(values: np.ndarray, multiple: int) -> Tensor:
+    rows = 1 << (len(values) - 1).bit_length()
+    # The pass skips whole bands of padding, so many sizes can share 2048 rows at little cost.
+    rows = max(rows, 128) if rows <= 256 else max(rows, 2048)
+    padded = np.zeros((rows, values.shape[1] + -values.shape[1] % multiple), "float32")
+    padded[: len(values), : values.shape[1]] = values
+    return ops.convert_to_tensor(padded)
+
+
+class _Product(NamedTuple):
+    """Of `K` less a constant."""
+
+    off_diagonal: np.ndarray
+    diagonal_entry: float
+
+
+def _multiply(
+    part: Component, centred: np.ndarray, columns: np.ndarray, *, folded: bool
+) -> _Product:
+    assert part.shape is not None
+    points = centred / part.bandwidth
+    rows = _padded(points, distances.NARROW if points.shape[1] <= distances.NARROW else 16)
+    count = ops.convert_to_tensor(len(points), "int32")
+    mean_square = ops.convert_to_tensor(np.float32(2 * points.var(axis=0).sum()))
+    result = np.empty(columns.shape, "float32")
+    for start in range(0, columns.shape[1], MOST_COLUMNS):
+        chunk = columns[:, start : start + MOST_COLUMNS]
+        found, own = _compiled(part.shape, folded)(rows, _padded(chunk, 128), count, mean_square)
+        result[:, start : start + MOST_COLUMNS] = np.asarray(found)[: len(chunk), : chunk.shape[1]]
+    return _Product(result, float(own))
+
+
+def quadratic_forms(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`vᵀ K v` for each column `v`, whose entries must add up to 0."""
+    if part.shape is None:
+        return np.square(centred.T @ columns).sum(axis=0)
+    others, own = _multiply(part, centred, columns, folded=True)
+    others += np.float32(own) * columns
+    return np.sum(np.multiply(others, columns, out=others), axis=0, dtype="float64")
+
+
+def product(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`K @ columns` without the diagonal of `K`, and up to a constant added to the kernel."""
+    if part.shape is None:
+        return centred @ (centred.T @ columns) - np.square(centred).sum(axis=1)[:, None] * columns
+    return _multiply(part, centred, columns, folded=False).off_diagonal.astype("float64")

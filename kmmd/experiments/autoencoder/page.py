@@ -1,0 +1,47 @@
+"""The report's table and figures."""
+
+from typing import Any
+
+import numpy as np
+
+from kmmd.experiments import results, training
+from kmmd.experiments.autoencoder.methods import NOISE, noisy_copy
+from kmmd.report import plots
+from kmmd.report.pages import Section, Table
+
+PAPER = {"ae": 78.6, "dae": 82.5, "cae": 77.9, "mmd": 61.1, "mmd_dae": 72.9}
+
+
+def table(methods: dict[str, Any]) -> Table:
+    return Table(
+        ["Model", "Paper's SVM", "Linear SVM", "RBF SVM", "Denoising loss"],
+        [
+            [
+                m,
+                PAPER[m],
+                *(results.cell(r, f"{kind}_probe") for kind in ("linear", "rbf")),
+                f"{r['denoising_loss']:.1f}",
+            ]
+            for m, r in methods.items()
+        ],
+        f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step; the recipe was set on "
+        "held-out training digits. SVMs tell clean from noisy codes, in percent; chance is 50. "
+        "A dead code would fool both, and would show in the loss.",
+    )
+
+
+def sections(first_runs: dict[str, training.Trained], digits: np.ndarray) -> list[Section]:
+    """The figures, from each method's first seed and a few test digits."""
+    filters, drawn = [], [digits / 255, noisy_copy(digits) / 255]
+    for method, (model, _) in first_runs.items():
+        weights = model.encoder.layers[2].kernel.numpy().T.reshape(-1, *digits.shape[1:])
+        filters.append(plots.grid(weights[:100], 10, method, signed=True))
+        drawn.append(np.asarray(model(model.images(noisy_copy(digits)))))
+    rows = f"From the top: clean, noisy, then from the noisy digits {', '.join(first_runs)}"
+    curves = {method: trained.losses for method, trained in first_runs.items()}
+    loss = plots.curves({"Loss, with any penalty": curves}, "updates", "First seed", training.ROUND)
+    return [
+        Section("Figure 3: filters", "", filters),
+        Section("Reconstructions", "", [plots.grid(np.concatenate(drawn), len(digits), rows)]),
+        Section("Training", "", [loss]),
+    ]

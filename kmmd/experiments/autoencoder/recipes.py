@@ -1,0 +1,39 @@
+"""The settings of the autoencoder experiment."""
+
+from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Sizes, Width, settings
+
+
+@settings
+class Config(Recipe):
+    weight: Amount = 8320.0
+    dae_weight: Amount = 300.0
+    standardize: bool = False
+    contraction: Amount = 0.0517
+    noise: Rate = 0.3
+    digits: Count = 10_000
+    units: Width = 100
+    hidden: Sizes = ()
+    steps: Count = 3000
+    batch_size: Width = 100
+    #: The rate with a penalty. The AE and the CAE share a rate, and the DAE has its own.
+    learning_rate: Positive = 0.02
+    ae_learning_rate: Positive = 0.00848
+    dae_learning_rate: Positive = 0.0482
+    momentum: Rate = 0.9
+    #: The longest gradient of a variable, if not 0. A standardised unit can have a huge one.
+    clip_norm: Amount = 0.0
+
+
+RECIPES = {
+    "paper": Config(bandwidth=7.17, relative=False),
+    "best": Config(
+        bandwidth=0.5,
+        weight=20_000.0,
+        standardize=True,
+        hidden=(128,),
+        batch_size=250,
+        clip_norm=20.0,
+        ae_learning_rate=0.00973,
+    ),
+}
+METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}

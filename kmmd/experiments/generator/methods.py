@@ -1,0 +1,76 @@
+"""Training the generator, and the autoencoder in whose code it may work."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kmmd.experiments import training
+from kmmd.experiments.generator.recipes import Config
+from kmmd.losses import MMDLoss
+from kmmd.models.autoencoder import Autoencoder
+from kmmd.models.generator import Generator
+
+
+def _adam(peak: float, steps: int, **options: float) -> keras.Optimizer:
+    """A short rise, since the first updates can kill ReLU units, and a cosine decay."""
+    rise = steps // 30
+    schedule = keras.optimizers.schedules.CosineDecay(
+        peak / 100, steps - rise, warmup_target=peak, warmup_steps=max(rise, 1)
+    )
+    return keras.optimizers.Adam(schedule, epsilon=1e-10, **options)
+
+
+def train_autoencoder(
+    config: Config, images: np.ndarray, seed: int, checkpoint: Path | None = None
+) -> Autoencoder | None:
+    def build() -> Autoencoder:
+        options: dict[str, Any] = {
+            "hidden": config.code_hidden,
+            "code": "sphere",
+            "code_noise": config.code_noise,
+        }
+        model = Autoencoder(images.shape[1:], config.code_units, seed=seed, **options)
+        model.compile(_adam(3e-3, config.code_steps), steps_per_execution=50)
+        return model
+
+    if not config.code_units:
+        return None
+    plan: dict[str, Any] = {
+        "batch_size": 200,
+        "steps": config.code_steps,
+        "label": f"autoencoder, seed {seed}",
+    }
+    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)[0]
+
+
+def train(
+    config: Config,
+    images: np.ndarray,
+    autoencoder: Autoencoder | None,
+    seed: int,
+    checkpoint: Path | None = None,
+) -> training.Trained:
+    def build() -> Generator:
+        model = Generator(
+            images.shape[1:],
+            config.width,
+            config.hidden,
+            samples=config.batch_size,
+            redraw_every=config.redraw_every,
+            autoencoder=autoencoder,
+            seed=seed,
+        )
+        loss = MMDLoss(config.kernel(), sqrt=config.sqrt)
+        # The gradient shrinks with the loss, and Adam's usual long memory would shrink the steps.
+        optimizer = _adam(config.learning_rate, config.steps, beta_2=0.98)
+        model.compile(optimizer, loss, steps_per_execution=50)
+        return model
+
+    plan: dict[str, Any] = {
+        "batch_size": config.batch_size,
+        "steps": config.steps,
+        "label": f"mmd, seed {seed}",
+    }
+    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)

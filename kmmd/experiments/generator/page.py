@@ -1,0 +1,67 @@
+"""The report's table and figures."""
+
+from typing import Any
+
+import numpy as np
+
+from kmmd.experiments import training
+from kmmd.experiments.generator import sample_quality
+from kmmd.experiments.generator.sample_quality import Judge
+from kmmd.models.generator import Generator
+from kmmd.report import plots
+from kmmd.report.pages import Picture, Section, Table
+
+PUBLISHED_PARZEN = 282
+
+
+def table(columns: dict[str, dict[str, Any]], judge: Judge) -> Table:
+    rows = {
+        "held_out_mmd": ("Held-out MMD (unbiased)", ".5f"),
+        "confident": ("Classifier at least 90% sure", ".1%"),
+        "rarest_class": ("Share of the rarest class", ".1%"),
+        "nearest_distance": ("Median distance to a training digit", ".2f"),
+        "copied": ("Copies of a training digit", ".1%"),
+        "nearer_to_training": ("Nearer to training than to unseen digits", ".1%"),
+        "parzen": (f"Parzen, nats (published: {PUBLISHED_PARZEN})", ".0f"),
+    }
+    return Table(
+        ["Measure", *columns],
+        [
+            [name, *(format(c[key], form) for c in columns.values())]
+            for key, (name, form) in rows.items()
+        ],
+        f"At the last step, against {len(judge.test):,} test digits. The "
+        f"classifier gets {judge.accuracy:.1%} of them right. A copy lies three times nearer to "
+        "one training digit than to any other.",
+    )
+
+
+def pictures(
+    model: Generator, samples: np.ndarray, gaussian: np.ndarray, judge: Judge, losses: list[float]
+) -> list[Section]:
+    def grid(rows: np.ndarray, columns: int, caption: str, signed: bool = False) -> Picture:
+        return plots.grid(rows.reshape(-1, *model.image_shape), columns, caption, signed=signed)
+
+    last = (model.autoencoder.decoder if model.autoencoder else model.network).layers[-2]
+    figure_2 = [
+        grid(last.kernel.numpy()[:100], 10, "Weights of the last layer", signed=True),
+        grid(samples[:100], 10, "The first 100 samples, unpicked"),
+        grid(gaussian[:100], 10, "A fitted Gaussian, for comparison"),
+    ]
+    ends = np.random.default_rng(0).uniform(-1, 1, (2, 6, model.width))
+    paths = np.linspace(ends[0], ends[1], 16, axis=1, dtype="float32").reshape(-1, model.width)
+    walk = grid(np.asarray(model(paths)), 16, "Straight lines between random inputs")
+    neighbours = judge.train[sample_quality.nearest(samples[:48], judge.train)[1][:, 0]]
+    pairs = np.stack([samples[:48].reshape(3, 16, -1), neighbours.reshape(3, 16, -1)], axis=1)
+    curve = plots.curves(
+        {"log10 of the loss": {"mmd": np.log10(np.maximum(losses, 1e-12)).tolist()}},
+        "updates",
+        "First seed",
+        training.ROUND,
+    )
+    return [
+        Section("Figure 2", "", figure_2),
+        Section("Interpolations", "", [walk]),
+        Section("Nearest training digits", "", [grid(pairs, 16, "Each sample, above its nearest")]),
+        Section("Training", "", [curve]),
+    ]

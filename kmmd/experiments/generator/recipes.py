@@ -1,0 +1,39 @@
+"""The settings of the generator experiment."""
+
+from kmmd.experiments.recipes import Amount, Count, Positive, Recipe, Sizes, Whole, Width, settings
+
+
+@settings
+class Config(Recipe):
+    sqrt: bool = False
+    digits: Count = 1000
+    width: Width = 32
+    hidden: Sizes = (64, 128)
+    #: Real digits in a batch, and samples beside them.
+    batch_size: Width = 1000
+    redraw_every: Count = 200
+    steps: Count = 3000
+    learning_rate: Positive = 0.01
+    #: The width of the autoencoder's code to generate in; 0 generates pixels.
+    code_units: Whole = 0
+    code_hidden: Sizes = (384, 128)
+    code_noise: Amount = 0.3
+    code_steps: Count = 20_000
+
+
+RECIPES = {
+    "paper": Config(ladder=4),
+    "best": Config(
+        bandwidth=0.5,
+        ladder=5,
+        sqrt=True,
+        digits=60_000,
+        width=16,
+        hidden=(128, 256, 256),
+        redraw_every=1,
+        steps=10_000,
+        learning_rate=3e-3,
+        code_units=12,
+    ),
+}
+METHODS = dict.fromkeys(RECIPES, ("mmd",))

@@ -1,0 +1,93 @@
+"""Recipes as checked, frozen data, and the `--config` file that overrides them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, Self, dataclass_transform
+
+import pydantic
+from pydantic import BeforeValidator, Field
+
+from kmmd import kernels
+from kmmd.layers import MMDRegularization
+from kmmd.support import files
+from kmmd.support.version import FORMAT
+
+#: JSON's 1e3 is a float, and its lists are no tuples.
+_Integer = Annotated[
+    int, BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
+]
+_Tuple = BeforeValidator(lambda x: tuple(x) if isinstance(x, list) else x)
+
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[_Integer, Field(ge=1, le=10**7)]
+Whole = Annotated[_Integer, Field(ge=0, le=10**7)]
+Width = Annotated[_Integer, Field(ge=1, le=8192)]
+Sizes = Annotated[tuple[Width, ...], Field(max_length=8), _Tuple]
+
+
+@dataclass_transform(frozen_default=True)
+def settings(cls: type) -> Any:
+    """Makes a class a frozen dataclass whose fields pydantic checks."""
+    config = pydantic.ConfigDict(strict=True, allow_inf_nan=False, validate_default=True)
+    return pydantic.dataclasses.dataclass(cls, frozen=True, config=config)
+
+
+@settings
+class Recipe:
+    """The Gaussian kernel, which every experiment has."""
+
+    #: The widest bandwidth: with `relative`, in units of the batch's root mean square distance.
+    bandwidth: Positive = 1.0
+    relative: bool = True
+    #: The number of bandwidths. Each has half the square of the one before.
+    ladder: Annotated[_Integer, Field(ge=1, le=16)] = 1
+
+    def with_settings(self, **changes: Any) -> Self:
+        known = [field.name for field in dataclasses.fields(self)]
+        if unknown := [name for name in changes if name not in known]:
+            raise ValueError(f"{unknown[0]!r} is not a setting. The settings: {', '.join(known)}")
+        try:
+            return dataclasses.replace(self, **changes)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            rule = first["msg"].partition("should ")[2].replace("a valid integer", "a whole number")
+            raise ValueError(
+                f"`{first['loc'][0]}` must {rule}. Received: {first['input']!r}"
+            ) from None
+
+    def kernel(self) -> kernels.Gaussian:
+        widths = [self.bandwidth * 2 ** (-step / 2) for step in range(self.ladder)]
+        return kernels.Gaussian(scale=widths) if self.relative else kernels.Gaussian(widths)
+
+    def penalty(self, weight: float, **options: Any) -> MMDRegularization:
+        return MMDRegularization(weight, **{"kernel": self.kernel(), "name": "mmd", **options})
+
+
+#: What `best.json` and `metrics.json` hold.
+_HEADER_KEYS = (
+    *("format", "experiment", "recipe", "config", "trial", "notes"),
+    *("protocol", "seeds", "data", "versions", "warnings", "seconds", "methods"),
+)
+
+
+def read_config(path: Path, experiment: str) -> tuple[str | None, dict[str, Any]]:
+    """The recipe that a file is for, if it says, and its settings.
+
+    The file is a `best.json`, a `metrics.json`, or a plain object of settings.
+    """
+    if path.stat().st_size > 2**24:
+        raise ValueError(f"{path} is over the limit of 16 MiB for a configuration.")
+    content = files.read_json(path)
+    header = content if isinstance(content, dict) and "config" in content else {"config": content}
+    if not isinstance(header["config"], dict):
+        raise ValueError(f'{path} must hold an object of settings, such as {{"weight": 1.0}}.')
+    if header.get("format", FORMAT) != FORMAT:
+        raise ValueError(f"{path} has format {header['format']!r}. Upgrade kmmd to read it.")
+    if header.get("experiment", experiment) != experiment:
+        raise ValueError(f"{path} is for the experiment {header['experiment']}, not {experiment}.")
+    if stray := [name for name in header if name not in _HEADER_KEYS]:
+        raise ValueError(f'{path} has {stray[0]!r} beside "config". Settings go inside "config".')
+    changes = {name.strip().lower(): value for name, value in header["config"].items()}
+    return header.get("recipe"), changes

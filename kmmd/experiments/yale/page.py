@@ -1,0 +1,69 @@
+"""The report's table and figures."""
+
+from typing import Any
+
+from kmmd.datasets.yale import GROUPS
+from kmmd.experiments import results, training
+from kmmd.experiments.job import Job, Outcome
+from kmmd.experiments.yale.recipes import ROUND, Options
+from kmmd.experiments.yale.study import Study
+from kmmd.report import plots
+from kmmd.report.pages import Picture, Section, Table
+
+PAPER = {"plain": 72, "linear": 78, "gaussian": 82}
+SYNTHETIC = (
+    "These faces are synthetic, so the figures are not comparable with the paper's. "
+    "For the real set, pass --data CroppedYale.zip."
+)
+
+
+def figure_1(study: Study, learner: training.Reusable, caption: str) -> Picture:
+    rows, _, lighting = study.split(study.job.seeds[0])
+    points = plots.project(learner.features(study.x[rows]))
+    tags = [name[-2:] for name in study.everyone[rows]]
+    images = study.faces.images[rows, ::4, ::4]
+    return plots.thumbnails(points, images, tags, lighting[rows], GROUPS, caption)
+
+
+def outcome(
+    job: Job[Options],
+    data: dict[str, Any],
+    methods: dict[str, Any],
+    curves: dict[str, Any],
+    figures: Any,
+) -> Outcome:
+    columns = {
+        "accuracy": "Accuracy",
+        "held_out_accuracy": "Outside validation",
+        "linear_probe": "Linear probe",
+        "rbf_probe": "RBF probe",
+        "linear_probe_within": "Linear, within",
+        "rbf_probe_within": "RBF, within",
+    }
+    stop = "at the last step"
+    if job.protocol == "paper":
+        stop = "at the step with the best test accuracy (the paper's protocol)"
+    table = Table(
+        ["Method", "Paper", *columns.values()],
+        [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
+        f"Percent, on {data['name']}, {stop}. The recipe was chosen on a validation third of the "
+        "real images. Probes read the lighting group from test images; chance is 20. "
+        "Tight clusters of people can push a probe below chance, so those within people take each "
+        "person's mean off first.",
+    )
+    titles = {"loss": "Training loss", "mmd": "Gaussian MMD", "accuracy": "Test accuracy"}
+    panels = {
+        title: {m: c[key] for m, c in curves.items() if (m, key) != ("linear", "mmd")}
+        for key, title in titles.items()
+    }
+    chart = plots.curves(panels, "updates", f"The first seed, on {data['name']}", ROUND)
+    text = "The second layer for the training images, with each person's id."
+    return Outcome(
+        f"Lighting-invariant features: {data['name']}",
+        f"{len(data['people'])} people, {data['train']} training and {data['test']} test images.",
+        data,
+        methods,
+        table,
+        [Section("Training", "", [chart]), Section("Figure 1", text, figures)],
+        [SYNTHETIC] * data["synthetic"] + results.warnings_of(methods),
+    )

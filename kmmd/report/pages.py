@@ -1,0 +1,50 @@
+"""Self-contained HTML pages of tables and pictures. All text is escaped."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+
+from kmmd.support.version import __version__
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    caption: str = ""
+
+
+class Picture(NamedTuple):
+    png: str  # base64
+    caption: str
+    legend: Sequence[tuple[str, str]] = ()  # (name, colour)
+
+
+class Section(NamedTuple):
+    title: str
+    text: str = ""
+    items: Sequence[Table | Picture] = ()
+
+
+def percent(share: float, sd: float | None = None) -> str:
+    return f"{100 * share:.1f}%" if sd is None else f"{100 * share:.1f} ± {100 * sd:.1f}"
+
+
+def _cell(value: Any) -> str:
+    return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def as_text(table: Table) -> str:
+    rows = [[_cell(value) for value in row] for row in (table.header, *table.rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
+    return "\n".join([*lines, textwrap.fill(table.caption, 100)])
+
+
+def render(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("kmmd", "report"), autoescape=True)
+    pages.filters["cell"] = _cell
+    return pages.get_template("page.html").render(
+        title=title, lead=lead, warnings=warnings, sections=sections, version=__version__
+    )

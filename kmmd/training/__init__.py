@@ -1,0 +1,1 @@
+"""What training needs around the engine: running totals, the global batch, and batches."""

@@ -1,0 +1,71 @@
+"""The global batch under a `tf.distribute` strategy. On JAX, arrays are global already."""
+
+import threading
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from kmmd.backend import Tensor, backend, keras_private
+from kmmd.engine.batch import map_tensors
+from kmmd.support.warning import warn
+
+#: Its `model` is the one whose `compute_loss` this replica's thread is in.
+_computing_loss = threading.local()
+
+
+def running_model() -> keras.Layer | None:
+    """The model that is computing its loss, or else the outermost layer being called."""
+    return getattr(_computing_loss, "model", None) or keras_private.outermost_running_layer()
+
+
+def gather(tensors: Any) -> Any:
+    """Nested tensors with the rows of all replicas. Gradients flow back to each."""
+    if backend.replica_count() == 1:
+        return tensors
+    # Replicas are threads that take turns at each gather, and they share each layer's list of
+    # added losses. Unless a replica gets its own list back, it trains on another one's losses.
+    with keras_private.keeping_added_losses(running_model()):
+        return map_tensors(backend.all_gather, tensors)
+
+
+def shard_weight(rows: Tensor) -> Tensor:
+    """This replica's rows over the mean of all replicas' rows: 1 where the shards are even."""
+    mine = ops.cast(rows, "float32")
+    return mine / ops.maximum(ops.mean(gather(mine[None])), 1e-9)
+
+
+class GlobalBatch(keras_private.BuildsOnFirstShard):
+    """Makes a model's update on several replicas equal to its update on one device.
+
+    `kmmd.Model` has it. A subclassed model takes it as `class Net(kmmd.GlobalBatch, keras.Model)`.
+    """
+
+    weighs_shards = True
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        compute = super().compute_loss  # type: ignore[misc]
+        if backend.replica_count() == 1:
+            return compute(x, y, y_pred, sample_weight, training)
+        for part in tree.flatten(getattr(self, "loss", None)):
+            if getattr(part, "reduction", None) in ("sum", "mean_with_sample_weight"):
+                warn(f"reduction={part.reduction!r} is exact on even, unweighted shards only.")
+        _computing_loss.model = self
+        try:
+            loss = compute(x, y, y_pred, sample_weight, training)
+            factor = shard_weight(ops.shape(tree.flatten(x)[0])[0])
+        finally:
+            _computing_loss.model = None
+        # Keras takes the mean of the shards' means. Weighing each by its rows makes that the mean
+        # of the batch; terms that all replicas share are unchanged, as the factors average 1.
+        # Only the gradient is weighed, since the logs already count rows.
+        loss = ops.where(factor > 0, loss, 0)
+        held = ops.stop_gradient(loss)
+        return held + ops.cast(factor, ops.dtype(loss)) * (loss - held)

@@ -1,0 +1,115 @@
+"""Logs a penalty's raw value in `fit`, and warns when the penalty is not working."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from kmmd.backend import Tensor, backend
+from kmmd.engine.estimate import Estimate
+from kmmd.engine.health import Health
+from kmmd.support.warning import warn
+
+UNEVEN_SHARDS = (
+    "the replicas got shards of different sizes, and a plain keras.Model gives each shard the "
+    "same weight, so the update differs from the one-device update. Use kmmd.Model."
+)
+
+
+class Sums(NamedTuple):
+    """Each figure of each batch, times the batch's rows, added up."""
+
+    rows: Any
+    uneven_shards: Any
+    value: Any
+    health: Health
+
+    def flat(self) -> list[Any]:
+        return [self.rows, self.uneven_shards, self.value, *self.health]
+
+    @classmethod
+    def from_flat(cls, entries: Any) -> "Sums":
+        rows, uneven_shards, value, *signs = entries
+        return cls(rows, uneven_shards, value, Health(*signs))
+
+
+class RunningTotals:
+    """`Sums` in one variable. The layer owns it, as on JAX a layer cannot update a metric's.
+
+    Args:
+        diagnose: Puts a mean `Health` into words.
+        whitens: Whether the last sign is kept. Without it the variable has its released shape.
+    """
+
+    def __init__(
+        self, name: str, diagnose: Callable[[Health], dict[str, str]], *, whitens: bool
+    ) -> None:
+        self.name = name
+        self.diagnose = diagnose
+        self.told: set[str] = set()
+        # "on_read" lets each replica add to its own copy without waiting for the others.
+        self.variable = keras.Variable(
+            "zeros",
+            (3 + len(Health._fields) - (not whitens),),
+            "float32",
+            trainable=False,
+            autocast=False,
+            aggregation="sum",
+            synchronization="on_read",
+            name="sums",
+        )
+        self._read = backend.log_reader(self.variable)
+
+    def add(self, estimate: Estimate, rows: Tensor, *, uneven: Tensor, training: bool) -> None:
+        health = estimate.health
+        assert health is not None
+        if not training:  # validation data often hold one group, and rightly so
+            uneven, health = False, health._replace(one_group=0.0, too_few_rows=0.0)
+        self._add(Sums(1.0, uneven, ops.stop_gradient(estimate.value), health), rows)
+
+    def _add(self, sums: Sums, rows: Tensor) -> None:
+        entries = [ops.cast(entry, "float32") for entry in sums.flat()[: self.variable.shape[0]]]
+        self.variable.assign_add(ops.cast(rows, "float32") * ops.stack(entries))
+        self._read = backend.log_reader(self.variable)
+
+    def reset(self) -> None:
+        self.variable.assign(ops.zeros(self.variable.shape, "float32"))
+
+    def mean(self) -> Tensor:
+        sums = Sums.from_flat(ops.unstack(self._read()))
+        return sums.value / ops.maximum(sums.rows, 1)
+
+    def problems(self) -> dict[str, str]:
+        sums = Sums.from_flat(np.asarray(self._read()))
+        if not sums.rows > 0:
+            return {}
+        found = self.diagnose(Health(*(sign / sums.rows for sign in sums.health)))
+        return {**found, "uneven_shards": UNEVEN_SHARDS} if sums.uneven_shards > 0 else found
+
+    def warn_of_problems(self) -> None:
+        """Warn of each problem, once."""
+        for sign, message in self.problems().items():
+            if sign not in self.told:
+                self.told.add(sign)
+                warn(f"{self.name}: {message}")
+
+
+class Readout(keras.metrics.Metric):
+    """Shows `RunningTotals` in the logs. Keras reads it from Python after each epoch."""
+
+    def __init__(self, totals: RunningTotals) -> None:
+        super().__init__(name=totals.name, dtype="float32")
+        self.totals = totals
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing: the layer updates the totals."""
+
+    def reset_state(self) -> None:
+        self.totals.reset()
+
+    def result(self) -> Tensor:
+        if not backend.tracing():
+            self.totals.warn_of_problems()
+        return self.totals.mean()

@@ -1,0 +1,171 @@
+"""What each backend promises, and the private names that it leans on."""
+
+import logging
+
+import keras
+import numpy as np
+import pytest
+import reference
+import tensorflow as tf
+from helpers import BACKEND, jax_only, shifted_groups, tensorflow_only, value_and_gradient
+
+import kmmd
+from kmmd.backend import backend, keras_private
+from kmmd.kernels import Gaussian
+
+X, GROUPS = shifted_groups()
+
+
+def penalty(t):
+    return kmmd.mmd(t[:30], t[30:])
+
+
+def derivative(function):
+    """A function for the sum of the squared gradient, on either backend."""
+    if BACKEND == "jax":
+        import jax
+
+        return lambda t: (jax.grad(function)(t) ** 2).sum()
+
+    def squared_gradient(t):
+        with tf.GradientTape() as tape:
+            tape.watch(t)
+            value = function(t)
+        return tf.reduce_sum(tape.gradient(value, t) ** 2)
+
+    return squared_gradient
+
+
+def compiled(function):
+    if BACKEND == "jax":
+        import jax
+
+        return jax.jit(function)
+    return tf.function(function, jit_compile=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_a_second_derivative_is_refused(wrap):
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        wrap(derivative(derivative(penalty)))(keras.ops.convert_to_tensor(X))
+
+
+@tensorflow_only
+def test_a_second_derivative_across_a_function_is_refused_and_a_first_is_not():
+    x, inner = tf.constant(X), tf.function(lambda t: (penalty(t), derivative(penalty)(t)))
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        value, squared_gradient = inner(x)
+    np.testing.assert_allclose(
+        tape.gradient(value, x), value_and_gradient(penalty, X)[1], atol=1e-7
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no second derivative"):
+        tape.gradient(squared_gradient, x)
+    with pytest.raises(Exception, match="no second derivative"):
+        derivative(derivative(tf.function(penalty)))(x)
+
+
+def test_a_dense_matrix_has_a_second_derivative():
+    signs, kernel = np.repeat([0.1, -0.1], 5), Gaussian(3.0)
+    weights = np.outer(signs, signs).astype("float32")
+    _, found = value_and_gradient(derivative(lambda t: keras.ops.sum(weights * kernel(t))), X[:10])
+    (slope,) = reference.slopes(
+        lambda t: np.sum(reference.gaussian_gradient(t, signs, 3.0) ** 2), X[:10], [X[10:20]]
+    )
+    assert np.sum(found * X[10:20]) == pytest.approx(slope, rel=1e-3)
+
+
+@tensorflow_only
+def test_autograph_is_silent_and_rows_may_be_known_only_at_run_time(caplog):
+    @tf.function(jit_compile=True)
+    def step(h, groups, kept):
+        with tf.GradientTape() as tape:
+            tape.watch(h)
+            rows, ids = tf.boolean_mask(h, kept), tf.boolean_mask(groups, kept)
+            value = kmmd.group_mmd(rows, ids) + kmmd.MMDLoss()(rows, h + 1)
+        return value, tape.gradient(value, h)
+
+    def expected(h):
+        between = reference.mmd(h[kept], h + 1, Gaussian(), from_x=True)
+        return reference.group_mmd(h[kept], GROUPS[kept], Gaussian()) + between
+
+    kept = X[:, 0] > -0.5
+    with caplog.at_level(logging.WARNING, "tensorflow"):
+        value, gradient = step(X, GROUPS, kept)
+    assert "AutoGraph" not in caplog.text
+    assert float(value) == pytest.approx(expected(X.astype(float)), rel=1e-4)
+    assert np.sum(gradient * X[::-1]) == pytest.approx(
+        reference.slopes(expected, X, [X[::-1]])[0], 1e-2
+    )
+
+
+@tensorflow_only
+def test_private_names_of_tensorflow():
+    from tensorflow.python.autograph.impl import conversion
+
+    from kmmd.backend import tensorflow as adapter
+
+    assert conversion.is_allowlisted(kmmd.mmd) and not conversion.is_allowlisted(penalty)
+    seen = []
+
+    def products(a):
+        seen.append(adapter._under_xla())
+        return backend.matmul(backend.with_all_rows(a), backend.transpose(a))
+
+    np.testing.assert_allclose(backend.compile(products)(tf.constant(X)), X @ X.T, atol=1e-5)
+    assert seen == [True] and not adapter._under_xla()
+    x = tf.constant(1.0)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        assert adapter.record.should_record_backprop([x])
+        with adapter.record.stop_recording():
+            assert not adapter.record.should_record_backprop([x])
+
+
+@jax_only
+def test_private_names_of_jax():
+    import jax
+
+    from kmmd.backend.jax import _from_this_step
+
+    made = []
+
+    def step(x):
+        jax.grad(lambda t: made.append(3 * t) or t)(x)
+        return _from_this_step(made[0])
+
+    assert jax.jit(step)(2.0) == 6 and _from_this_step(made[0]) is None
+
+
+@jax_only
+def test_the_image_models_refuse_to_train():
+    model = kmmd.models.Autoencoder((2, 3), 2)
+    with pytest.raises(NotImplementedError, match="KERAS_BACKEND=tensorflow"):
+        model.fit(X)
+
+
+def test_private_names_of_keras():
+    running = []
+
+    class Spy(keras.layers.Dense):
+        def call(self, x):
+            running.append((keras_private.outermost_running_layer(), keras_private.mask_of(x)))
+            self.add_loss(keras.ops.sum(x))
+            return x
+
+    embedding, spy = keras.layers.Embedding(3, 2, mask_zero=True), Spy(2)
+    model = keras.Sequential([keras.Input((2,)), embedding, spy])
+    node = keras_private.producer(model.outputs[0])
+    assert node.operation is spy and node in keras_private.consumers(embedding)
+    assert isinstance(keras_private.graph_of(model), keras_private.Functional)
+    assert {model, embedding, spy} <= set(keras_private.all_layers(model))
+    assert keras_private.graph_of(spy) is None and keras_private.holds_value(spy.kernel)
+
+    model(np.array([[1, 0]]))
+    assert running[-1][0] is model and np.asarray(running[-1][1]).tolist() == [[True, False]]
+    with keras_private.keeping_added_losses(model):
+        spy.add_loss(keras.ops.ones(()))
+    assert len(model.losses) == 1
+    keras_private.freeze_alone([model])
+    assert not model.trainable and spy.trainable
+    assert hasattr(keras.Model, "_maybe_symbolic_build")
