@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import kmmd
-from kmmd.evidence import probes
+from kmmd.evidence import attack, probes
 from kmmd.experiments import runner
 from kmmd.experiments.yale.study import Study
 
@@ -84,9 +84,8 @@ def score(
 
 
 def leak(features: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    found = probes.probe(features, groups)
-    assert found
-    return np.array([found.linear.score, found.rbf.score])
+    found = probes.quick(features, groups, attack.Options())[0]
+    return np.array([found.linear.score, found.best.score])
 
 
 def cells(*shares: float) -> list[str]:
@@ -109,7 +108,7 @@ def main() -> None:
         train, held = make()
         found = [score(train, held, options, steps=steps) for options in CANDIDATES.values()]
         rows.append([name, *(" / ".join(cells(a, *leak(h, held[2]))) for a, h in found)])
-    harness.table(["Accuracy / linear / RBF probe", *CANDIDATES], rows)
+    harness.table(["Accuracy / linear / best probe", *CANDIDATES], rows)
 
     train, held = sites(label_shift=True)
     rows = []
@@ -128,7 +127,7 @@ def main() -> None:
             "Penalty under label shift",
             "Accuracy",
             "Linear probe in a class",
-            "RBF probe in a class",
+            "Best probe in a class",
         ],
         rows,
     )

@@ -27,7 +27,10 @@ def race(workers: dict[str, Worker], entries: list[Entry], rounds: int) -> dict[
         for entry in entries:
             if sum(times[entry]) < 10:  # a contender this slow is not a close one
                 times[entry].append(workers[entry[0]].ask("time", *entry[1:]))
-    return {entry: {**found[entry], "time": float(np.median(times[entry]))} for entry in entries}
+    return {
+        entry: {**found[entry], "time": float(np.median(times[entry])), "times": times[entry]}
+        for entry in entries
+    }
 
 
 def compare(
@@ -126,9 +129,10 @@ def against(
     rows = []
     for case in cases:
         found = race(workers, [(w, *case) for b in BACKENDS for w in (b, f"other {b}")], rounds)
-        ratios = [
-            found[(b, *case)]["time"] / found[(f"other {b}", *case)]["time"] for b in BACKENDS
-        ]
+        # The ratio within each round cancels most of what other work on the machine does.
+        times = {entry[0]: result["times"] for entry, result in found.items()}
+        pairs = [zip(times[b], times[f"other {b}"], strict=False) for b in BACKENDS]
+        ratios = [np.median([ours / theirs for ours, theirs in each]) for each in pairs]
         rows.append(["{}, {} × {}".format(*case), *(f"{ratio:.2f}×" for ratio in ratios)])
     harness.table([f"Time over that of {checkout.name}", *BACKENDS], rows)
 

@@ -68,19 +68,6 @@ def power(peer: harness.Worker, trials: int) -> None:
     harness.table(header, [["50 + 50 × 64, shift 0.11, 99 permutations", *shares]])
 
 
-def audit() -> None:
-    random = np.random.default_rng(0)
-    groups, labels = random.integers(0, 5, 100_000), random.integers(0, 10, 100_000)
-    features = random.standard_normal((100_000, 128), "float32")
-    features += (
-        0.1 * random.normal(size=(5, 128))[groups] + 0.3 * random.normal(size=(10, 128))[labels]
-    )
-    taken = harness.first_call(lambda: kmmd.audit(features, groups, labels=labels)._repr_html_())[1]
-    harness.table(
-        ["Audit and page", "Time"], [["100,000 × 128, 5 groups, 10 classes", f"{taken:.0f} s"]]
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
@@ -94,7 +81,6 @@ def main() -> None:
         speed(peer, given.peer_permutations)
         power(peer, given.trials)
     level()
-    audit()
 
 
 if __name__ == "__main__":

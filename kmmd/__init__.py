@@ -18,11 +18,13 @@ from kmmd.training.global_batch import GlobalBatch
 
 if TYPE_CHECKING:
     from kmmd.evidence.auditing import audit
+    from kmmd.evidence.certificate import certify
     from kmmd.evidence.two_sample import two_sample_test
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
     "audit": "kmmd.evidence.auditing:audit",
+    "certify": "kmmd.evidence.certificate:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
     "tuning": "kmmd.tuning",
 }
@@ -39,6 +41,7 @@ __all__ = [
     "audit",
     "balanced_batches",
     "callbacks",
+    "certify",
     "estimators",
     "export",
     "feature_model",

@@ -48,7 +48,7 @@ def write_digits(folder):
     folder.mkdir()
     for (part, kind), name in mnist.FILES.items():
         if part == "train":
-            (folder / f"{name}.gz").write_bytes(gzip.compress(idx(arrays[kind][:1200])))
+            (folder / f"{name}.gz").write_bytes(gzip.compress(idx(arrays[kind][:1200]), 0, mtime=0))
         else:
             (folder / name).write_bytes(idx(arrays[kind][1200:]))
     return folder

@@ -72,6 +72,28 @@ def _experiment_options(parser: argparse.ArgumentParser, name: str, *, tune: boo
         add("--protocol", type=str.lower, choices=["clean", "paper"], default="clean", help=text)
 
 
+def _audit_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=_existing, help="a CSV or Parquet table, or an .npz file of arrays")
+    add("--groups", metavar="A,B", help="the nuisances' columns or arrays (default: groups)")
+    text = "the array (default: features), or the columns (default: all that no flag names)"
+    add("--features", metavar="A,B", help=text)
+    add("--labels", metavar="NAME", help="the task's classes: the leak is then taken within each")
+    add("--predictions", metavar="NAME", help="a model's classes, for the parity and odds gaps")
+    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
+    add("--continuous", metavar="A,B", help="nuisances to cut at their quartiles")
+    add("--ignore", metavar="A,B", help="columns that are no features")
+    add("--output", type=_path, metavar="FILE", help="the page (default: FILE as .audit.html)")
+    add("--json", type=_path, metavar="FILE", help="write the figures to this file too")
+    gate = "exit with 1 if {} is above {}, or the features have collapsed"
+    add("--max-leak", type=_number(float, 0, 1), metavar="L", help=gate.format("the leak", "L"))
+    text = gate.format("a probe's balanced accuracy", "P")
+    add("--max-probe", type=_number(float, 0, 1), metavar="P", help=text)
+    text = "rows for the kernel probes and the MMD (default: 5000)"
+    add("--max-rows", type=_number(int, 20, 20_000), default=5000, metavar="N", help=text)
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+
+
 def parser(version: str) -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="kmmd", description="Learn unbiased features with MMD.")
     top.add_argument("--version", action="version", version=f"kmmd {version}")
@@ -83,15 +105,5 @@ def parser(version: str) -> argparse.ArgumentParser:
             _experiment_options(sub, name, tune=command == "tune")
 
     text = "measure what features tell about a nuisance"
-    add = commands.add_parser("audit", help=text, description=f"{text.capitalize()}.").add_argument
-    add("file", type=_existing, help="an .npz file with features, groups and optionally labels")
-    add("--output", type=_path, metavar="FILE", help="the page (default: FILE as .audit.html)")
-    for key in ("features", "groups", "labels"):
-        add(f"--{key}", metavar="KEY", help=f"the array's name, if it is not {key}")
-    text = "exit with 1 if a probe's balanced accuracy is above P, or the features have collapsed"
-    add("--max-probe", type=_number(float, 0, 1), metavar="P", help=text)
-    add(
-        "--max-rows", type=_number(int, 20, 20_000), default=5000, metavar="N", help="default: 5000"
-    )
-    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+    _audit_options(commands.add_parser("audit", help=text, description=f"{text.capitalize()}."))
     return top

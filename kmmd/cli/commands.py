@@ -1,7 +1,6 @@
 """What each command does. Each imports what it needs, and returns the exit status."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 
@@ -29,22 +28,10 @@ def _tune(trials: int, algorithm: str, **options: Any) -> int:
     return 0
 
 
-def _audit(
-    file: Path, output: Path | None, max_probe: float | None, max_rows: int, seed: int, **keys: Any
-) -> int:
-    from kmmd.evidence import auditing, npz
+def _audit(**options: Any) -> int:
+    from kmmd.cli import audit
 
-    page = output or file.with_suffix(".audit.html")
-    if page.is_dir() or page.resolve() == file.resolve():
-        raise ValueError(f"--output must name a file for the page. Received: {page}")
-    result = auditing.audit(**npz.read(file, keys), seed=seed, max_rows=max_rows)
-    result.to_html(page)
-    print(f"{result}\nWrote {page}.")
-    if max_probe is None:
-        return 0
-    failed = result.collapsed or max(result.linear_probe, result.rbf_probe) > max_probe
-    print(f"{'Failed' if failed else 'Passed'} --max-probe {max_probe:g}.")
-    return int(failed)
+    return audit.run(**options)
 
 
 COMMANDS: dict[str, Callable[..., int]] = {"train": _train, "tune": _tune, "audit": _audit}

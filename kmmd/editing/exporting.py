@@ -18,7 +18,8 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
 
     >>> base = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4, name="hidden")])
     >>> kmmd.export(kmmd.attach(base, "hidden"), "exported")
-    >>> tf.saved_model.load("exported").serve(np.zeros((2, 3), "float32")).shape
+    >>> served = tf.saved_model.load("exported")
+    >>> served.serve(np.zeros((2, 3), "float32")).shape
     TensorShape([2, 4])
     """
     path = Path(path)

@@ -1,1 +1,1 @@
-"""Evidence of what features still tell about a nuisance: tests, probes, audits and pages."""
+"""Evidence of what features still tell about a nuisance: the test, the audit, the certificate."""

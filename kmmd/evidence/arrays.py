@@ -3,9 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kmmd.support import checks
 from kmmd.support.collapse import has_collapsed
+
+#: A value is far out beyond this many robust standard deviations.
+FAR = 6.0
 
 
 def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray:
@@ -36,6 +40,33 @@ def standardized(features: np.ndarray) -> np.ndarray:
     points = centred(features)
     spread = points.std(axis=0)
     return (points / np.where(spread > 0, spread, 1)).astype("float32")
+
+
+def tamed(features: np.ndarray) -> np.ndarray:
+    """Standardised, after values far out in a column have been drawn in. Their order stays.
+
+    Otherwise one wild cell would set a column's scale, and flatten all the others. The centre and
+    the spread are those of a column's distinct values, so that a code for "missing" such as -999
+    counts once, however often it occurs. A column with no far value is only standardised.
+    """
+    result = np.empty(features.shape, "float32")
+    for index in range(features.shape[1]):
+        column = features[:, index].astype("float64")
+        distinct = np.unique(column)
+        centre = np.median(distinct)
+        spread = 1.4826 * np.median(np.abs(distinct - centre)) or 1.0
+        with np.errstate(over="ignore"):
+            scores = np.nan_to_num((column - centre) / spread)
+        excess = np.maximum(np.abs(scores) - FAR, 0)
+        scores = np.clip(scores, -FAR, FAR) + np.sign(scores) * np.log1p(np.log1p(excess))
+        result[:, index] = standardized(scores)
+    return result
+
+
+def distinct_rows(features: np.ndarray) -> np.ndarray:
+    """For each row a number from 0, which equal rows share."""
+    rows = np.ascontiguousarray(features + 0.0)  # adding turns -0.0 into 0.0
+    return pd.factorize(np.array([row.tobytes() for row in rows], object))[0]
 
 
 def collapsed(features: np.ndarray) -> bool:

@@ -1,22 +1,30 @@
-"""The audit: how much any model's features tell about a nuisance."""
+"""The audit: how much any model's features tell about one or several nuisances."""
 
-import itertools
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from kmmd import kernels
-from kmmd.evidence import arrays, kernel_sums, probes, two_sample
-from kmmd.evidence.findings import LISTED, Audit, Witness
-from kmmd.inputs.categories import categories
-from kmmd.report import plots
+from kmmd.evidence import arrays, certificate, gaps, leak, nuisances, repeats, two_sample
+from kmmd.evidence import features as feature_matrix
+from kmmd.evidence.attack import LEAST_ROWS, LINEAR, Options, attack
+from kmmd.evidence.attackers import Setup
+from kmmd.evidence.examination import DISTANCES_WORK, TEST_LEVEL, Examined, Material, examine
+from kmmd.evidence.findings import Audit
+from kmmd.evidence.probes import Probes
+from kmmd.inputs import categories
+from kmmd.inputs.categories import Categories
+from kmmd.report.progress import fraction_bar
 from kmmd.support import checks
+from kmmd.support.warning import warn
 
 MOST_CATEGORIES = 1000
-MOST_ROWS = 20_000
-#: The leak within a class is probed for this many classes, the largest.
-MOST_CLASSES = 50
+MOST_KERNEL_ROWS = 20_000
+MOST_NUISANCES = 20
 
 
 def audit(
@@ -24,169 +32,183 @@ def audit(
     groups: Any,
     *,
     labels: Any = None,
+    predictions: Any = None,
+    continuous: nuisances.Continuous = None,
+    units: Any = None,
     seed: int = 0,
     kernel: kernels.Kernel | str = "gaussian",
     max_rows: int = 5000,
     linear: str = "logistic",
-    units: Any = None,
+    progress: bool | None = None,
 ) -> Audit:
-    """Measure what standardised features still tell about the group of each row.
+    """Measure what features tell about the group of each row.
 
     Pass rows that the model was not trained on.
 
     >>> site = np.repeat(["north", "south"], 50)
-    >>> features = np.random.default_rng(0).normal(size=(100, 2)) + 9 * (site == "south")[:, None]
-    >>> kmmd.audit(features, site).linear_probe
-    1.0
+    >>> features = np.random.default_rng(0).normal(size=(100, 3))
+    >>> features[site == "south", 2] += 9
+    >>> result = kmmd.audit(features, site)
+    >>> result.found, round(result.leak, 1), result.columns[0]
+    (True, 1.0, 2)
 
     Args:
-        groups: An id or a name for each row, or one-hot rows. A negative id leaves the row out.
-        labels: The task's classes, in the same forms. The audit then also says how much of the
-            task the features keep, and how much they leak within each class.
-        max_rows: Each measurement takes at most this many rows, as evenly over groups as it can.
-        linear: The linear probe, `"logistic"` or `"svm"`.
+        features: An array, or a DataFrame, which may hold text and missing values.
+        groups: An id or a name for each row, or one-hot rows; or a DataFrame or a dict of several
+            such nuisances. A negative id leaves the row out.
+        labels: The task's classes, in the same forms. The leak is then taken within each class, and
+            the audit also says how much of the task the features keep.
+        predictions: A model's classes or probabilities, for the parity and odds gaps.
+        continuous: The names of the nuisances to cut at their quartiles, or True for all.
+            Fractional numbers always are.
         units: An id for each row, where rows are not independent, such as a patient's several
-            scans. The probes keep a unit in one fold. The p-value still assumes independent rows.
+            scans. The probes keep a unit in one fold, and the interval counts it once.
+        max_rows: The kernel probes and the MMD take at most this many rows, evenly over groups.
+        linear: The linear probe, `"logistic"` or `"svm"`.
+        progress: Whether to show a progress bar. By default, only for 10,000 rows or more.
     """
-    shape = checks.numeric("features", features).shape
-    checks.has_rows("features", shape)
-    checks.count("max_rows", max_rows, 20, MOST_ROWS)
-    checks.count("seed", seed, 0)
-    ids, names = _categories("groups", groups, shape[0], max_rows)
-    features = arrays.matrix("features", features, ids >= 0)
-    classes, class_names = (
-        (None, []) if labels is None else _categories("labels", labels, shape[0], max_rows)
+    rows = feature_matrix.row_count("features", features)
+    checks.count("max_rows", max_rows, 20, MOST_KERNEL_ROWS)
+    setup = Setup(checks.count("seed", seed, 0), checks.choice("linear", linear, LINEAR))
+    named = nuisances.read(groups, rows, continuous)
+    classes = None if labels is None else categories.categories("labels", labels, rows)
+    given = [*named.items(), *([("labels", classes)] if classes else [])]
+    most = min(MOST_CATEGORIES, max_rows // LEAST_ROWS)
+    _check_counts(named, given, most, max_rows)
+    alerts = [text for name, found in given if (text := categories.left_out(str(name), found))]
+    everything, notes = _with_intersection(named, most)
+
+    kept = np.any([found.ids >= 0 for found in named.values()], axis=0)
+    table = feature_matrix.read("features", features, kept)
+    distinct = np.full(rows, -1)
+    distinct[kept] = arrays.distinct_rows(table.matrix[kept])
+    owners = None if units is None else _units(units, rows)
+    is_copy = np.zeros(rows, bool)
+    if (same := _copies(table.matrix, distinct, named)) is not None:
+        is_copy[:] = True
+        is_copy[np.unique(same, return_index=True)[1]] = False
+        owners = same if owners is None else _merged(owners, same)
+        alerts.append(
+            f"{is_copy.sum():,} rows repeat an earlier row, in its features and its group; the "
+            f"first is row {is_copy.argmax()}. A probe could simply remember such repeats, so each "
+            "set of them counts once, and stays in one fold."
+        )
+    for alert in alerts:
+        warn(alert)
+    predicted = None if predictions is None else gaps.predicted_classes(predictions, rows, classes)
+
+    attacks = len(everything) * (1 + DISTANCES_WORK + bool(classes)) + bool(classes)
+    with fraction_bar("audit", shown=rows >= 10_000 if progress is None else progress) as bar:
+        options = Options(setup, max_rows, owners, lambda share: bar(share / attacks))
+        kernel = two_sample.evidence_kernel(kernel)
+        material = Material(
+            table, distinct, classes, predicted, kernel, options, is_copy, units is not None
+        )
+        examined = [examine(material, name, found) for name, found in everything.items()]
+        task = _task(material, kept)
+    if task and not examined[0].audit.collapsed and task.best.low <= task.chance:
+        alerts.append("The features keep nothing of the task that a probe can read.")
+    result = _combined(examined, list(named), task, seed)
+    return dataclasses.replace(
+        result, warnings=[*result.warnings, *alerts], notes=[*result.notes, *notes]
     )
-    sizes = np.bincount(ids[ids >= 0])
-    options: dict[str, Any] = {"seed": seed, "linear": linear}
-    if units is not None:
-        units = categories("units", units, shape[0])[0]
-    found = probes.probe(features, ids, max_rows=max_rows, units=units, **options)
-    if found is None:
-        raise ValueError(
-            f"`groups` must hold at least two groups of {probes.LEAST_ROWS} rows or more. "
-            f"Received: {len(names)} group(s), of {sorted(sizes.tolist())[::-1][:5]} rows"
-        )
 
-    notes, warnings = [], []
-    small = sizes < probes.LEAST_ROWS
-    if small.any():
-        notes.append(f"{small.sum()} group(s) of under {probes.LEAST_ROWS} rows were left out.")
-        ids = np.where(ids >= 0, np.where(small, -1, np.cumsum(~small) - 1)[ids], -1)
-        names, sizes = list(itertools.compress(names, ~small)), sizes[~small]
-    rows = arrays.subsample(ids, max_rows, seed)
-    if len(rows) < sizes.sum():
-        notes.append(
-            f"Subsampled: each measurement used at most {max_rows:,} of the {sizes.sum():,} rows, "
-            "drawn at random and as evenly over groups as their sizes allow."
-        )
-    sample, points = ids[rows], arrays.standardized(features[rows])
-    if is_collapsed := arrays.collapsed(features[rows]):
-        warnings.append(
-            "The features have collapsed: nearly all rows are the same. They hide the group by "
-            "holding nothing. Lower the penalty's weight or the learning rate."
-        )
 
-    kernel = two_sample.evidence_kernel(kernel)
-    contrasts = two_sample.group_contrasts(np.bincount(sample), seed)
-    permutations = min(999, 4096 // contrasts.shape[1] - 1)
-    test = two_sample.permutation_test(points, sample, contrasts, kernel, permutations, seed)
-    pool = sizes / sizes.sum()
-    means, witness = _kernel_means(points, sample, kernel, pool, seed)
-    own = np.diag(means)
-    from_pool = own - 2 * means @ pool + pool @ means @ pool
-    between = own[:, None] + own[None, :] - 2 * means
-
-    task, within, cost = None, {}, None
-    if classes is not None:
-        classes = np.where(ids >= 0, classes, -1)
-        task = probes.probe(features, classes, max_rows=max_rows, units=units, **options)
-        counts = np.bincount(classes[classes >= 0], minlength=1)
-        largest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
-        if len(counts) > MOST_CLASSES:
-            notes.append(f"The leak within a class covers the {MOST_CLASSES} largest classes.")
-        budget = min(max_rows, max(2 * max_rows // len(largest), 300))
-        for c in largest:
-            members = np.where(classes == c, ids, -1)
-            if leak := probes.probe(features, members, max_rows=budget, units=units, **options):
-                within[class_names[c]] = leak
-        cost = accuracy_cost(ids, classes)
-        if cost >= 0.02:
-            warnings.append(
-                "The labels are spread unevenly over the groups: features that hide the group "
-                f"must get at least {cost:.1%} of the rows wrong. To match groups within each "
-                "class, pass `labels` to the penalty, and judge it by the leak within classes."
+def _check_counts(
+    named: Mapping[Any, Categories], given: list[tuple[Any, Categories]], most: int, max_rows: int
+) -> None:
+    if len(named) > MOST_NUISANCES:
+        raise ValueError(f"`groups` may hold {MOST_NUISANCES} nuisances. Received: {len(named)}")
+    for name, found in given:
+        if len(found.names) > most:
+            raise ValueError(
+                f"`{name}` may hold {most:,} different values at most, with max_rows={max_rows}. "
+                f"Received: {len(found.names):,}. Name a quantity such as an income as continuous."
             )
-        if task and not is_collapsed and max(task.linear.low, task.rbf.low) <= task.chance:
-            warnings.append("The features keep nothing of the task that a probe can read.")
 
-    return Audit(
-        sizes=dict(zip(names, sizes.tolist(), strict=True)),
-        mmd=float(from_pool.sum()),
-        group_mmd=dict(zip(names, from_pool.tolist(), strict=True)),
-        pair_mmd={
-            (names[a], names[b]): float(between[a, b])
-            for a, b in itertools.combinations(range(len(names)), 2)
-        },
-        pvalue=test.pvalue,
-        probes=found,
-        task=task,
-        within_class=within,
-        accuracy_cost=cost,
-        collapsed=is_collapsed,
-        warnings=warnings,
-        notes=notes,
-        witnesses=[
-            Witness(names[sample[i]], int(rows[i]), float(witness[i]))
-            for i in _most_typical(witness, sample)
-        ],
-        projection=plots.project(points),
-        projection_groups=sample,
+
+def _with_intersection(
+    named: dict[Any, Categories], most: int
+) -> tuple[dict[Any, Categories], list[str]]:
+    if len(named) == 1:
+        return named, []
+    name, joint = nuisances.intersection(named)
+    sizes = np.bincount(joint.ids[joint.ids >= 0], minlength=1)
+    if np.sum(sizes >= LEAST_ROWS) < 2:
+        return named, [f"The groups of {name} are all too small to judge."]
+    if len(sizes) <= most:
+        return {**named, name: joint}, []
+    largest = np.argsort(np.argsort(-sizes, kind="stable")) < most
+    note = f"Of the {len(sizes):,} groups of {name}, the {most:,} largest were examined."
+    return {**named, name: nuisances.restricted(joint, largest)}, [note]
+
+
+def _units(units: Any, rows: int) -> np.ndarray:
+    values = categories.column("units", units)
+    if values.ndim == 1 and values.dtype.kind in "if":  # any number can name a unit
+        checks.every_row("units", np.isfinite(values), "an id in every row", values)
+        values = np.unique(values, return_inverse=True)[1]
+    return categories.categories("units", values, rows).ids + 1
+
+
+def _copies(
+    matrix: np.ndarray, distinct: np.ndarray, named: Mapping[Any, Categories]
+) -> np.ndarray | None:
+    kept = distinct >= 0
+    groups = np.column_stack([found.ids[kept] for found in named.values()])
+    found = (
+        repeats.copies(matrix, distinct[kept], groups, np.flatnonzero(kept)) if kept.any() else None
     )
+    if found is None:
+        return None
+    same = len(distinct) + np.arange(len(distinct))
+    same[kept] = found
+    return same
 
 
-def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
-    """A lower bound on the error of any classifier whose features hide the group.
-
-    Its predictions have one distribution in all groups, so in each it errs at least by the total
-    variation distance between that and the group's labels. 0 if chance explains the spread.
-    """
-    kept = (groups >= 0) & (classes >= 0)
-    table = stats.contingency.crosstab(groups[kept], classes[kept]).count
-    if min(table.shape) < 2 or stats.chi2_contingency(table).pvalue > 0.01:
-        return 0.0
-    sizes = table.sum(axis=1)
-    shares = table / sizes[:, None]
-    best = np.quantile(shares, 0.5, axis=0, weights=sizes, method="inverted_cdf")
-    return float(sizes @ np.abs(shares - best).sum(axis=1) / (2 * sizes.sum()))
+def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Units such that rows which share either kind of unit share these."""
+    size = first.max() + second.max() + 2
+    links = sparse.coo_matrix(
+        (np.ones(len(first)), (first, first.max() + 1 + second)), (size, size)
+    )
+    return csgraph.connected_components(links, directed=False)[1][first]
 
 
-def _categories(name: str, values: Any, rows: int, max_rows: int) -> tuple[np.ndarray, list[Any]]:
-    ids, names = categories(name, values, rows)
-    if len(names) > (most := min(MOST_CATEGORIES, max_rows // probes.LEAST_ROWS)):
-        raise ValueError(
-            f"`{name}` may hold {most:,} different values at most, with max_rows={max_rows}. "
-            f"Received: {len(names):,}. Put a continuous quantity into bins."
-        )
-    return ids, names
+def _task(material: Material, kept: np.ndarray) -> Probes | None:
+    """How well the class can be read. A subsample suffices, as this is no question of safety."""
+    if material.classes is None:
+        return None
+    ids, options = np.where(kept, material.classes.ids, -1), material.options
+    chosen = np.zeros(len(ids), bool)
+    chosen[arrays.subsample(ids, options.kernel_rows, options.setup.seed)] = True
+    found = attack(material.features, np.where(chosen, ids, -1), options)
+    return Probes.of(found) if found else None
 
 
-def _kernel_means(
-    points: np.ndarray, groups: np.ndarray, kernel: kernels.Kernel, pool: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean kernel value between each two groups, and each row's witness."""
-    sizes = np.bincount(groups)
-    member = np.eye(len(sizes), dtype="float32")[groups]
-    parts = kernel_sums.components(kernel, points, seed)
-    sums = sum(part.weight * kernel_sums.product(part, points, member) for part in parts)
-    to_group = sums / (sizes - member)  # a row is not compared with itself
-    others = (1 - member) * pool
-    witness = np.sum(to_group * (member - others / others.sum(axis=1, keepdims=True)), axis=1)
-    return member.T @ to_group / sizes[:, None], witness
-
-
-def _most_typical(witness: np.ndarray, groups: np.ndarray) -> list[int]:
-    each = max(1, min(5, LISTED // (groups.max() + 1)))
-    order = np.argsort(-witness, kind="stable")
-    tops = [order[groups[order] == group][:each] for group in range(groups.max() + 1)]
-    return np.concatenate(sorted(tops, key=lambda top: -witness[top[0]])[:LISTED]).tolist()
+def _combined(examined: list[Examined], names: list[Any], task: Probes | None, seed: int) -> Audit:
+    """The audit of the leakiest nuisance, with the leak, the gaps and the certificate of all."""
+    parts = [dataclasses.replace(each.audit, task=task) for each in examined]
+    by_name = dict(zip(names, parts, strict=False))
+    if len(parts) == 1:
+        return dataclasses.replace(parts[0], nuisances=by_name)
+    worst = leak.largest([contest for each in examined for contest in each.contests], seed)
+    tested = [part for part in parts if part.test_found and part.pvalue <= TEST_LEVEL / len(parts)]
+    leakiest = next(part for part in parts if part.name == worst.target.nuisance)
+    leakiest = tested[0] if tested and not worst.low > 0 else leakiest
+    all_gaps = leakiest.gaps and leakiest.gaps._replace(
+        parity=gaps.widest([part.gaps.parity for part in parts if part.gaps])
+        or leakiest.gaps.parity,
+        odds=gaps.widest([part.gaps.odds for part in parts if part.gaps]),
+    )
+    return dataclasses.replace(
+        leakiest,
+        worst=worst,
+        test_found=bool(tested),
+        certificate=certificate.combined([part.certificate for part in parts]),
+        gaps=all_gaps,
+        nuisances=by_name,
+        intersection=parts[-1] if len(parts) > len(names) else None,
+        warnings=list(dict.fromkeys(text for part in parts for text in part.warnings)),
+        notes=list(dict.fromkeys(text for part in parts for text in part.notes)),
+    )

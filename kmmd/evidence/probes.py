@@ -1,86 +1,83 @@
-"""Classifiers that try to read a category from features, scored on rows they did not see."""
+"""The balanced accuracy of the four named probes."""
 
-import warnings
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_predict
-from sklearn.svm import SVC, LinearSVC
 
-from kmmd.evidence import arrays
-from kmmd.support import checks
-
-#: A category needs this many rows to be probed.
-LEAST_ROWS = 3
-LINEAR = ("logistic", "svm")
+from kmmd.evidence import features as feature_matrix
+from kmmd.evidence import leak
+from kmmd.evidence.attack import Attack, Options, attack
 
 
 class Probe(NamedTuple):
-    """A balanced accuracy, with its 95% interval."""
+    """A share of rows that are right, with its 95% interval."""
 
     score: float
     low: float
     high: float
 
+    @classmethod
+    def of(cls, score: float, rows: int, confidence: float = 0.95) -> "Probe":
+        test = stats.binomtest(round(score * rows), rows)
+        low, high = test.proportion_ci(confidence, method="wilson")
+        return cls(score, min(float(low), score), max(float(high), score))
 
-class Probes(NamedTuple):
+
+@dataclasses.dataclass(frozen=True)
+class Probes:
+    """It unpacks and indexes as `(linear, rbf, chance, rows)`."""
+
     linear: Probe
     rbf: Probe
     chance: float
-    rows: int
+    rows: int  # that every probe read; all but the RBF probe may have read more
+    tree: Probe
+    mlp: Probe
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.linear, self.rbf, self.chance, self.rows))
 
-def probe(
-    features: np.ndarray,
-    ids: np.ndarray,
-    *,
-    seed: int = 0,
-    max_rows: int = 5000,
-    linear: str = "logistic",
-    units: np.ndarray | None = None,
-) -> Probes | None:
-    """Cross-validated linear and RBF probes, or None unless two categories have enough rows.
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
 
-    Args:
-        ids: The category of each row, from 0; -1 leaves a row out.
-        units: Rows that share a unit, such as two copies of an image, stay in one fold.
-    """
-    rows = arrays.subsample(ids, max_rows, seed)
-    rows = rows[np.bincount(ids[rows], minlength=1)[ids[rows]] >= LEAST_ROWS]
-    _, target, sizes = np.unique(ids[rows], return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        return None
-    points = arrays.standardized(features[rows])
-    count = min(5 if len(rows) <= 2000 else 3, sizes.min())
-    splitter = StratifiedKFold if units is None else StratifiedGroupKFold
-    folds = list(
-        splitter(count, shuffle=True, random_state=seed).split(
-            points, target, None if units is None else units[rows]
+    @property
+    def by_name(self) -> dict[str, Probe]:
+        return {"linear": self.linear, "rbf": self.rbf, "tree": self.tree, "mlp": self.mlp}
+
+    @property
+    def best(self) -> Probe:
+        return max(self.by_name.values())
+
+    @classmethod
+    def of(cls, found: Attack) -> "Probes":
+        linear, rbf, tree, mlp = (
+            _score(found, name) for name in ("linear", "RBF", "trees", "network")
         )
-    )
-    if checks.choice("linear", linear, LINEAR) == "svm":
-        flat = LinearSVC(class_weight="balanced", random_state=seed)
-    else:
-        flat = LogisticRegression(class_weight="balanced", max_iter=200)
-    gram = rbf_kernel(points, gamma=1 / max(int(points.any(axis=0).sum()), 1))
-    curved = SVC(kernel="precomputed", class_weight="balanced")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        linear_probe, rbf_probe = (
-            _score(cross_val_predict(model, x, target, cv=folds) == target, target, sizes)
-            for model, x in ((flat, points), (curved, gram))
-        )
-    return Probes(linear_probe, rbf_probe, 1 / len(sizes), len(rows))
+        rows = min(len(reading.rows) for reading in found.readings)
+        return cls(linear, rbf, 1 / len(found.categories), rows, tree, mlp)
 
 
-def _score(right: np.ndarray, target: np.ndarray, sizes: np.ndarray) -> Probe:
-    score = float(np.mean(np.bincount(target, right) / sizes))
+def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Probes, leak.Leak]:
+    """The probes and the leak without the rest of an audit, for ids from 0."""
+    found = attack(feature_matrix.read("features", features, ids >= 0), ids, options)
+    if found is None:
+        raise ValueError("There are too few held-out rows in each group for the probes.")
+    targets = [leak.Target("groups", group) for group in range(ids.max() + 1)]
+    return Probes.of(found), leak.largest(leak.contests(found, targets), options.setup.seed)
+
+
+def _score(found: Attack, name: str) -> Probe:
+    """Where a probe has several stages, each fold takes the one that does best in the others."""
+    stages = [reading for reading in found.readings if reading.probe == name]
+    target, folds = found.target[stages[0].rows], stages[0].folds
+    sizes = np.bincount(target)
+    credit = [(stage.guesses == target) / sizes[target] / len(sizes) for stage in stages]
+    by_fold = np.array([np.bincount(folds, each) for each in credit])
+    chosen = (by_fold.sum(axis=1, keepdims=True) - by_fold).argmax(axis=0)
+    right = np.choose(chosen[folds], [stage.guesses for stage in stages]) == target
     # A mean of recalls is as certain as a plain accuracy on this many rows, or more so.
     effective = round(len(sizes) ** 2 / np.sum(1 / sizes))
-    interval = stats.binomtest(round(score * effective), effective).proportion_ci(method="wilson")
-    return Probe(score, min(float(interval.low), score), max(float(interval.high), score))
+    return Probe.of(float(np.mean(np.bincount(target, right) / sizes)), effective)

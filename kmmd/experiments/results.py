@@ -9,8 +9,18 @@ import numpy as np
 
 from kmmd.editing.exporting import export
 from kmmd.evidence import arrays, auditing, probes
+from kmmd.evidence.attack import Options
+from kmmd.evidence.attackers import Setup
 from kmmd.report.pages import percent
 from kmmd.support import checks
+
+#: The probes' keys in `metrics.json`, and their headings in a report.
+PROBES = {
+    "linear_probe": "Linear probe",
+    "rbf_probe": "RBF probe",
+    "tree_probe": "Trees",
+    "mlp_probe": "Network",
+}
 
 
 def leak(
@@ -20,24 +30,26 @@ def leak(
     page: Path | None = None,
     names: Sequence[str] = (),
     labels: np.ndarray | None = None,
-    **options: Any,
+    units: np.ndarray | None = None,
+    max_rows: int = 5000,
+    linear: str = "logistic",
 ) -> dict[str, Any]:
-    """The probes for a nuisance; with `page`, as part of a full audit that is written there.
+    """The probes and the leak over all rows; with `page`, from a full audit that is written there.
 
-    Collapsed features get no probe figures, which would look like success.
+    Collapsed features get no figures, which would look like success.
     """
     checks.has_not_diverged(features)
     if page is None:
-        found = probes.probe(features, ids, **options)
-        if found is None:
-            raise ValueError("There are too few held-out rows in each group for the probes.")
+        found, worst = probes.quick(features, ids, Options(Setup(0, linear), max_rows, units))
     else:
+        options: dict[str, Any] = {"units": units, "max_rows": max_rows, "linear": linear}
         result = auditing.audit(features, np.array(names)[ids], labels=labels, **options)
         result.to_html(page)
-        found = result.probes
+        found, worst = result.probes, result.pooled
     if arrays.collapsed(features):
-        return {"linear_probe": None, "rbf_probe": None, "collapsed": True}
-    return {"linear_probe": found.linear.score, "rbf_probe": found.rbf.score, "collapsed": False}
+        return {**dict.fromkeys([*PROBES, "leak"]), "collapsed": True}
+    scores = {f"{name}_probe": probe.score for name, probe in found.by_name.items()}
+    return {**scores, "leak": worst.value, "collapsed": False}
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

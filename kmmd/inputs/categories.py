@@ -66,21 +66,24 @@ def categories(name: str, values: Any, rows: int | None = None) -> Categories:
     )
 
 
-def warn_of_left_out(name: str, found: Categories) -> None:
-    if count := int(np.sum(found.ids < 0)):
-        warn(
-            f"{count:,} of the {len(found.ids):,} rows were left out, since `{name}` is negative "
-            "there, or is a one-hot row of zeros. If they are a category of their own, as with ids "
-            "of -1 and 1 or with dummies that drop the first, pass names or ids from 0."
-        )
+def left_out(name: str, found: Categories) -> str | None:
+    """A warning of the rows that are left out, if any are."""
+    if not (count := int(np.sum(found.ids < 0))):
+        return None
+    return (
+        f"{count:,} of the {len(found.ids):,} rows were left out, since `{name}` is negative "
+        "there, or is a one-hot row of zeros. If they are a category of their own, as with ids "
+        "of -1 and 1 or with dummies that drop the first, pass names or ids from 0."
+    )
 
 
 def checked(name: str, values: Any, rows: int | None = None) -> Categories:
     """`categories`, with a warning where the rows left out look like a category of their own."""
     array = column(name, values)
     found = categories(name, array, rows)
-    if found.names and (array.ndim == 2 or found.names[0] != 0 or len(found.names) == 1):
-        warn_of_left_out(name, found)
+    suspect = found.names and (array.ndim == 2 or found.names[0] != 0 or len(found.names) == 1)
+    if suspect and (message := left_out(name, found)):
+        warn(message)
     return found
 
 

@@ -106,6 +106,19 @@ def grid(images: np.ndarray, columns: int, caption: str, *, signed: bool = False
     return picture(figure, caption)
 
 
+def intervals(entries: Sequence[Sequence[float]], xlabel: str, caption: str) -> Picture:
+    """A dot and a bar for each `(value, low, high)`, from the top. The page names them."""
+    values, lows, highs = np.array(entries, float).T
+    figure = Figure(figsize=(3.6, 0.75 + 0.3 * len(values)), layout="constrained")
+    axes, places = figure.subplots(), np.arange(1, len(values) + 1)
+    axes.hlines(places, lows, highs, color=COLOURS[0])
+    axes.plot(values, places, "o", color=COLOURS[0])
+    limits = (-0.02 * highs.max(), max(1.05 * highs.max(), 0.1))
+    axes.set(xlabel=xlabel, xlim=limits, ylim=(len(values) + 0.5, 0.5), yticks=places)
+    axes.grid(alpha=0.3)
+    return picture(figure, caption)
+
+
 def trade_off(
     bias: Sequence[float], score: Sequence[float], best: int, xlabel: str, ylabel: str
 ) -> Figure:

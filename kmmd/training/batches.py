@@ -111,6 +111,8 @@ def _reader(values: Any) -> Callable[[Any], Any]:
     def read(rows: Any) -> Any:
         taken = tf.gather(columns, rows)
         places = tf.stack([taken.value_rowids(), taken.values], axis=1)
-        return tf.scatter_nd(places, tf.gather(entries, rows).values, (len(rows), values.shape[1]))
+        return tf.scatter_nd(
+            places, tf.gather(entries, rows).values, (rows.shape[0], values.shape[1])
+        )
 
     return read

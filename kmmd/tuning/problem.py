@@ -16,6 +16,9 @@ class Score(NamedTuple):
     task: float
     bias: float
     extra: Mapping[str, float] = {}
+    #: The same by the linear and the RBF probe alone. A folder whose earlier trials knew only those
+    #: goes on with them, since its trials could not be compared otherwise.
+    by_two_probes: "Score | None" = None
 
 
 class Problem(NamedTuple):

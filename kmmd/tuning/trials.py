@@ -62,7 +62,7 @@ def _run(problem: Problem, oracle: Any, trials: int, done: list[Entry]) -> Itera
         share = chosen.get("tuner/epochs", 9) / 9
         entry = next((e for e in done if (e["values"], e["share"]) == (values, share)), None)
         if entry is None:
-            done.append(entry := _try(problem, values, share))
+            done.append(entry := _try(problem, values, share, done))
             yield done
             print(f"Trial {len(done)}/{trials}: {_line(problem, entry)}", flush=True)
         # A failed trial counts as the worst so far, which steers the search away from it.
@@ -107,12 +107,21 @@ def _recorded(identity: dict[str, Any], path: Path) -> list[Entry]:
     return record["trials"]
 
 
-def _try(problem: Problem, values: dict[str, float], share: float) -> dict[str, Any]:
-    entry = {"values": values, "share": share}
+def _try(
+    problem: Problem, values: dict[str, float], share: float, earlier: list[Entry]
+) -> dict[str, Any]:
+    entry: Entry = {"values": values, "share": share}
     try:
         score = problem.evaluate(dict(values), share)
     except FloatingPointError:
         return {**entry, "failure": "training diverged"}
+    if score.by_two_probes and any("objective" in e and "probes" not in e for e in earlier):
+        print(
+            "This folder's earlier trials saw only the linear and the RBF probe, so this one does."
+        )
+        score = score.by_two_probes
+    elif score.by_two_probes:
+        entry["probes"] = 4
     numbers = {"objective": score.objective, "task": score.task, "bias": score.bias, **score.extra}
     if not np.isfinite(list(numbers.values())).all():
         return {**entry, "failure": "the features collapsed, or the score is not a number"}

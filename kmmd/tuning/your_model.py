@@ -14,6 +14,8 @@ from kmmd import layers
 from kmmd.backend import keras_private
 from kmmd.editing import stripping
 from kmmd.evidence import arrays, probes
+from kmmd.evidence.attack import Options
+from kmmd.evidence.attackers import Setup
 from kmmd.inputs.categories import categories
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
@@ -39,7 +41,7 @@ def search(
 ) -> Best:
     """Find the penalty with the best validation `score - bias_cost * (probe - chance)`.
 
-    The probe is the better of the linear and the RBF probe on the penalised features. A second
+    The probe is the best of the audit's four probes on the penalised features. A second
     call with the same `output` resumes.
 
     >>> def build(penalty):
@@ -87,12 +89,15 @@ def search(
         features = stripping.feature_model(model).predict(held_x, batch_size, verbose=0)
         features = features.reshape(len(ids), -1)[ids >= 0]
         checks.has_not_diverged(features)
-        found = probes.probe(features, ids[ids >= 0], seed=seed)
-        if found is None:
-            raise ValueError("There are too few held-out rows in each group for the probes.")
-        bias = math.nan if arrays.collapsed(features) else max(found.linear.score, found.rbf.score)
+        found = probes.quick(features, ids[ids >= 0], Options(Setup(seed)))[0]
         task = float((score or _accuracy)(np.asarray(held_y), predictions))
-        return Score(task - bias_cost * (bias - chance), task, bias)
+
+        def scored(bias: float) -> Score:
+            bias = math.nan if arrays.collapsed(features) else bias
+            return Score(task - bias_cost * (bias - chance), task, bias)
+
+        two_probes = scored(max(found.linear, found.rbf).score)
+        return scored(found.best.score)._replace(by_two_probes=two_probes)
 
     digest = hashlib.sha256()
     for array in map(np.ascontiguousarray, keras.tree.flatten([train, validation])):
@@ -106,7 +111,7 @@ def search(
         "bias_cost": bias_cost,
     }
     space = {"weight": weight, "bandwidth": bandwidth}
-    problem = Problem(space, evaluate, identity, "validation score", "the better probe")
+    problem = Problem(space, evaluate, identity, "validation score", "the best probe")
     return optimise(problem, Path(output), trials, algorithm, seed)
 
 

@@ -38,9 +38,9 @@ def outcome(
     methods: dict[str, Any],
     pictures: Any,
 ) -> Outcome:
-    columns = ("accuracy", "linear_probe", "rbf_probe")
+    columns = ("accuracy", *results.PROBES)
     table = Table(
-        ["Method", "Paper", "Accuracy", "Linear probe", "RBF probe"],
+        ["Method", "Paper", "Accuracy", *results.PROBES.values()],
         [
             [m, f"{100 * np.mean([PAPER[m][t][0] for t in tasks]):.1f}"]
             + [results.cell(result, column) for column in columns]

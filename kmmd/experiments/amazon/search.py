@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from kmmd.datasets import reviews
-from kmmd.evidence import probes
+from kmmd.evidence import attack, probes
 from kmmd.experiments.amazon.methods import Evidence, Fitted, Methods
 from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import accuracy, evidence_for, parse_tasks
@@ -58,12 +58,13 @@ def search(job: Job[Options]) -> Problem:
             score = on_target = accuracy(fitted, data, target)
             x = data.counts[np.r_[source, target]]
             features = fitted.features(x) if fitted.features else fitted.predict(x)[:, None]
-            leak = probes.probe(features, np.repeat([0, 1], [len(source), len(target)]))
+            domains = np.repeat([0, 1], [len(source), len(target)])
+            bias = probes.quick(features, domains, attack.Options())[0].linear.score
             if objective == "reverse":
                 score = accuracy(
                     reverse_validation(fitter, method, seen, fitted, seed), data, source
                 )
-            scores.append((score, leak.linear.score if leak else np.nan, on_target))
+            scores.append((score, bias, on_target))
         score, bias, on_target = np.mean(scores, axis=0)
         # Target accuracy is kept beside the reverse score to measure what doing without it costs.
         return Score(score, score, bias, {"target_accuracy": on_target})

@@ -12,7 +12,7 @@ from kmmd.models.autoencoder import Autoencoder
 
 #: Every model is scored at this share of zeroed pixels, whatever it was trained with.
 NOISE = 0.3
-#: The SVMs see this many digits, each clean and noisy.
+#: The probes see this many digits, each clean and noisy.
 PROBED = 4000
 
 
@@ -53,7 +53,7 @@ def noisy_copy(images: np.ndarray) -> np.ndarray:
 
 
 def score(model: Autoencoder, images: np.ndarray, page: Path | None = None) -> dict[str, Any]:
-    """The denoising loss, and how well SVMs tell clean from noisy codes."""
+    """The denoising loss, and how well the probes tell clean from noisy codes."""
     noisy, count = noisy_copy(images), min(PROBED, len(images))
     codes = np.asarray(model.encoder(model.images(np.concatenate([images[:count], noisy[:count]]))))
     # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.

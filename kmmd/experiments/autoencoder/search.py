@@ -26,11 +26,14 @@ def search(job: Job[None]) -> Problem:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
         models = (train(config, method, data.train[:-held], seed)[0] for seed in job.seeds)
         found = results.summary([score(model, data.train[-held:]) for model in models])
-        loss, linear, rbf = (
-            found[k] or np.nan for k in ("denoising_loss", "linear_probe", "rbf_probe")
-        )
-        leak = max(linear, rbf)
-        objective = -loss - 100 * (leak - 0.5) * (job.recipe == "best")
-        return Score(objective, loss, leak, {"linear_probe": linear, "rbf_probe": rbf})
+        loss = found["denoising_loss"]
+        probes = {name: found[name] or np.nan for name in results.PROBES}
+        best, of_svms = max(probes.values()), max(probes["linear_probe"], probes["rbf_probe"])
 
-    return Problem(space, evaluate, {"data": data.fingerprint}, "denoising loss", "the better SVM")
+        def objective(probe: float) -> float:
+            return -loss - 100 * (probe - 0.5) * (job.recipe == "best")
+
+        two_probes = Score(objective(of_svms), loss, of_svms, probes)
+        return Score(objective(best), loss, best, probes, by_two_probes=two_probes)
+
+    return Problem(space, evaluate, {"data": data.fingerprint}, "denoising loss", "the best probe")

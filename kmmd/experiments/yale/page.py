@@ -35,10 +35,11 @@ def outcome(
     columns = {
         "accuracy": "Accuracy",
         "held_out_accuracy": "Outside validation",
-        "linear_probe": "Linear probe",
-        "rbf_probe": "RBF probe",
+        **results.PROBES,
         "linear_probe_within": "Linear, within",
         "rbf_probe_within": "RBF, within",
+        "tree_probe_within": "Trees, within",
+        "mlp_probe_within": "Network, within",
     }
     stop = "at the last step"
     if job.protocol == "paper":

@@ -96,12 +96,12 @@ class Study:
         return results.leak(features, split.lighting[rows], names=GROUPS, labels=people, **options)
 
     def leak_within_people(self, learner: training.Reusable, split: Split) -> dict[str, Any]:
-        """The probes once each person's mean is taken off, so that people cannot mask lights."""
+        """The probes once each person's mean is taken off, which leaves what the light changes."""
         rows = split.test[split.lighting[split.test] >= 0]
         features, people = learner.features(self.x[rows]), self.everyone[rows]
         means = {person: features[people == person].mean(axis=0) for person in set(people)}
         found = results.leak(features - [means[person] for person in people], split.lighting[rows])
-        return {f"{name}_within": found[name] for name in ("linear_probe", "rbf_probe")}
+        return {f"{name}_within": found[name] for name in results.PROBES}
 
     def once(
         self, learner: training.Reusable, method: str, seed: int, page: Path | None

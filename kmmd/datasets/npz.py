@@ -11,6 +11,12 @@ import numpy as np
 MOST_BYTES = 8 * 2**30
 
 
+def holds_arrays(path: Path) -> bool:
+    """Whether a zip file is an `.npz` file, whatever its name."""
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
+
+
 def read(path: Path, keys: Mapping[str, str | None]) -> dict[str, Any]:
     """The array for each role, under the key given for it or else under the role's own name."""
     example = "np.savez(path, features=..., groups=...)"

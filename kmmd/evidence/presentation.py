@@ -1,0 +1,232 @@
+"""An audit in words, as a page, and as JSON."""
+
+from typing import TYPE_CHECKING, Any
+
+from kmmd.evidence.distances import LISTED
+from kmmd.evidence.probes import Probe, Probes
+from kmmd.report import pages, plots
+from kmmd.report.pages import Section, Table, percent
+from kmmd.support.version import FORMAT
+
+if TYPE_CHECKING:
+    from kmmd.evidence.findings import Audit
+
+WHAT_A_LEAK_IS = (
+    "A group's leak is the share of its rows that an attacker flags, less the share of all other "
+    "rows that it flags: 0 is chance and 1 is certainty. Intervals are 95%."
+)
+
+
+def verdict(audit: "Audit") -> str:
+    worst = audit.worst
+    if audit.collapsed:
+        return "The features have collapsed, so this audit is no evidence of invariance."
+    if worst.low > 0:
+        size = "small" if worst.value < 0.1 else "moderate" if worst.value < 0.3 else "large"
+        return (
+            f"The features leak the group. The leak is {size}: {worst}, for {worst.target}, read "
+            f"by the {worst.probe} probe."
+        )
+    if audit.test_found:
+        return (
+            f"The groups differ in distribution (p-value {audit.pvalue:.3g}), though no probe can "
+            f"tell rows apart: their leak is {worst}."
+        )
+    where = "" if worst.target.within is None else " within classes"
+    said = f"No leak was found{where}: the probes' leak is {worst}."
+    if pooled := [part.pooled for part in audit.parts if where and part.pooled.low > 0]:
+        most = max(pooled, key=lambda found: found.value)
+        said += f" Over all rows the features do leak {most.target}, by {most}."
+    if audit.certificate:
+        return f"{said} No attacker at all can exceed {audit.certificate.leak:.3f}."
+    return f"{said} A stronger probe, or more rows, may still find one."
+
+
+def text(audit: "Audit") -> str:
+    blocks = [audit.verdict]
+    if audit.certificate:
+        blocks.append(f"Certificate: {audit.certificate}")
+    tables = [_group_leaks(audit, 8), _probes(audit), _columns(audit, 5), *_gaps(audit)]
+    blocks += [pages.as_text(table._replace(caption="")).rstrip() for table in tables if table.rows]
+    lines = [f"MMD {audit.mmd:.3g}, p-value {audit.pvalue:.3g}"]
+    lines += [f"Warning: {warning}" for warning in audit.warnings]
+    return "\n\n".join([*blocks, "\n".join([*lines, *audit.notes])])
+
+
+def page(audit: "Audit") -> str:
+    return pages.render("Feature audit", audit.verdict, audit.warnings, sections(audit))
+
+
+def sections(audit: "Audit") -> list[Section]:
+    if audit.certificate:
+        certificate = repr(audit.certificate)
+    else:
+        certificate = (
+            "There is none: a bound against every attacker needs discrete features, as "
+            "kmmd.Bottleneck makes them, and independent rows."
+        )
+    found = [
+        Section("Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]),
+        Section("Certificate", certificate),
+    ]
+    if audit.column_leaks:
+        about = (
+            f"For {audit.worst.target}: the leak of each feature by itself, and how much of their "
+            "leak the trees lose once that feature is shuffled. Dropping a feature is no cure if "
+            "others stand in for it, so audit again afterwards."
+        )
+        found.append(Section("Features that leak most", about, [_columns(audit, 10)]))
+    if audit.gaps:
+        about = (
+            "The parity gap is the largest difference between two groups in the rate of a "
+            "prediction. The odds gap is the same among the rows of one true class."
+        )
+        found.append(Section("Predictions", about, [t for t in _gaps(audit) if t.rows]))
+    about = (
+        "Balanced accuracy on rows that the probe was not fitted on. For a nuisance, near chance "
+        "is good; for the task, high is good."
+    )
+    found.append(Section("Probes", about, [_probes(audit)]))
+    if audit.within_class:
+        worst = sorted(audit.within_class.items(), key=lambda c: c[1].chance - c[1].best.score)
+        table = _first(["Class", *_PROBE_HEADER], [_probe_row(*c) for c in worst], LISTED)
+        about = f"How well {audit.name} can be read among the rows of one class."
+        found.append(Section("Leak within each class", about, [table]))
+    scope = " ".join([*audit.notes, "Matching features is no guarantee of fairness or privacy."])
+    return [*found, *_distance_sections(audit), Section("Scope", scope)]
+
+
+def record(audit: "Audit") -> dict[str, Any]:
+    def own(part: "Audit") -> dict[str, Any]:
+        gaps, certificate = part.gaps, part.certificate
+        return {
+            "verdict": part.verdict,
+            "leak": part.leak,
+            "leak_interval": list(part.leak_interval),
+            "found": part.found,
+            "nuisance": str(part.worst.target.nuisance),
+            "group": str(part.worst.target.group),
+            "pooled_leak": part.pooled.value,
+            "certified_leak": certificate.leak if certificate else None,
+            **{f"{name}_probe": found.score for name, found in part.probes.by_name.items()},
+            "chance": part.chance,
+            "mmd": part.mmd,
+            "pvalue": part.pvalue,
+            "collapsed": part.collapsed,
+            "columns": [c if isinstance(c, int) else str(c) for c in part.columns[:LISTED]],
+            "parity_gap": part.parity_gap,
+            "parity_interval": list(gaps.parity[1:]) if gaps else None,
+            "odds_gap": part.odds_gap,
+            "odds_interval": list(gaps.odds[1:]) if gaps and gaps.odds else None,
+            "group_accuracy": {str(g): found._asdict() for g, found in part.group_accuracy.items()},
+            "sizes": {str(group): size for group, size in part.sizes.items()},
+            "group_leaks": {
+                str(group): {"leak": found.value, "low": found.low, "high": found.high}
+                for group, found in part.group_leaks.items()
+            },
+        }
+
+    return {
+        "format": FORMAT,
+        **own(audit),
+        "nuisances": {str(name): own(part) for name, part in audit.nuisances.items()},
+        "intersection": own(audit.intersection) if audit.intersection else None,
+        "warnings": audit.warnings,
+        "notes": audit.notes,
+    }
+
+
+def _first(header: list[str], rows: list[list[Any]], most: int) -> Table:
+    return Table(header, rows[:most], f"The {most} largest of {len(rows):,}" * (len(rows) > most))
+
+
+def _ranked_groups(audit: "Audit") -> list[tuple["Audit", Any, Any]]:
+    every = [(part, *entry) for part in audit.parts for entry in part.group_leaks.items()]
+    return sorted(every, key=lambda entry: (-entry[2].low, -entry[2].value))
+
+
+def _group_leaks(audit: "Audit", most: int) -> Table:
+    within = audit.worst.target.within is not None
+    rows = [
+        [group, part.name, part.sizes[group], str(found), found.probe]
+        + [found.target.within] * within
+        for part, group, found in _ranked_groups(audit)
+    ]
+    header = ["Group", "Nuisance", "Rows", "Leak", "Best probe"] + ["Worst class"] * within
+    return _first(header, rows, most)
+
+
+def _chart(audit: "Audit") -> pages.Picture:
+    leaks = [found[:3] for _, _, found in _ranked_groups(audit)[:LISTED]]
+    return plots.intervals(leaks, "leak", "The table's rows, from the top")
+
+
+_PROBE_HEADER = ["Linear probe", "RBF probe", "Trees", "Network", "Chance"]
+
+
+def _interval(probe: Probe) -> str:
+    return f"{percent(probe.score)} ({100 * probe.low:.0f} to {100 * probe.high:.0f})"
+
+
+def _probe_row(name: Any, found: Probes) -> list[Any]:
+    return [name, *map(_interval, found.by_name.values()), percent(found.chance)]
+
+
+def _probes(audit: "Audit") -> Table:
+    rows = [_probe_row(part.name, part.probes) for part in audit.parts]
+    rows += [_probe_row("task label", audit.task)] if audit.task else []
+    return Table(["Read from the features", *_PROBE_HEADER], rows)
+
+
+def _columns(audit: "Audit", most: int) -> Table:
+    rows = [[name, *(f"{x:.2f}" for x in found)] for name, found in audit.column_leaks.items()]
+    return _first(["Feature", "Leak alone", "Lost if shuffled"], rows, most)
+
+
+def _gaps(audit: "Audit") -> list[Table]:
+    measured = [(part, part.gaps) for part in audit.parts if part.gaps]
+    gaps = [
+        [part.name, str(found.parity), found.odds and str(found.odds)] for part, found in measured
+    ]
+    accuracy = [
+        [group, part.name, _interval(probe)]
+        for part, found in measured
+        for group, probe in sorted(found.accuracy.items(), key=lambda entry: entry[1].score)[
+            :LISTED
+        ]
+    ]
+    return [
+        Table(["Nuisance", "Parity gap", "Odds gap"], gaps),
+        Table(["Group", "Nuisance", "Accuracy"], accuracy, "The least accurate come first."),
+    ]
+
+
+def _distance_sections(audit: "Audit") -> list[Section]:
+    def largest(header: list[str], rows: list[list[Any]]) -> Table:
+        return _first(header, sorted(rows, key=lambda row: -row[-1]), LISTED)
+
+    groups = [[name, audit.sizes[name], value] for name, value in audit.group_mmd.items()]
+    pairs = [[*pair, value] for pair, value in audit.pair_mmd.items()]
+    return [
+        Section(
+            "MMD",
+            f"For {audit.name}, equation 3 is {audit.mmd:.3g}. If all groups had one distribution, "
+            f"a difference this large would have the probability {audit.pvalue:.3g} (permutation "
+            "test). Estimates are unbiased, so values near 0 can be negative.",
+            [
+                largest(["Group", "Rows", "MMD from the pool"], groups),
+                largest(["Group", "Other group", "MMD"], pairs),
+            ],
+        ),
+        Section(
+            "Projection",
+            "The first two principal components. Groups that overlap here can still differ.",
+            [plots.groups(audit.projection, audit.projection_groups, list(audit.sizes))],
+        ),
+        Section(
+            "Rows that differ most",
+            "The witness function is a row's mean kernel value with its own group, less that "
+            "with the other groups. Rows are numbered from 0, as they were passed.",
+            [Table(["Group", "Row", "Witness"], [list(w) for w in audit.witnesses])],
+        ),
+    ]
