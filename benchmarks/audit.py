@@ -106,7 +106,8 @@ def false_alarms(seed: int) -> None:
 
 
 def speed(seed: int) -> None:
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows: list[list[str]] = []
     for count, width, kinds in ((200, 8, 2), (200, 8, 2), (10_000, 128, 5), (100_000, 128, 5)):
         groups = random.integers(0, kinds, count)
         z = random.standard_normal((count, width), "float32")

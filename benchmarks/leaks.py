@@ -15,7 +15,7 @@ def noise(random: Random, rows: int = 2000, width: int = 66, share: float = 0.5)
     return random.normal(size=(rows, width)), (random.random(rows) < share).astype(int)
 
 
-def in_first_column(name: str, column: Callable[..., np.ndarray], **shape: Any) -> None:
+def in_first_column(name: str, column: Callable[..., Any], **shape: Any) -> None:
     """`column(z, g, random)` takes the place of the first of many normal columns."""
 
     def case(random: Random) -> Case:

@@ -9,7 +9,7 @@ from kmmd.editing.exporting import export
 from kmmd.editing.model import Model
 from kmmd.editing.stripping import feature_model, strip
 from kmmd.estimators import group_mmd, hsic, joint_mmd, mmd
-from kmmd.layers import HSICRegularization, MMDRegularization
+from kmmd.layers import Bottleneck, HSICRegularization, MMDRegularization
 from kmmd.losses import MMDLoss
 from kmmd.support.version import __version__
 from kmmd.support.warning import MMDWarning
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     from kmmd.evidence.auditing import audit
     from kmmd.evidence.certificate import certify
     from kmmd.evidence.two_sample import two_sample_test
+    from kmmd.tables import InvariantClassifier, InvariantRegressor
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
+    "InvariantClassifier": "kmmd.tables:InvariantClassifier",
+    "InvariantRegressor": "kmmd.tables:InvariantRegressor",
     "audit": "kmmd.evidence.auditing:audit",
     "certify": "kmmd.evidence.certificate:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
@@ -30,8 +33,11 @@ _ON_DEMAND = {
 }
 
 __all__ = [
+    "Bottleneck",
     "GlobalBatch",
     "HSICRegularization",
+    "InvariantClassifier",
+    "InvariantRegressor",
     "MMDLoss",
     "MMDRegularization",
     "MMDWarning",

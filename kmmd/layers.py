@@ -1,17 +1,22 @@
-"""The penalties as Keras layers."""
+"""The penalties and the bottleneck, as Keras layers."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import keras
+import numpy as np
+from keras import ops
+
 from kmmd import estimators, kernels
-from kmmd.backend import Tensor
+from kmmd.backend import Tensor, keras_private
 from kmmd.engine import comparisons
 from kmmd.inputs import samples
 from kmmd.kernels import Kernel
+from kmmd.support import checks
 from kmmd.support.registry import register
-from kmmd.training.penalty import Penalty, penalties
+from kmmd.training.penalty import Observation, Penalty, penalties
 
-__all__ = ["HSICRegularization", "MMDRegularization", "Penalty", "penalties"]
+__all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty", "penalties"]
 
 
 @register
@@ -54,6 +59,9 @@ class MMDRegularization(Penalty):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Any:
+        if isinstance(features, keras.KerasTensor) and len(features.shape) == 2:
+            source = keras_private.producer(features).operation
+            self.expected_cells = source.cells if isinstance(source, Bottleneck) else None
         return self.passed_through(features, groups=_required("groups", groups), labels=labels)
 
     def call(
@@ -65,8 +73,9 @@ class MMDRegularization(Penalty):
         training: bool | None = None,
     ) -> Tensor:
         groups = _required("groups", groups)
-        batch = samples.grouped(self.views(features), groups, labels, sample_weight)
-        self.penalise(batch, training=training)
+        if not self.observed(Observation(features, groups, labels)):
+            batch = samples.grouped(self.views(features), groups, labels, sample_weight)
+            self.penalise(batch, training=training)
         return features
 
 
@@ -120,12 +129,89 @@ class HSICRegularization(Penalty):
         training: bool | None = None,
     ) -> Tensor:
         nuisance = _required("nuisance", nuisance)
-        batch = samples.with_nuisance(self.views(features), nuisance, sample_weight)
-        self.penalise(batch, training=training)
+        if not self.observed(Observation(features, nuisance)):
+            batch = samples.with_nuisance(self.views(features), nuisance, sample_weight)
+            self.penalise(batch, training=training)
         return features
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "nuisance_kernel": kernels.serialize(self.nuisance_kernel)}
+
+
+@register
+class Bottleneck(keras.layers.Layer):
+    """Squeezes features into one of `levels ** units` codes.
+
+    Free features can dodge a penalty, and hide a nuisance in their fine detail. A small discrete
+    code cannot, and `kmmd.certify` can bound what it leaks to any attacker.
+
+    It is a dense layer with a `tanh`, rounded to `values`: `levels` evenly spaced numbers from -1
+    to 1. The gradient passes through the rounding as if it were not there. It computes in float32
+    under every dtype policy, so that its output is exactly those values.
+
+    >>> code = kmmd.Bottleneck(units=2, levels=3)(np.random.default_rng(0).normal(size=(99, 5)))
+    >>> np.unique(code).tolist()
+    [-1.0, 0.0, 1.0]
+
+    Args:
+        saturation_cost: The weight of a loss on the mean square of what the `tanh` takes. A row far
+            out on its flat ends gets no gradient, and the penalty can no longer move it. Try 0.01.
+    """
+
+    def __init__(
+        self,
+        units: int = 2,
+        levels: int = 4,
+        *,
+        saturation_cost: float = 0.0,
+        kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.supports_masking = True
+        self.units = checks.count("units", units)
+        self.levels = checks.count("levels", levels, 2, 2**16)
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.saturation_cost = checks.number("saturation_cost", saturation_cost, zero=True)
+
+    @property
+    def cells(self) -> int:
+        return self.levels**self.units
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.linspace(-1, 1, self.levels).astype("float32")
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        shape = (input_shape[-1], self.units)
+        self.kernel = self.add_weight(
+            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
+        )
+        self.bias = self.add_weight((self.units,), "zeros", name="bias")
+
+    def call(self, features: Tensor) -> Tensor:
+        unbounded = ops.matmul(ops.cast(features, "float32"), self.kernel) + self.bias
+        if self.saturation_cost:
+            self.add_loss(self.saturation_cost * ops.mean(ops.square(unbounded)))
+        smooth = ops.tanh(unbounded)
+        level = ops.cast(ops.round((smooth + 1) * ((self.levels - 1) / 2)), "int32")
+        code = ops.take(ops.convert_to_tensor(self.values), ops.clip(level, 0, self.levels - 1))
+        return code + (smooth - ops.stop_gradient(smooth))  # adds exactly 0, or NaN for NaN
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return (*input_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "levels": self.levels,
+            "saturation_cost": self.saturation_cost,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+        }
 
 
 def _required(name: str, value: Tensor | None) -> Tensor:

@@ -32,6 +32,7 @@ class Backend(abc.ABC):
 
     name: str
     widest_integer: str
+    has_strings: bool
 
     @abc.abstractmethod
     def on_accelerator(self) -> bool: ...

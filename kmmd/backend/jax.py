@@ -16,6 +16,7 @@ from kmmd.backend.interface import NO_SECOND_DERIVATIVE, Backend, SelfDifferenti
 class Jax(Backend):
     name = "jax"
     widest_integer = "int32"
+    has_strings = False
 
     def on_accelerator(self) -> bool:
         return bool(jax.default_backend() != "cpu")

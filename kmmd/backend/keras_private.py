@@ -76,3 +76,13 @@ class BuildsOnFirstShard:
             shards = next(next(iter(iterator))[-1])
             iterator, data_batch = None, strategy.experimental_local_results(shards)[0]
         super()._maybe_symbolic_build(iterator, data_batch)  # type: ignore[misc]
+
+
+class UnlistedLogs:
+    """Keeps some logs out of the lists that `evaluate` and `train_on_batch` return."""
+
+    unlisted_logs: tuple[str, ...] = ()
+
+    def _flatten_metrics_in_order(self, logs: dict[str, Any]) -> Any:
+        listed = {name: value for name, value in logs.items() if name not in self.unlisted_logs}
+        return super()._flatten_metrics_in_order(listed)  # type: ignore[misc]

@@ -29,6 +29,7 @@ autograph.CONVERSION_RULES = (autograph.DoNotConvert("kmmd"), *autograph.CONVERS
 class TensorFlow(Backend):
     name = "tensorflow"
     widest_integer = "int64"
+    has_strings = True
 
     def on_accelerator(self) -> bool:
         return any(d.device_type in ("GPU", "TPU") for d in tf.config.get_visible_devices())

@@ -94,6 +94,31 @@ def _audit_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
 
 
+def _hide_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=_existing, help="a CSV or Parquet table")
+    add("--label", required=True, metavar="NAME", help="the column of classes to predict")
+    add("--hide", metavar="A,B", help="the columns to hide")
+    add("--continuous", metavar="A,B", help="hidden columns to cut at their quartiles")
+    add("--ignore", metavar="A,B", help="columns that are no features, such as an id")
+    text = "the ceiling on the leak, where 0 is chance and 1 certainty (default: 0.05)"
+    add("--max-leak", type=_number(float, 1e-6, 1), default=0.05, metavar="L", help=text)
+    add("--within-class", action="store_true", help="hide within each class, for equalized odds")
+    text = "the rows to report on (default: a fifth of the table, set aside first)"
+    add("--test", type=_existing, metavar="FILE", help=text)
+    output = Path("saved_models", "hidden")
+    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+
+
+def _predict_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=_existing, help="what `kmmd hide` wrote")
+    add("file", type=_existing, help="a CSV or Parquet table")
+    add("--output", type=_path, required=True, metavar="FILE", help="a .csv or a .parquet file")
+    add("--keep", metavar="A,B", help="columns to copy into the result, such as an id")
+
+
 def parser(version: str) -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="kmmd", description="Learn unbiased features with MMD.")
     top.add_argument("--version", action="version", version=f"kmmd {version}")
@@ -104,6 +129,10 @@ def parser(version: str) -> argparse.ArgumentParser:
             sub = names.add_parser(name, help=about, description=f"{text.capitalize()}: {about}.")
             _experiment_options(sub, name, tune=command == "tune")
 
-    text = "measure what features tell about a nuisance"
-    _audit_options(commands.add_parser("audit", help=text, description=f"{text.capitalize()}."))
+    for command, text, add_options in (
+        ("audit", "measure what features tell about a nuisance", _audit_options),
+        ("hide", "train a classifier that hides columns of a table", _hide_options),
+        ("predict", "apply such a classifier to new rows", _predict_options),
+    ):
+        add_options(commands.add_parser(command, help=text, description=f"{text.capitalize()}."))
     return top

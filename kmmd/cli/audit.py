@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kmmd.datasets import npz, tables
-from kmmd.evidence import auditing
+from kmmd.evidence import auditing, nuisances
 from kmmd.evidence.findings import Audit
 from kmmd.support import files
 
@@ -86,7 +86,7 @@ def _from_table(file: Path, roles: Roles) -> dict[str, Any]:
     given: dict[str, Any] = {"features": table[features], "continuous": chosen["continuous"]}
     tables.require_values(file, table, chosen["groups"])
     given["groups"] = {
-        name: table[name] if name in chosen["continuous"] else tables.as_names(table[name])
+        name: table[name] if name in chosen["continuous"] else nuisances.as_names(table[name])
         for name in chosen["groups"]
     }
     for role in ("labels", "predictions", "units"):
@@ -94,5 +94,5 @@ def _from_table(file: Path, roles: Roles) -> dict[str, Any]:
             raise ValueError(f"--{role} takes one column. Received: {', '.join(chosen[role])}")
         tables.require_values(file, table, chosen[role])
         if chosen[role]:
-            given[role] = tables.as_names(table[chosen[role][0]])
+            given[role] = nuisances.as_names(table[chosen[role][0]])
     return given

@@ -1,5 +1,6 @@
 """What each command does. Each imports what it needs, and returns the exit status."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -28,10 +29,12 @@ def _tune(trials: int, algorithm: str, **options: Any) -> int:
     return 0
 
 
-def _audit(**options: Any) -> int:
-    from kmmd.cli import audit
-
-    return audit.run(**options)
+def _in_module(name: str) -> Callable[..., int]:
+    return lambda **options: importlib.import_module(f"kmmd.cli.{name}").run(**options)
 
 
-COMMANDS: dict[str, Callable[..., int]] = {"train": _train, "tune": _tune, "audit": _audit}
+COMMANDS: dict[str, Callable[..., int]] = {
+    "train": _train,
+    "tune": _tune,
+    **{name: _in_module(name) for name in ("audit", "hide", "predict")},
+}

@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -28,7 +28,12 @@ class _Dialect(NamedTuple):
     header: list[str]
 
 
-def read(path: Path, wanted: Sequence[str] = (), text: Sequence[str] = ()) -> pd.DataFrame:
+def read(
+    path: Path,
+    wanted: Sequence[str] = (),
+    text: Sequence[str] = (),
+    never_numbers: Sequence[str] = (),
+) -> pd.DataFrame:
     """The table, with numbers as numbers and NaN where a value is missing.
 
     The index holds each row's line in a CSV file, or its number from 1 in a Parquet file.
@@ -36,6 +41,7 @@ def read(path: Path, wanted: Sequence[str] = (), text: Sequence[str] = ()) -> pd
     Args:
         wanted: Columns that the table should have. They help to find its header.
         text: Columns in which words such as NA are names, and only an empty cell is missing.
+        never_numbers: Columns that hold names, even if these rows' names all look like numbers.
     """
     if path.is_dir() or path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} must be a CSV or Parquet file of at most {MOST_BYTES >> 30} GiB.")
@@ -44,7 +50,7 @@ def read(path: Path, wanted: Sequence[str] = (), text: Sequence[str] = ()) -> pd
     if start == b"PK\x03\x04":
         raise ValueError(f"{path} is a workbook or an archive. Save the table as CSV or Parquet.")
     is_parquet = start == b"PAR1" or path.suffix.lower() == ".parquet"
-    table = _read_parquet(path) if is_parquet else _read_csv(path, wanted, text)
+    table = _read_parquet(path) if is_parquet else _read_csv(path, wanted, text, never_numbers)
     if table.empty:
         raise ValueError(f"{path} has no rows of data.")
     return table
@@ -64,7 +70,7 @@ def find(path: Path, table: pd.DataFrame, name: str) -> str:
 
 def find_all(path: Path, table: pd.DataFrame, names: str | None) -> list[str]:
     """The columns of a flag such as `--hide sex,race`."""
-    if names in table:  # a name with a comma in it
+    if names and names in table:  # a name with a comma in it
         return [names]
     return list(dict.fromkeys(find(path, table, name) for name in split_names(names)))
 
@@ -82,15 +88,22 @@ def require_values(path: Path, table: pd.DataFrame, names: Iterable[str]) -> Non
             )
 
 
-def as_names(column: pd.Series) -> pd.Series:
-    """Whole numbers as text, since in a table -1 is a category like any other."""
-    if column.dtype.kind in "iuf" and (column == column.round()).all():
-        return column.map("{:.0f}".format if column.dtype.kind == "f" else str)
-    return column
+def respelt(values: pd.Series, known: Iterable[Any]) -> pd.Series:
+    """Names in the letter case that another table gave them."""
+    exact = {name: name for name in known if isinstance(name, str)}
+    folded = {name.casefold(): name for name in exact}
+    return values.map(
+        lambda v: exact.get(v) or folded.get(v.casefold(), v) if isinstance(v, str) else v
+    )
 
 
 def _key(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def _places(header: list[str], names: Sequence[str]) -> set[int]:
+    keys = set(map(_key, names))
+    return {index for index, name in enumerate(header) if _key(name) in keys}
 
 
 def _check_header(path: Path, names: Sequence[str]) -> None:
@@ -116,7 +129,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
 
 
-def _read_csv(path: Path, wanted: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
+def _read_csv(
+    path: Path, wanted: Sequence[str], text: Sequence[str], never_numbers: Sequence[str]
+) -> pd.DataFrame:
     try:
         with path.open(encoding="utf-8-sig") as stream:
             separator, header_row, header = _dialect(
@@ -124,7 +139,7 @@ def _read_csv(path: Path, wanted: Sequence[str], text: Sequence[str]) -> pd.Data
             )
             _check_header(path, header)
             stream.seek(0)
-            as_text = {i for i, name in enumerate(header) if _key(name) in map(_key, text)}
+            as_text, as_names = (_places(header, names) for names in (text, never_numbers))
             with warnings.catch_warnings():
                 warnings.simplefilter("error", pd.errors.ParserWarning)
                 table = pd.read_csv(
@@ -138,7 +153,7 @@ def _read_csv(path: Path, wanted: Sequence[str], text: Sequence[str]) -> pd.Data
                     low_memory=False,
                     keep_default_na=False,
                     na_values={i: [""] for i in range(len(header))},
-                    dtype=dict.fromkeys(as_text, str),
+                    dtype=dict.fromkeys(as_text | as_names, str),
                 )
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
@@ -149,14 +164,17 @@ def _read_csv(path: Path, wanted: Sequence[str], text: Sequence[str]) -> pd.Data
         raise ValueError(f"{path} cannot be read as a table: {cause}") from None
     table.index = pd.RangeIndex(header_row + 2, header_row + 2 + len(table), name="line")
     table = _without_empty_rows(table, header)
+    if separator != ",":
+        cells.refuse_mixed_marks(table, path, header)
 
     columns = {}
     for index, name in enumerate(header):
         if name:
             place = f"{path}, column {name!r}"
-            columns[name] = cells.typed(
-                table[index], place, separator, words_are_names=index in as_text
-            )
+            found = None if index in as_names else cells.numbers(table[index], place, separator)
+            if found is None:
+                found = cells.names(table[index], place, words_are_names=index in as_text)
+            columns[name] = found
         elif table[index].notna().any():
             warn(
                 f"Column {index + 1} of {path} has no name, like a saved row number, "
@@ -168,7 +186,7 @@ def _read_csv(path: Path, wanted: Sequence[str], text: Sequence[str]) -> pd.Data
 def _without_empty_rows(table: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     """With its text stripped, less the rows that are blank, a comment or the header again."""
     for index in table:
-        if table[index].dtype.kind not in "biuf":
+        if table[index].dtype.kind not in "biuf" and table[index].notna().any():
             stripped = table[index].astype("str").where(table[index].notna()).str.strip()
             table[index] = stripped.where(stripped != "")
     filled = table.notna().sum(axis=1)

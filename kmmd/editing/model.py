@@ -10,6 +10,7 @@ from kmmd.editing import connectors, graphs, inspection
 from kmmd.support.registry import register
 from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.penalty import Penalty
+from kmmd.training.task_loss import LogsTaskLoss
 
 
 class CompiledOnLoad:
@@ -22,8 +23,8 @@ class CompiledOnLoad:
 
 
 @register
-class Model(GlobalBatch, CompiledOnLoad, Functional):
-    """A functional `keras.Model` that has `add_loss` and is exact on several devices.
+class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
+    """A functional `keras.Model` that has `add_loss`, logs `task_loss`, and is exact on replicas.
 
     >>> x, groups = keras.Input((3,)), keras.Input((), dtype="int32")
     >>> hidden = keras.layers.Dense(4)(x)

@@ -43,6 +43,11 @@ def feature_model(model: keras.Model, layer: str | None = None) -> keras.Model:
     return keras.Model(both.input, both.output[1], name=f"{model.name}_features")
 
 
+def own_inputs(model: keras.Model) -> list[int]:
+    """The places, among a model's flattened inputs, of those that `strip` keeps."""
+    return _without_penalties(model).kept_inputs
+
+
 def functional(model: keras.Model) -> keras.Model:
     """The functional model behind one of `kmmd.models`, or else the model itself."""
     return model.serving_model() if hasattr(model, "serving_model") else model

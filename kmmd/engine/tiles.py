@@ -46,10 +46,16 @@ class Summand(NamedTuple):
         Args:
             offset: How many rows `right` starts after `left`.
         """
-        each = zip(self.terms, left.points, right.points, strict=True)
-        values, slopes = zip(*(term.between(a, b) for term, a, b in each), strict=True)
         itself = _same_row(left.points[0], right.points[0], offset)
         a = ops.where(itself, 0, self.weights.between(left.factors, right.factors))
+        return self.weighted(a, left.points, right.points)
+
+    def weighted(
+        self, a: Tensor, left: Sequence[Points], right: Sequence[Points]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The same for any weights `a` on the pairs of two sets of points."""
+        each = zip(self.terms, left, right, strict=True)
+        values, slopes = zip(*(term.between(x, y) for term, x, y in each), strict=True)
         total = ops.sum(row_sums(a * (_product(values) - self.typical)))
         return total, [_product([a, slope, *_others(values, v)]) for v, slope in enumerate(slopes)]
 
@@ -105,6 +111,20 @@ def lone_tile(summand: Summand, band: Band, gradient: GradientRows) -> Sum:
     if not gradient.needed:
         return Sum(value, [ops.zeros_like(h) for h in rows])
     return Sum(value, [term.gradient(rows[v], *parts[v]) for v, term in enumerate(summand.terms)])
+
+
+def merged_sum(
+    summand: Summand, points: Sequence[Points], centres: Sequence[Points], member: Tensor
+) -> Sum:
+    """The sum over all pairs, where each row equals the centre that its row of `member` marks.
+
+    Equal rows make equal columns, so one tile with a column for each centre holds them all.
+    """
+    value, tiles = summand.weighted(summand.weights.multiply(member), points, centres)
+    each = zip(summand.terms, points, centres, tiles, strict=True)
+    return Sum(
+        value, [t.gradient(h.rows, row_sums(p), backend.matmul(p, c.rows)) for t, h, c, p in each]
+    )
 
 
 def _three_quarters(summand: Summand, band: Band) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:

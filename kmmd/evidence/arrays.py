@@ -66,7 +66,8 @@ def tamed(features: np.ndarray) -> np.ndarray:
 def distinct_rows(features: np.ndarray) -> np.ndarray:
     """For each row a number from 0, which equal rows share."""
     rows = np.ascontiguousarray(features + 0.0)  # adding turns -0.0 into 0.0
-    return pd.factorize(np.array([row.tobytes() for row in rows], object))[0]
+    whole_rows = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
+    return pd.factorize(np.array(whole_rows.tolist(), object))[0]
 
 
 def collapsed(features: np.ndarray) -> bool:

@@ -89,22 +89,28 @@ def trees(x: np.ndarray, target: np.ndarray, setup: Setup) -> Reader:
         forest.fit(x, target)
         return lambda x: [forest.predict_proba(x) / shares]
     widened = _interactions(x, target)
-    each_round = 1 if len(shares) == 2 else len(shares)
-    rounds = int(np.clip(min(rows // 12, 100, 160 // each_round), 8, None))
-    model = HistGradientBoostingClassifier(
-        learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
-        max_iter=rounds,
-        max_leaf_nodes=31 if each_round == 1 else 16,
-        min_samples_leaf=int(np.clip(rows * shares.min() / 3, 2, 20)),
-        l2_regularization=1.0,
-        max_bins=int(np.clip(rows // 50, 32, 255)),
-        early_stopping=False,  # a leak in an interaction shows only after many rounds of no gain
-        random_state=setup.seed,
-    ).fit(widened(x), target)
-    stages = (rounds // 6, rounds - 1)
-    return lambda x: [
-        p / shares for i, p in enumerate(model.staged_predict_proba(widened(x))) if i in stages
-    ]
+    x, each_round = widened(x), 1 if len(shares) == 2 else len(shares)
+
+    def boosted(rounds: int, leaves: int, bins: int) -> Reader:
+        rounds = max(min(rounds, rows // 12, 16 * rounds // (10 * each_round)), 8)
+        model = HistGradientBoostingClassifier(
+            learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
+            max_iter=rounds,
+            max_leaf_nodes=leaves,
+            min_samples_leaf=int(np.clip(rows * shares.min() / 3, 2, 20)),
+            l2_regularization=1.0,
+            max_bins=bins,
+            early_stopping=False,  # an interaction may show only after many rounds of no gain
+            random_state=setup.seed,
+        ).fit(x, target)
+        stages = (rounds // 8, rounds - 1)
+        return lambda x: [
+            p / shares for i, p in enumerate(model.staged_predict_proba(x)) if i in stages
+        ]
+
+    deep = boosted(100, 31 if each_round == 1 else 16, int(np.clip(rows // 50, 32, 255)))
+    shallow = boosted(30, 6, 255)  # for a simple leak, where deep trees would fit the noise
+    return lambda x: shallow(widened(x)) + deep(widened(x))
 
 
 def network(x: np.ndarray, target: np.ndarray, setup: Setup) -> Reader:
@@ -135,9 +141,20 @@ def kernel_ridge(gram: np.ndarray, target: np.ndarray, setup: Setup) -> Reader:
     """Unlike the SVM it gives odds, so it can tell one group from all the others."""
     shares = _shares(target)
     wanted = (np.eye(len(shares))[target] - shares).astype(gram.dtype)
-    shifted = gram + 2 * np.eye(len(gram), dtype=gram.dtype)
-    weights = linalg.cho_solve(linalg.cho_factor(shifted, overwrite_a=True), wanted)
-    return lambda gram: [np.maximum(shares + gram @ weights, 1e-9) / shares]
+
+    def fitted(power: float, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
+        shifted = _to_power(gram, power)
+        shifted[np.diag_indices_from(shifted)] += ridge
+        weights = linalg.cho_solve(linalg.cho_factor(shifted.T, overwrite_a=True), wanted)
+        return lambda gram: np.maximum(shares + _to_power(gram, power) @ weights, 1e-9) / shares
+
+    readers = [fitted(0.3, 0.3), fitted(1, 2.0), fitted(16, 0.3)]  # from wide to narrow
+    return lambda gram: [read(gram) for read in readers]
+
+
+def _to_power(gram: np.ndarray, power: float) -> np.ndarray:
+    """The kernel at another bandwidth, without the tiny numbers that slow a CPU down."""
+    return np.maximum(gram, np.float32(1e-9 ** (1 / max(power, 1)))) ** np.float32(power)
 
 
 def neighbours(gram: np.ndarray, target: np.ndarray, setup: Setup) -> Reader:

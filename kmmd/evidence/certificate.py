@@ -31,6 +31,11 @@ class Comparison(NamedTuple):
     distance: float  # in total variation
     noise: float  # about the distance that sampling alone would give
 
+    @property
+    def true_distance(self) -> float:
+        """An estimate for the population: the sample's distance, less what noise adds to it."""
+        return math.sqrt(max(self.distance**2 - self.noise**2, 0))
+
     def margin(self, confidence: float) -> float:
         """What Hoeffding's inequality adds."""
         return math.sqrt(-math.log1p(-confidence) * (1 / self.members + 1 / self.others) / 2)
@@ -77,11 +82,10 @@ class Certificate:
             return None
         factors = []
         for c in self.comparisons:
-            true_distance = math.sqrt(max(c.distance**2 - c.noise**2, 0))
-            if true_distance >= leak:
+            if c.true_distance >= leak:
                 return None
-            shrinking = c.distance - true_distance + c.margin(self.confidence)
-            factors.append((shrinking / (leak - true_distance)) ** 2)
+            shrinking = c.distance - c.true_distance + c.margin(self.confidence)
+            factors.append((shrinking / (leak - c.true_distance)) ** 2)
         return math.ceil(self.rows * max(factors))
 
     @property

@@ -35,7 +35,8 @@ def read(name: str, values: Any, kept: np.ndarray | None = None) -> Features:
     if not isinstance(values, pd.DataFrame):
         matrix = arrays.matrix(name, values, kept)
         return Features(matrix, list(range(matrix.shape[1])), np.arange(matrix.shape[1]))
-    columns, sources, numbered = [], [], []
+    columns: list[np.ndarray] = []
+    sources, numbered = [], []
     for index in range(values.shape[1]):
         for column, is_numbering in _encoded(values.iloc[:, index]):
             numbered += [len(columns)] * is_numbering

@@ -113,6 +113,18 @@ class Audit:
     def __repr__(self) -> str:
         return presentation.text(self)
 
+    def without_certificate(self, why: str) -> "Audit":
+        """For rows that do not meet the certificate's assumptions."""
+        return dataclasses.replace(
+            self,
+            certificate=None,
+            notes=[*self.notes, why],
+            nuisances={
+                name: part.without_certificate(why) for name, part in self.nuisances.items()
+            },
+            intersection=self.intersection and self.intersection.without_certificate(why),
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The figures, as JSON can hold them."""
         return presentation.record(self)

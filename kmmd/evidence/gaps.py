@@ -87,7 +87,10 @@ def widest(gaps: Sequence[Gap | None]) -> Gap | None:
 
 
 def _index(names: list[Any], name: Any) -> int:
-    return names.index(name) if name in names else -1
+    """As text too, since a table's labels of -1 and 1 come as names."""
+    return next(
+        (i for i, other in enumerate(names) if name == other or str(name) == str(other)), -1
+    )
 
 
 def _gap(groups: np.ndarray, predicted: np.ndarray, subsets: Sequence[np.ndarray]) -> Gap | None:

@@ -107,11 +107,6 @@ def largest(all_contests: Sequence[Contest], seed: int = 0) -> Leak:
     scores, random = hits - false_alarms, np.random.default_rng(seed)
     noise = np.hstack([_noise(contest.covariance, random) for contest in all_contests])
 
-    # A handicap of one standard error keeps tiny groups from winning by luck alone.
-    handicap = np.sqrt(MOST_INFLATION * (1 / members + 1 / others)) / 2
-    winners = np.argmax(scores + USUAL_INFLATION**0.5 * noise - handicap, axis=1)
-    value = np.mean(scores[winners] - USUAL_INFLATION**0.5 * noise[np.arange(_DRAWS), winners])
-
     def bounds(tail: float, sign: int) -> np.ndarray:
         """Newcombe's combination of the two rates' Jeffreys bounds."""
         up = _bound(hits, members, tail if sign < 0 else 1 - tail) - hits
@@ -119,11 +114,19 @@ def largest(all_contests: Sequence[Contest], seed: int = 0) -> Leak:
         return scores + sign * np.hypot(up, down)
 
     extremes = np.max(noise / np.maximum(noise.std(axis=0), 1e-12), axis=1)
-    joint_tail = min(_TAIL, stats.norm.sf(np.quantile(extremes, 1 - _TAIL)))
-    lows = bounds(joint_tail, -1)
+    joint_z = max(stats.norm.isf(_TAIL), np.quantile(extremes, 1 - _TAIL))
+    lows = bounds(stats.norm.sf(joint_z), -1)
     owner = np.repeat(np.arange(len(all_contests)), [len(c.probes) for c in all_contests])
     judged = np.array([contest.rows >= LEAST_TO_JUDGE for contest in all_contests])[owner]
-    highs = bounds(_TAIL, 1)[judged if judged.any() else slice(None)]
+    counted = judged | (lows > 0) | ~judged.any()
+    highs = bounds(_TAIL, 1)[counted]
+
+    # The handicap keeps small groups, whose scores are mostly noise, from winning by luck alone.
+    standard_errors = np.sqrt(1 / members + 1 / others) / 2
+    handicap = np.where(counted, joint_z * standard_errors, np.inf)
+    noise *= USUAL_INFLATION**0.5
+    winners = np.argmax(scores + noise - handicap, axis=1)
+    value = np.mean(scores[winners] - noise[np.arange(_DRAWS), winners])
 
     low = float(np.clip(lows.max(), 0, 1))
     value = float(np.clip(value, low, np.clip(scores.max(), low, 1)))

@@ -38,6 +38,16 @@ def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Cat
     return found
 
 
+def as_names(column: pd.Series) -> pd.Series:
+    """Whole numbers as text if any is negative, since in a table -1 is a category too."""
+    values = column.infer_objects()
+    if isinstance(values.dtype, pd.CategoricalDtype) and not values.hasnans:
+        values = values.astype(values.dtype.categories.dtype)
+    if values.dtype.kind not in "if" or values.hasnans or values.min() >= 0:
+        return column
+    return values.map("{:.0f}".format) if (values == values.round()).all() else column
+
+
 def is_fractional(column: np.ndarray) -> bool:
     if column.ndim != 1 or column.dtype.kind != "f":
         return False

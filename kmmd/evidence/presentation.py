@@ -66,7 +66,7 @@ def sections(audit: "Audit") -> list[Section]:
             "kmmd.Bottleneck makes them, and independent rows."
         )
     found = [
-        Section("Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]),
+        group_section(audit),
         Section("Certificate", certificate),
     ]
     if audit.column_leaks:
@@ -76,12 +76,7 @@ def sections(audit: "Audit") -> list[Section]:
             "others stand in for it, so audit again afterwards."
         )
         found.append(Section("Features that leak most", about, [_columns(audit, 10)]))
-    if audit.gaps:
-        about = (
-            "The parity gap is the largest difference between two groups in the rate of a "
-            "prediction. The odds gap is the same among the rows of one true class."
-        )
-        found.append(Section("Predictions", about, [t for t in _gaps(audit) if t.rows]))
+    found += prediction_sections(audit)
     about = (
         "Balanced accuracy on rows that the probe was not fitted on. For a nuisance, near chance "
         "is good; for the task, high is good."
@@ -94,6 +89,21 @@ def sections(audit: "Audit") -> list[Section]:
         found.append(Section("Leak within each class", about, [table]))
     scope = " ".join([*audit.notes, "Matching features is no guarantee of fairness or privacy."])
     return [*found, *_distance_sections(audit), Section("Scope", scope)]
+
+
+def group_section(audit: "Audit") -> Section:
+    return Section(
+        "Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]
+    )
+
+
+def prediction_sections(audit: "Audit") -> list[Section]:
+    about = (
+        "The parity gap is the largest difference between two groups in the rate of a prediction. "
+        "The odds gap is the same among the rows of one true class."
+    )
+    tables = [table for table in _gaps(audit) if table.rows]
+    return [Section("Predictions", about, tables)] if tables else []
 
 
 def record(audit: "Audit") -> dict[str, Any]:

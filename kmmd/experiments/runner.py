@@ -67,6 +67,9 @@ def tune(job: Job[Any], trials: int, algorithm: str) -> tuning.Best:
 def train(job: Job[Any]) -> Outcome:
     """Run an experiment. The output folder's results change only once all of it has worked."""
     start = time.monotonic()
+    own = ("model.keras", "saved_model", "audit.html")
+    written = ["metrics.json", "report.html", *(f"{m}/{name}" for m in job.methods for name in own)]
+    files.require_ours(job.output, written, "experiment")
     with files.reserved(job.output), files.staging(job.output) as folder:
         outcome = experiment(job.name).run(job, folder)
         packages = ("tensorflow", "keras", "numpy", "scikit-learn")
@@ -94,7 +97,7 @@ def train(job: Job[Any]) -> Outcome:
         ]
         page = pages.render(outcome.title, outcome.lead, outcome.warnings, sections)
         (folder / "report.html").write_text(page, "utf-8")
-        files.swap(sorted(folder.iterdir()), job.output)
+        files.swap(sorted(folder.iterdir()), job.output, ("SYNTHETIC.txt", "audit.html"))
         if outcome.checkpoints:
             shutil.rmtree(outcome.checkpoints, ignore_errors=True)
             with contextlib.suppress(OSError):  # it may hold another run's checkpoints

@@ -119,6 +119,23 @@ def intervals(entries: Sequence[Sequence[float]], xlabel: str, caption: str) -> 
     return picture(figure, caption)
 
 
+def accuracy_against_leak(
+    series: Mapping[str, tuple[Sequence[float], Sequence[float]]], target: float, caption: str
+) -> Picture:
+    """Leaks and accuracies by name. The first series is drawn small, behind the others."""
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes, (colours, legend) = figure.subplots(), _palette(list(series))
+    for index, (leaks, accuracies) in enumerate(series.values()):
+        style = {"s": 90, "edgecolors": "white"} if index else {"s": 16, "alpha": 0.5}
+        axes.scatter(
+            leaks, 100 * np.array(accuracies), color=colours[index], clip_on=False, **style
+        )
+    axes.axvline(target, color=GREY, linestyle="--")
+    axes.set(xlabel="leak", ylabel="accuracy, %", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    return picture(figure, caption, legend)
+
+
 def trade_off(
     bias: Sequence[float], score: Sequence[float], best: int, xlabel: str, ylabel: str
 ) -> Figure:

@@ -5,25 +5,34 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 PathLike = str | os.PathLike[str]
+_PARTIAL = ".kmmd-partial-"
 
 
 @contextlib.contextmanager
 def staging(folder: PathLike) -> Iterator[Path]:
     """A scratch folder inside `folder`, from where a rename cannot fail half-way."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=folder) as scratch:
         yield Path(scratch)
 
 
-def swap(new: Sequence[Path], folder: Path) -> None:
-    """Move `new` into `folder` over their namesakes: all of them or none."""
+def swap(new: Sequence[Path], folder: Path, outdated: Collection[str] = ()) -> None:
+    """Move `new` into `folder` over their namesakes: all of them or none.
+
+    What an old folder holds and its replacement does not may be a user's, and is carried over.
+
+    Args:
+        outdated: Names of files that only kmmd writes there, and that are not carried over.
+    """
+    for path in new:
+        _carry_over(folder / path.name, path, outdated)
     # Not a TemporaryDirectory: if undoing fails too, the old files must outlive the error.
     aside = Path(tempfile.mkdtemp(prefix=".replaced-", dir=folder))
     names = [path.name for path in new]
@@ -41,6 +50,38 @@ def swap(new: Sequence[Path], folder: Path) -> None:
         aside.rmdir()
         raise
     shutil.rmtree(aside)
+
+
+def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
+    if not os.path.lexists(old):
+        return
+    if os.path.lexists(new):
+        if old.is_symlink() or old.is_dir() != new.is_dir():
+            raise FileExistsError(f"{old} is in the way, and kmmd did not write it. Move it.")
+        for inside in old.iterdir() if old.is_dir() else ():
+            _carry_over(inside, new / inside.name, outdated)
+    elif old.is_dir() and not old.is_symlink():
+        shutil.copytree(old, new, symlinks=True)
+    elif old.name not in outdated:
+        shutil.copy2(old, new, follow_symlinks=False)
+
+
+def require_ours(folder: Path, names: Iterable[str], key: str) -> None:
+    """Refuse to write files over namesakes, unless `metrics.json` shows that an earlier run did.
+
+    Args:
+        key: One that this kind of run puts into its `metrics.json`.
+    """
+    taken = [name for name in names if os.path.lexists(folder / name)]
+    try:
+        ours = not taken or {"format", key} <= set(read_json(folder / "metrics.json"))
+    except (OSError, ValueError, TypeError):
+        ours = False
+    if not ours:
+        raise FileExistsError(
+            f"{folder} already holds {', '.join(taken)}, which this command did not write. "
+            "Use another --output."
+        )
 
 
 @contextlib.contextmanager
@@ -68,7 +109,7 @@ def reserved(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise OSError(f"Another run is writing to {folder}. Wait, or use another folder.") from None
     try:
-        for leftover in folder.glob(".partial-*"):
+        for leftover in folder.glob(f"{_PARTIAL}*"):
             shutil.rmtree(leftover)
         yield
     finally:

@@ -27,13 +27,19 @@ class Checkpoint(Generic[State]):
         self, start: Callable[[], State], advance: Callable[[State], Iterable[State]]
     ) -> State:
         """Go on from the kept state, or else from `start()`. Each state yielded is kept."""
-        state = self.read(self.path) if self.path and self.path.exists() else start()
+        state = self.load(start)
         for later in advance(state):
             state = later
-            if self.path and self.write:
-                with files.replacing(self.path) as scratch:
-                    self.write(scratch, state)
+            self.keep(state)
         return state
+
+    def load(self, start: Callable[[], State]) -> State:
+        return self.read(self.path) if self.path and self.path.exists() else start()
+
+    def keep(self, state: State) -> None:
+        if self.path and self.write:
+            with files.replacing(self.path) as scratch:
+                self.write(scratch, state)
 
 
 def once(path: Path, write: Callable[[Path], None]) -> None:

@@ -1,9 +1,12 @@
 """What all penalty layers do: weigh an estimate, add it to the loss, log it and watch over it."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops, tree
 
 from kmmd import estimators, kernels
@@ -12,6 +15,7 @@ from kmmd.engine.batch import Batch
 from kmmd.engine.comparisons import Comparison
 from kmmd.engine.estimate import Plan
 from kmmd.engine.health import Health
+from kmmd.engine.methods.cells import MOST_CELLS, OverCells
 from kmmd.engine.scaling import Scaling
 from kmmd.inputs import samples
 from kmmd.kernels import Kernel
@@ -19,6 +23,20 @@ from kmmd.support import checks
 from kmmd.support.warning import warn
 from kmmd.training import global_batch
 from kmmd.training.totals import Readout, RunningTotals
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ramp:
+    full_weight: float
+    ended: bool = False
+
+
+class Observation(NamedTuple):
+    """What a penalty was called with."""
+
+    features: Any
+    nuisance: Tensor
+    labels: Tensor | None = None
 
 
 class Penalty(keras.layers.Layer):
@@ -52,7 +70,11 @@ class Penalty(keras.layers.Layer):
         )
         self._totals = RunningTotals(self.name, self._diagnose, whitens=self.whiten)
         self._sums = self._totals.variable
-        self._readout = Readout(self._totals)
+        self._readout = Readout(self._totals, self._settle_ramp)
+        self._ramp: _Ramp | None = None
+        self._observer: Callable[[Observation], None] | None = None
+        #: How many values the features can take, if that is known. It only saves time.
+        self.expected_cells: int | None = None
         # Fresh blocks or frequencies at each step, or the network would learn to dodge them.
         self._draws = None if self.estimator.random_seed is None else keras.random.SeedGenerator(0)
 
@@ -63,11 +85,42 @@ class Penalty(keras.layers.Layer):
     @property
     def weight(self) -> keras.Variable:
         """The penalty's weight. Setting it during training causes no retrace."""
+        self._settle_ramp()
         return self._weight
 
     @weight.setter
     def weight(self, value: float) -> None:
         self._weight.assign(checks.number("weight", value, zero=True))
+        self._ramp = None
+
+    @property
+    def full_weight(self) -> float:
+        """The weight, or the one that a ramp in progress leads to."""
+        return self._ramp.full_weight if self._ramp else float(self._weight.numpy())
+
+    def ramp(self, share: float, full_weight: float, *, ended: bool = False) -> None:
+        """Take a share of a weight. A checkpoint keeps the full one too."""
+        self._weight.assign(share * full_weight)
+        self._ramp = _Ramp(full_weight, ended)
+
+    def _settle_ramp(self) -> None:
+        # After a ramp has ended, early stopping may still restore a weight from inside it.
+        if self._ramp and self._ramp.ended and not backend.tracing():
+            self.weight = self._ramp.full_weight
+
+    @contextlib.contextmanager
+    def observing(self, observer: Callable[[Observation], None]) -> Iterator[None]:
+        """Within the block, a call hands its arguments to `observer`, and adds no loss."""
+        self._observer = observer
+        try:
+            yield
+        finally:
+            self._observer = None
+
+    def observed(self, observation: Observation) -> bool:
+        if self._observer:
+            self._observer(observation)
+        return self._observer is not None
 
     def problems(self) -> dict[str, str]:
         """What was wrong since the metrics were last reset, as `{sign: message}`."""
@@ -111,6 +164,9 @@ class Penalty(keras.layers.Layer):
     def _plan(self, views: int) -> Plan:
         scaling = Scaling.chosen(standardize=self.standardize, whiten=self.whiten)
         estimator = estimators.get(self.estimator)
+        cells = self.expected_cells
+        if cells and cells <= MOST_CELLS and isinstance(estimator, estimators.Exact):
+            estimator = OverCells(estimator, cells)
         return Plan(self.comparison, kernels.for_views(self.kernel, views), estimator, scaling)
 
     def _diagnose(self, health: Health) -> dict[str, str]:
@@ -132,7 +188,7 @@ class Penalty(keras.layers.Layer):
         several = isinstance(self.kernel, list | tuple)
         return {
             **super().get_config(),
-            "weight": float(str(self._weight.numpy())),  # 0.1, not 0.10000000149
+            "weight": float(str(self.weight.numpy())),  # 0.1, not 0.10000000149
             "kernel": [*map(kernels.serialize, self.kernel)]
             if several
             else kernels.serialize(self.kernel),
@@ -144,12 +200,26 @@ class Penalty(keras.layers.Layer):
 
     # The totals are no part of the model, and stay out of the file format.
     def save_own_variables(self, store: Any) -> None:
-        store["weight"] = self._weight
+        store["weight"] = self.weight
+        if self._ramp:
+            store["full_weight"] = np.float64(self._ramp.full_weight)
 
     def load_own_variables(self, store: Any) -> None:
         self._weight.assign(store["weight"])
+        mid_ramp = "full_weight" in store.keys()  # noqa: SIM118
+        self._ramp = _Ramp(float(np.asarray(store["full_weight"]))) if mid_ramp else None
 
 
 def penalties(model: keras.Layer) -> list[Penalty]:
     """The penalty layers of a model, nested ones included."""
     return [layer for layer in keras_private.all_layers(model) if isinstance(layer, Penalty)]
+
+
+def chosen_penalties(model: keras.Layer, name: str | None, asker: str) -> list[Penalty]:
+    """The penalty of that name, or with None all of them."""
+    found = [penalty for penalty in penalties(model) if name in (None, penalty.name)]
+    if not found:
+        known = [penalty.name for penalty in penalties(model)]
+        named = f" named {name!r}" if name else ""
+        raise ValueError(f"{asker} found no penalty layer{named}. The model has: {known}")
+    return found

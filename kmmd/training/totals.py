@@ -99,15 +99,16 @@ class RunningTotals:
 class Readout(keras.metrics.Metric):
     """Shows `RunningTotals` in the logs. Keras reads it from Python after each epoch."""
 
-    def __init__(self, totals: RunningTotals) -> None:
+    def __init__(self, totals: RunningTotals, on_reset: Callable[[], None]) -> None:
         super().__init__(name=totals.name, dtype="float32")
-        self.totals = totals
+        self.totals, self.on_reset = totals, on_reset
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Does nothing: the layer updates the totals."""
 
     def reset_state(self) -> None:
         self.totals.reset()
+        self.on_reset()
 
     def result(self) -> Tensor:
         if not backend.tracing():

@@ -1,24 +1,27 @@
-"""Callbacks that change a penalty's weight."""
+"""Raising a penalty's weight from 0."""
 
+import math
 from typing import Any
 
 import keras
 
-from kmmd import layers
 from kmmd.support import checks
+from kmmd.training.penalty import Penalty, chosen_penalties
 
 
 class WarmUp(keras.callbacks.Callback):
-    """Raises the penalties' weights in a straight line from 0, with no retrace.
+    """Raises the penalties' weights from 0, with no retrace.
 
     The ramp follows the optimizer's step count, so a second `fit` goes on where the first stopped.
 
     Args:
         steps: The number of updates that the ramp takes. Give this or `epochs`.
         epochs: The number of epochs that it takes; the weight then moves once an epoch.
-        weight: Where the ramp ends. By default it is each layer's weight when `fit` starts. A
-            checkpoint from inside the ramp holds a lower one: give `weight` to resume from it.
+        weight: Where the ramp ends. By default it is each layer's own weight, which a checkpoint
+            from inside the ramp keeps too.
         layer: The name of one penalty layer. By default all of them are warmed up.
+        shape: `"linear"`, or `"sigmoid"` for `2 / (1 + exp(-10 p)) - 1` at the share `p` of the
+            ramp (Ganin and Lempitsky, 2015).
     """
 
     def __init__(
@@ -28,6 +31,7 @@ class WarmUp(keras.callbacks.Callback):
         epochs: int | None = None,
         weight: float | None = None,
         layer: str | None = None,
+        shape: str = "linear",
     ) -> None:
         super().__init__()
         if (steps is None) == (epochs is None):
@@ -36,27 +40,30 @@ class WarmUp(keras.callbacks.Callback):
         self.length = checks.count(*(("steps", steps) if self.by_step else ("epochs", epochs)))
         self.weight = None if weight is None else checks.number("weight", weight, zero=True)
         self.layer = layer
+        self.shape = checks.choice("shape", shape, ("linear", "sigmoid"))
         self._share = -1.0
 
-    def _penalties(self) -> list[layers.Penalty]:
+    def _penalties(self) -> list[Penalty]:
         # Reading `self.model` also fetches the state from JAX, without which a new weight is lost.
-        return [p for p in layers.penalties(self.model) if self.layer in (None, p.name)]
+        return chosen_penalties(self.model, self.layer, "WarmUp")
 
-    def _move_to(self, share: float) -> None:
-        if min(share, 1) != self._share:
-            self._share = min(share, 1)
-            for penalty, target in zip(self._penalties(), self._targets, strict=True):
-                penalty.weight = self._share * target
+    def _move_to(self, progress: float, *, ended: bool = False) -> None:
+        share = min(progress, 1.0)
+        if self.shape == "sigmoid" and share < 1:
+            share = math.tanh(5 * share)
+        if share != self._share or ended:
+            self._share = share
+            for penalty in self._penalties():
+                # Read as late as this, the weight is that of any checkpoint restored meanwhile.
+                full = self._full_weights.setdefault(penalty, self._target(penalty))
+                penalty.ramp(share, full, ended=ended)
+
+    def _target(self, penalty: Penalty) -> float:
+        return penalty.full_weight if self.weight is None else self.weight
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if not self._penalties():
-            known = [p.name for p in layers.penalties(self.model)]
-            named = f" named {self.layer!r}" if self.layer else ""
-            raise ValueError(f"WarmUp found no penalty layer{named}. The model has: {known}")
-        self._targets = [
-            float(p.weight.numpy()) if self.weight is None else self.weight
-            for p in self._penalties()
-        ]
+        self._penalties()
+        self._full_weights: dict[Penalty, float] = {}
         self._share = -1.0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -68,5 +75,4 @@ class WarmUp(keras.callbacks.Callback):
             self._move_to(int(self.model.optimizer.iterations.numpy()) / self.length)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._share = -1.0  # early stopping may have restored a weight from inside the ramp
-        self._move_to(1)
+        self._move_to(1, ended=True)

@@ -1,0 +1,61 @@
+"""A table's columns as a network's inputs, in a layer that is exported with the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kmmd.backend import Tensor
+from kmmd.support.registry import register
+
+
+@register
+class TableEncoding(keras.layers.Layer):
+    """Turns `(rows, columns)` numbers, where NaN is a missing value, into numbers near 0.
+
+    Categories come as their numbers. Each list has an entry for each output, in this order.
+
+    Args:
+        ramps: `(column, low, high, mean)`: a rise from 0 at `low` to 1 at `high`, less its mean. A
+            missing value gives 0. Ramps between quantiles tame a skewed column.
+        indicators: `(column, value)`: 1 where the column has that value.
+        missing: Columns: 1 where the value is missing.
+    """
+
+    def __init__(
+        self,
+        ramps: Sequence[Sequence[float]] = (),
+        indicators: Sequence[Sequence[float]] = (),
+        missing: Sequence[int] = (),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.ramps = np.array(ramps, "float32").reshape(-1, 4)
+        self.indicators = np.array(indicators, "float32").reshape(-1, 2)
+        self.missing = np.array(missing, "int32")
+
+    def call(self, table: Tensor) -> Tensor:
+        def columns(indices: np.ndarray) -> Tensor:
+            return ops.take(table, indices.astype("int32"), axis=1)
+
+        parts = []
+        if len(self.ramps):
+            source, low, high, mean = self.ramps.T
+            values = columns(source)
+            risen = ops.clip((values - low) / (high - low), 0, 1) - mean
+            parts.append(ops.where(ops.isnan(values), 0, risen))
+        if len(self.indicators):
+            source, value = self.indicators.T
+            parts.append(ops.cast(ops.equal(columns(source), value), "float32"))
+        if len(self.missing):
+            parts.append(ops.cast(ops.isnan(columns(self.missing)), "float32"))
+        return ops.concatenate(parts, axis=1)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
+        return input_shape[0], len(self.ramps) + len(self.indicators) + len(self.missing)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("ramps", "indicators", "missing")
+        return {**super().get_config(), **{name: getattr(self, name).tolist() for name in names}}

@@ -1,0 +1,169 @@
+"""The Keras model of a table: raw columns, their encoding, a small discrete code, and a head."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import layers, ops
+
+from kmmd.backend import backend
+from kmmd.editing import exporting
+from kmmd.layers import Bottleneck
+from kmmd.models.table_encoding import TableEncoding
+from kmmd.support import files
+from kmmd.tables import columns as table_columns
+from kmmd.tables.columns import Column
+
+_BATCH = 8192
+#: The weight of the squared weights in the loss, times the number of rows.
+PRIOR_STRENGTH = 12.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    hidden: int
+    units: int
+    levels: int
+    outputs: int
+    activation: str | None  # of the outputs
+
+
+def build(encoding: TableEncoding, columns: int, shape: Shape, rows: int, seed: int) -> keras.Model:
+    """From the matrix of a table's columns to the outputs, for training on that many rows.
+
+    It has no dropout, since the penalty would hide the group only as long as that noise is there.
+    """
+
+    def options(place: int, name: str) -> dict[str, Any]:
+        start = keras.initializers.GlorotUniform(8 * seed + place)
+        return {"kernel_initializer": start, "dtype": "float32", "name": name}
+
+    # A network that memorises its rows hides the group on those rows alone.
+    decay = keras.regularizers.L2(min(PRIOR_STRENGTH / rows, 0.01))
+    table = keras.Input((columns,), dtype="float32", name="table")
+    x = layers.Dense(shape.hidden, "relu", kernel_regularizer=decay, **options(1, "hidden"))(
+        encoding(table)
+    )
+    x = Bottleneck(
+        shape.units,
+        shape.levels,
+        saturation_cost=0.01,
+        kernel_regularizer=decay,
+        **options(2, "code"),
+    )(x)
+    x = layers.Dense(max(32, shape.outputs), "tanh", **options(3, "head"))(x)
+    x = layers.Dense(shape.outputs, shape.activation, **options(4, "output"))(x)
+    return keras.Model(table, x, name="network")
+
+
+def calibrate(network: keras.Model, matrix: np.ndarray, target: np.ndarray) -> None:
+    """Change the last layer as little as makes each code's probabilities its classes' shares."""
+    cells, cell = np.unique(codes_of(network, matrix), axis=0, return_inverse=True)
+    last = np.vstack(network.get_layer("output").get_weights()).astype(float)
+    counts = np.ones((len(cells), last.shape[1]))
+    np.add.at(counts, (cell.ravel(), target), 1)
+    inputs = np.c_[_head(network, cells), np.ones(len(cells))]
+    last += np.linalg.lstsq(
+        inputs, np.log(counts / counts.sum(axis=1, keepdims=True)) - inputs @ last, 1e-4
+    )[0]
+    network.get_layer("output").set_weights([last[:-1], last[-1]])
+
+
+def with_raw_columns(network: keras.Model, columns: Sequence[Column]) -> keras.Model:
+    """The network behind one input for each column, by name.
+
+    JAX has no strings, so there a column of categories takes their places in its vocabulary.
+    """
+    inputs: dict[str, keras.KerasTensor] = {}
+    numbers = []
+    for index, column in enumerate(columns):
+        # A signature's names are identifiers, and differ in more than their letter case.
+        name = re.sub(r"\W", "_", column.name, flags=re.ASCII)
+        taken = {x.name.lower() for x in inputs.values()} | {"network"}
+        name = (
+            name if name[:1].isalpha() and name.lower() not in taken else f"column_{index}_{name}"
+        )
+        is_text = column.vocabulary is not None and backend.has_strings
+        x = inputs[column.name] = keras.Input(
+            (), dtype="string" if is_text else "float32", name=name
+        )
+        if is_text:
+            words = list(column.vocabulary or ["\0"])
+            x = ops.cast(layers.StringLookup(vocabulary=words, oov_token="\0unknown")(x), "float32")
+        numbers.append(x)
+    with keys_unlike_names():
+        return keras.Model(inputs, network(ops.stack(numbers, axis=1)), name="table_model")
+
+
+@contextlib.contextmanager
+def keys_unlike_names() -> Iterator[None]:
+    """Keras warns where a column's name is not that of its input. The keys work all the same."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        yield
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """A trained model of raw columns, applied to frames that have those columns in that order."""
+
+    model: keras.Model
+    columns: Sequence[Column]
+
+    @property
+    def network(self) -> keras.Model:
+        return self.model.get_layer("network")
+
+    def encoded(self, frame: pd.DataFrame) -> np.ndarray:
+        return apply(self.network, ["encoding"], table_columns.as_matrix(self.columns, frame))
+
+    def codes(self, frame: pd.DataFrame) -> np.ndarray:
+        return codes_of(self.network, table_columns.as_matrix(self.columns, frame))
+
+    def outputs(self, codes: np.ndarray) -> np.ndarray:
+        return outputs_of(self.network, codes)
+
+    def export(self, path: files.PathLike) -> None:
+        if any(column.vocabulary is not None for column in self.columns):
+            backend.require_tensorflow(
+                ValueError("Exporting columns of text needs KERAS_BACKEND=tensorflow.")
+            )
+        with keys_unlike_names():
+            exporting.export(self.model, Path(path), features="network/code")
+
+
+def apply(network: keras.Model, names: Sequence[str], matrix: np.ndarray) -> np.ndarray:
+    def through(batch: np.ndarray) -> np.ndarray:
+        found = functools.reduce(
+            lambda x, name: network.get_layer(name)(x), names, ops.convert_to_tensor(batch)
+        )
+        return ops.convert_to_numpy(found)
+
+    return np.concatenate([through(matrix[i : i + _BATCH]) for i in range(0, len(matrix), _BATCH)])
+
+
+def codes_of(network: keras.Model, matrix: np.ndarray) -> np.ndarray:
+    return apply(network, ["encoding", "hidden", "code"], matrix)
+
+
+def _head(network: keras.Model, codes: np.ndarray) -> np.ndarray:
+    kernel, bias = network.get_layer("head").get_weights()
+    return np.tanh(codes.astype(float) @ kernel + bias)
+
+
+def outputs_of(network: keras.Model, codes: np.ndarray) -> np.ndarray:
+    """In float64, so that a row's result does not depend on the rows beside it."""
+    kernel, bias = network.get_layer("output").get_weights()
+    found = _head(network, codes) @ kernel + bias
+    if network.get_layer("output").activation is not keras.activations.softmax:
+        return found
+    odds = np.exp(found - found.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
