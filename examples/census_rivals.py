@@ -70,7 +70,7 @@ def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None
     features = layers.Dense(WIDTH, activation, kernel_regularizer=decay)(hidden)
     head = keras.Sequential([layers.Dense(32, "tanh"), layers.Dense(2, "softmax")])
     model = keras.Model([x, groups], head(hider(features, groups)))
-    rate = keras.optimizers.schedules.CosineDecay(6e-3, STEPS, alpha=0.05)
+    rate = keras.optimizers.schedules.CosineDecay(4e-3, STEPS, alpha=0.05)
     model.compile(
         keras.optimizers.Adam(rate, global_clipnorm=1.0),
         keras.losses.CategoricalGeneralizedCrossEntropy(0.7),

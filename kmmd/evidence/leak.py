@@ -124,9 +124,7 @@ def largest(all_contests: Sequence[Contest], seed: int = 0) -> Leak:
     # The handicap keeps small groups, whose scores are mostly noise, from winning by luck alone.
     standard_errors = np.sqrt(1 / members + 1 / others) / 2
     handicap = np.where(counted, joint_z * standard_errors, np.inf)
-    noise *= USUAL_INFLATION**0.5
-    winners = np.argmax(scores + noise - handicap, axis=1)
-    value = np.mean(scores[winners] - noise[np.arange(_DRAWS), winners])
+    value = _fair_maximum(scores, USUAL_INFLATION**0.5 * noise, handicap)
 
     low = float(np.clip(lows.max(), 0, 1))
     value = float(np.clip(value, low, np.clip(scores.max(), low, 1)))
@@ -136,6 +134,17 @@ def largest(all_contests: Sequence[Contest], seed: int = 0) -> Leak:
     probe = [name for contest in all_contests for name in contest.probes][winner]
     high = float(np.clip(highs.max(), value, 1))
     return Leak(value, low, high, all_contests[owner[winner]].target, probe)
+
+
+def worst_of(scores: np.ndarray, standard_errors: np.ndarray) -> float:
+    """The largest of several groups' leaks, whose errors are about independent."""
+    noise = _noise(np.diag(np.square(standard_errors)), np.random.default_rng(0))
+    return max(_fair_maximum(scores, noise, 0.0), 0.0)
+
+
+def _fair_maximum(scores: np.ndarray, noise: np.ndarray, handicap: np.ndarray | float) -> float:
+    winners = np.argmax(scores + noise - handicap, axis=1)
+    return float(np.mean(scores[winners] - noise[np.arange(_DRAWS), winners]))
 
 
 def _noise(covariance: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -20,7 +20,7 @@ from kmmd.tables.tasks import Task
 
 #: The penalty pools the groups that have fewer rows than this in a batch, on average.
 LEAST_IN_BATCH = 2
-LEARNING_RATE = 6e-3
+LEARNING_RATE = 4e-3
 
 
 class Rows(NamedTuple):
