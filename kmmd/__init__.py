@@ -15,6 +15,7 @@ from kmmd.support.version import __version__
 from kmmd.support.warning import MMDWarning
 from kmmd.training.batches import balanced_batches
 from kmmd.training.global_batch import GlobalBatch
+from kmmd.training.streams import domain_batches
 
 if TYPE_CHECKING:
     from kmmd.evidence.auditing import audit
@@ -48,6 +49,7 @@ __all__ = [
     "balanced_batches",
     "callbacks",
     "certify",
+    "domain_batches",
     "estimators",
     "export",
     "feature_model",

@@ -11,6 +11,7 @@ import numpy as np
 from kmmd.backend import backend
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
+from kmmd.training import unlabelled
 from kmmd.training.global_batch import GlobalBatch
 
 
@@ -67,6 +68,7 @@ def fit(
             )
         for epoch in range(start, epochs):
             batches = dataset(epoch) if callable(dataset) else dataset
+            unlabelled.warn_of_metrics(model, batches)
             model.reset_metrics()
             for batch in strategy.experimental_distribute_dataset(batches.with_options(options)):
                 step(batch)

@@ -12,10 +12,9 @@ from keras import ops, tree
 from kmmd.backend.keras_private import graph_of
 from kmmd.editing import stripping
 from kmmd.inputs import categories
+from kmmd.training import datasets
 from kmmd.training.penalty import Observation, Penalty, penalties
 
-#: This many rows of a data set are read, so it may be endless.
-MOST_ROWS = 100_000
 #: A batch holds about this many numbers.
 _BATCH_ENTRIES = 200_000
 
@@ -34,8 +33,8 @@ class ValidationRows:
         self.groups, self.labels = groups, labels
         #: Whether `inputs` holds the real groups, which the penalties are then called with.
         self.complete = False
-        if hasattr(x, "element_spec"):
-            x = self._from_dataset(model, _concatenated(x))
+        if datasets.is_dataset(x):
+            x = self._from_dataset(model, datasets.first_rows(x))
         elif groups is None:
             raise ValueError("`groups` must be given, unless `x` is a tf.data set that holds them.")
         x = _arrays(x)
@@ -122,24 +121,10 @@ def _rows_of(rows: slice, values: np.ndarray) -> Any:
 def _arrays(x: Any) -> Any:
     if isinstance(x, dict):
         return {key: _arrays(value) for key, value in x.items()}
-    if isinstance(x, list | tuple) and all(hasattr(v, "shape") or isinstance(v, dict) for v in x):
+    if isinstance(x, list | tuple) and all(hasattr(v, "shape") for v in tree.flatten(x)):
         return list(map(_arrays, x))
     array = np.asarray(x)
     return array.astype(keras.config.floatx()) if array.dtype == "float64" else array
-
-
-def _concatenated(dataset: Any) -> Any:
-    """The batches of a data set, joined."""
-    batches, rows = [], 0
-    for batch in dataset.as_numpy_iterator():
-        if not all(np.ndim(part) for part in tree.flatten(batch)):
-            raise ValueError("The validation data set must yield batches. Call .batch on it.")
-        batches.append(batch)
-        if (rows := rows + len(tree.flatten(batch)[0])) >= MOST_ROWS:
-            break
-    if not batches:
-        raise ValueError("The validation data set is empty.")
-    return tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
 
 
 def _stacked(parts: Sequence[Any]) -> np.ndarray:

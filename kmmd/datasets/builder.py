@@ -89,7 +89,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def rows(self) -> list[dict[str, np.ndarray]]:
         """Prepare the cache if need be, and read it back in order."""
-        with _quiet():
+        # Downloads are not kept: a login page in place of an archive would stay there for good.
+        with _quiet(), tempfile.TemporaryDirectory() as downloads:
             config = tfds.download.DownloadConfig(try_download_gcs=False)
-            self.download_and_prepare(download_config=config)
+            self.download_and_prepare(download_dir=downloads, download_config=config)
             return list(tfds.as_numpy(self.as_dataset(split="rows")))

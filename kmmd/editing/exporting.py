@@ -9,12 +9,18 @@ from keras import tree
 from kmmd.editing import graphs, inspection, stripping
 from kmmd.support import files
 
+#: The formats of Keras's own export that are one file, by their suffix.
+_SINGLE_FILES = {".onnx": "onnx", ".tflite": "litert"}
+
 
 def export(model: keras.Model, path: files.PathLike, *, features: str | None = None) -> None:
     """Write a SavedModel that takes no groups and loads without kmmd.
 
     Its endpoints are `serve`, and `features` for the penalised layer or the one named `features`.
     An earlier SavedModel at `path` is replaced once the new one is complete.
+
+    A path that ends in `.onnx` or `.tflite` gets that format. Such a file has one endpoint: the
+    layer named `features`, or else the model's output.
 
     >>> base = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4, name="hidden")])
     >>> kmmd.export(kmmd.attach(base, "hidden"), "exported")
@@ -23,6 +29,11 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
     TensorShape([2, 4])
     """
     path = Path(path)
+    if path.suffix.lower() in _SINGLE_FILES:
+        _export_file(model, path, features)
+        return
+    if path.suffix.lower() in (".keras", ".h5"):
+        raise ValueError(f"{path} names a Keras file. Write it with kmmd.strip(model).save(path).")
     occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
     if occupied and not (path / "saved_model.pb").exists():
         raise FileExistsError(f"{path} exists and is not a SavedModel. Export to another path.")
@@ -38,6 +49,15 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
         archive.add_endpoint(name, _inference(network), input_signature=[signature])
     with files.replacing(path) as scratch:
         archive.write_out(str(scratch), verbose=False)
+
+
+def _export_file(model: keras.Model, path: Path, features: str | None) -> None:
+    if path.is_dir():
+        raise FileExistsError(f"{path} is a folder. Export to another path.")
+    network = stripping.feature_model(model, features) if features else stripping.strip(model)
+    signature = [tree.map_structure(_signature, network.input)]
+    with files.replacing(path) as scratch:
+        network.export(str(scratch), _SINGLE_FILES[path.suffix.lower()], False, signature)
 
 
 def _signature(tensor: keras.KerasTensor) -> keras.InputSpec:

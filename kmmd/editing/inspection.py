@@ -1,11 +1,15 @@
 """Where a model's penalties sit, and whether they can work there."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import keras
 from keras import tree
 
-from kmmd.backend.keras_private import consumers, graph_of, producer
+from kmmd.backend.keras_private import Node, consumers, graph_of, producer
 from kmmd.editing import connectors, graphs
 from kmmd.editing.graphs import LayerPath
+from kmmd.support.warning import warn
 from kmmd.training.penalty import Penalty, penalties
 
 
@@ -28,6 +32,32 @@ def refuse_lost_penalties(model: keras.Model) -> None:
             )
 
 
+def warn_of_frozen_penalties(model: keras.Model) -> None:
+    for name in dict.fromkeys(_frozen_penalties(model)):
+        warn(
+            f"{name}: no trainable weight comes before the features that it penalises, so it can "
+            "change nothing. Put it on a later layer, or unfreeze an earlier one."
+        )
+
+
+def _frozen_penalties(model: keras.Model) -> Iterator[str]:
+    """For a model whose inputs depend on no trainable weight."""
+
+    def is_frozen(tensors: Any) -> bool:
+        nodes = graphs.upstream_nodes(tensors)
+        return not any(getattr(node.operation, "trainable_weights", None) for node in nodes)
+
+    for node in graphs.upstream_nodes(graphs.Graph.of(model).outputs):
+        if isinstance(node.operation, Penalty) and is_frozen(_features(node)):
+            yield node.operation.name
+        elif graph_of(node.operation) and is_frozen(node.input_tensors):
+            yield from _frozen_penalties(node.operation)
+
+
+def _features(call: Node) -> Any:
+    return call.arguments.args[0] if call.arguments.args else call.arguments.kwargs["features"]
+
+
 def penalty_paths(model: keras.Model) -> list[LayerPath]:
     """The path of each penalty, from the inputs on."""
     graphs.Graph.of(model)
@@ -47,10 +77,7 @@ def penalised_layers(model: keras.Model, path: LayerPath) -> list[str]:
     penalty, names = model.get_layer(path[-1]), []
     for node in graphs.upstream_nodes(graphs.Graph.of(model).outputs):
         if node.operation is penalty:
-            given = (
-                node.arguments.args[0] if node.arguments.args else node.arguments.kwargs["features"]
-            )
-            names.append([_source(x) for x in tree.flatten(given)])
+            names.append([_source(x) for x in tree.flatten(_features(node))])
     order = [layer.name for layer in model.layers]
     names.sort(key=lambda call: order.index(call[0]) if call[0] in order else 0)
     return [name for call in names for name in call]

@@ -6,8 +6,9 @@ import keras
 
 from kmmd.backend import keras_private
 from kmmd.backend.keras_private import Functional, producer
-from kmmd.editing import connectors, graphs, inspection
+from kmmd.editing import connectors, feeding, graphs, inspection
 from kmmd.support.registry import register
+from kmmd.training import unlabelled
 from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.penalty import Penalty
 from kmmd.training.task_loss import LogsTaskLoss
@@ -73,6 +74,20 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         inspection.refuse_lost_penalties(self)
         super().compile(*args, **kwargs)
 
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         inspection.refuse_lost_penalties(self)
-        return super().fit(*args, **kwargs)
+        inspection.warn_of_frozen_penalties(self)
+        unlabelled.warn_of_metrics(self, x, kwargs.get("validation_data"))
+        return super().fit(x, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        unlabelled.warn_of_metrics(self, x)
+        return super().evaluate(x, *args, **kwargs)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(feeding.regrouped(self, inputs), *args, **kwargs)
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        inputs = feeding.regrouped(self, inputs)  # on JAX, Keras does not go through `__call__`
+        feeding.report_fractional_ids(self, inputs)
+        return super().call(inputs, training=training, mask=mask)

@@ -106,7 +106,8 @@ class Penalty(keras.layers.Layer):
     def _settle_ramp(self) -> None:
         # After a ramp has ended, early stopping may still restore a weight from inside it.
         if self._ramp and self._ramp.ended and not backend.tracing():
-            self.weight = self._ramp.full_weight
+            self._weight.assign(self._ramp.full_weight)
+            self._ramp = None
 
     @contextlib.contextmanager
     def observing(self, observer: Callable[[Observation], None]) -> Iterator[None]:
@@ -118,7 +119,9 @@ class Penalty(keras.layers.Layer):
             self._observer = None
 
     def observed(self, observation: Observation) -> bool:
-        if self._observer:
+        if (
+            self._observer and not backend.tracing()
+        ):  # a model's first call also traces, to build it
             self._observer(observation)
         return self._observer is not None
 
@@ -140,6 +143,10 @@ class Penalty(keras.layers.Layer):
         self._totals.add(estimate, rows, uneven=uneven, training=bool(training))
         if not backend.tracing():
             self._totals.warn_of_problems()
+
+    def report_invalid(self, invalid: Tensor) -> None:
+        """For a model that has seen the ids before Keras made whole numbers of them."""
+        self._totals.add_invalid(invalid)
 
     def views(self, features: Any) -> samples.Named:
         """The features by name. A list holds several views, for the joint penalty."""

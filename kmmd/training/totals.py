@@ -69,6 +69,9 @@ class RunningTotals:
             uneven, health = False, health._replace(one_group=0.0, too_few_rows=0.0)
         self._add(Sums(1.0, uneven, ops.stop_gradient(estimate.value), health), rows)
 
+    def add_invalid(self, invalid: Tensor) -> None:
+        self._add(Sums(0.0, 0.0, 0.0, Health(0.0, 0.0, 0.0, 0.0, invalid, 0.0)), 1)
+
     def _add(self, sums: Sums, rows: Tensor) -> None:
         entries = [ops.cast(entry, "float32") for entry in sums.flat()[: self.variable.shape[0]]]
         self.variable.assign_add(ops.cast(rows, "float32") * ops.stack(entries))

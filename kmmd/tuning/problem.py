@@ -31,16 +31,22 @@ class Problem(NamedTuple):
     bias_name: str
 
 
-class Best(NamedTuple):
-    """The chosen trial."""
-
+class _Trial(NamedTuple):
     values: dict[str, float]
     task: float
     bias: float
 
+
+class Best(_Trial):
+    """The chosen trial, as the tuple `(values, task, bias)`."""
+
+    #: The trained winner, if the search was asked for it.
+    model: Any = None
+    estimator: Any = "biased"
+
     def penalty(self, **options: Any) -> MMDRegularization:
-        """A new layer with the chosen weight and bandwidth."""
-        return penalty_for(self.values, **options)
+        """A new layer with the chosen weight and bandwidth, and the search's estimator."""
+        return penalty_for(self.values, **{"estimator": self.estimator, **options})
 
 
 def penalty_for(values: Mapping[str, float], **options: Any) -> MMDRegularization:

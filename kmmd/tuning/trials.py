@@ -14,9 +14,12 @@ from kmmd.report import plots
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
 from kmmd.support.version import FORMAT
+from kmmd.support.warning import warn
 from kmmd.tuning.problem import Best, Problem
 
 ALGORITHMS = ("bayesian", "hyperband", "random")
+#: A value this near an end of its range, on the log scale, lies on the edge.
+EDGE = 0.03
 #: A trial as `search.json` holds it.
 Entry = dict[str, Any]
 
@@ -50,26 +53,68 @@ def optimise(
     with files.reserved(output), tempfile.TemporaryDirectory() as scratch:
         oracle = _oracle(problem.space, algorithm, seed, scratch)
         record = Checkpoint(output / "search.json", functools.partial(_recorded, identity), write)
-        done = record.resume(start, functools.partial(_run, problem, oracle, trials))
+        done = record.resume(start, functools.partial(_run, problem, oracle, trials, seed))
         return _conclude(problem, done, output, header or {})
 
 
-def _run(problem: Problem, oracle: Any, trials: int, done: list[Entry]) -> Iterator[list[Entry]]:
-    """Yields all trials so far after each new one."""
-    while len(done) < trials and (trial := oracle.create_trial("kmmd")).status == "RUNNING":
-        chosen = trial.hyperparameters.values
-        values = {name: float(f"{chosen[name]:.3g}") for name in problem.space}
-        share = chosen.get("tuner/epochs", 9) / 9
-        entry = next((e for e in done if (e["values"], e["share"]) == (values, share)), None)
-        if entry is None:
-            done.append(entry := _try(problem, values, share, done))
+def _run(
+    problem: Problem, oracle: Any, trials: int, seed: int, done: list[Entry]
+) -> Iterator[list[Entry]]:
+    """Yields all trials so far after each new one. The oracle is first told the recorded ones."""
+    failed = []
+    for number in range(trials if len(done) < trials else 0):
+        trial = oracle.create_trial("kmmd")
+        if trial.status != "RUNNING":
+            return
+        proposed = trial.hyperparameters.values
+        if number == len(done):
+            share = proposed.get("tuner/epochs", 9) / 9
+            values = _untried(problem, proposed, share, done, np.random.default_rng([seed, number]))
+            done.append(_try(problem, values, share, done))
             yield done
-            print(f"Trial {len(done)}/{trials}: {_line(problem, entry)}", flush=True)
-        # A failed trial counts as the worst so far, which steers the search away from it.
-        worst = min((e["objective"] for e in done if "objective" in e), default=-1e3)
-        oracle.update_trial(trial.trial_id, {"objective": entry.get("objective", worst)})
+            print(f"Trial {len(done)}/{trials}: {_line(problem, done[-1])}", flush=True)
+        entry = done[number]
+        proposed.update(entry["values"])
+        oracle.update_trial(trial.trial_id, {"objective": entry.get("objective", 0.0)})
         trial.status = "COMPLETED"
         oracle.end_trial(trial)
+        # Failed trials count as the worst so far, which steers the search away from them.
+        failed += [oracle.get_trial(trial.trial_id)] * ("objective" not in entry)
+        worst = min((e["objective"] for e in done[: number + 1] if "objective" in e), default=0.0)
+        for earlier in failed:
+            earlier.score = worst
+
+
+def _untried(
+    problem: Problem,
+    proposed: Mapping[str, float],
+    share: float,
+    done: list[Entry],
+    random: np.random.Generator,
+) -> dict[str, float]:
+    """The proposed values or, if the oracle repeats itself at an edge, random ones."""
+    tried = [entry["values"] for entry in done if entry["share"] == share]
+    for _ in range(100):
+        values = {name: float(f"{proposed[name]:.3g}") for name in problem.space}
+        if values not in tried:
+            break
+        proposed = {
+            name: np.exp(random.uniform(*np.log(span))) for name, span in problem.space.items()
+        }
+    return values
+
+
+def _edges(problem: Problem, values: Mapping[str, float]) -> list[str]:
+    notes = []
+    for name, (low, high) in problem.space.items():
+        place = np.log(values[name] / low) / np.log(high / low)
+        if not EDGE < place < 1 - EDGE:
+            notes.append(
+                f"The best {name}, {values[name]:g}, lies on the "
+                f"{'upper' if place > 0.5 else 'lower'} edge of its range, {low:g} to {high:g}. "
+                "Widen the range: a better value may lie outside."
+            )
+    return notes
 
 
 def _oracle(
@@ -80,8 +125,8 @@ def _oracle(
         if checks.number(name, low) >= checks.number(name, high):
             raise ValueError(f"`{name}` must be a range (low, high). Received: {(low, high)}")
         ranges.Float(name, float(low), float(high), sampling="log")
-    # keras-tuner takes a seed of 0 for no seed.
-    options = {"hyperparameters": ranges, "seed": seed + 1}
+    # keras-tuner takes 0 for no seed, and counts up from its seed, so near ones would share points.
+    options = {"hyperparameters": ranges, "seed": 1 + seed * 1_000_003 % 2**30}
     objective, oracles = keras_tuner.Objective("objective", "max"), keras_tuner.oracles
     if algorithm == "hyperband":
         oracle = oracles.HyperbandOracle(objective, 9, hyperband_iterations=10**4, **options)
@@ -144,13 +189,18 @@ def _conclude(
         raise FloatingPointError(f"Every trial failed: {done[-1]['failure']}. Try smaller weights.")
     # Hyperband's short trials are not comparable with its longer ones.
     best = max(scored, key=lambda entry: (entry["share"], entry["objective"]))
+    notes = _edges(problem, best["values"])
     config = {**header.get("config", {}), **best["values"]}
     files.write_json(
-        output / "best.json", {"format": FORMAT, **header, "config": config, "trial": best}
+        output / "best.json",
+        {"format": FORMAT, **header, "config": config, "trial": best, "notes": notes},
     )
     bias, task = ([entry[key] for entry in scored] for key in ("bias", "task"))
     figure = plots.trade_off(bias, task, scored.index(best), problem.bias_name, problem.task_name)
     with files.replacing(output / "trade_off.png") as scratch:
         scratch.write_bytes(plots.png(figure))
     print(f"Best: {_line(problem, best)}")
+    for note in notes:
+        print(note)
+        warn(note)
     return Best(best["values"], best["task"], best["bias"])

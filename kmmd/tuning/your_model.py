@@ -9,24 +9,27 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import tree
 
-from kmmd import layers
+from kmmd import estimators, layers
 from kmmd.backend import keras_private
 from kmmd.editing import stripping
 from kmmd.evidence import arrays, probes
 from kmmd.evidence.attack import Options
 from kmmd.evidence.attackers import Setup
-from kmmd.inputs.categories import categories
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
+from kmmd.training import datasets
+from kmmd.tuning import data
+from kmmd.tuning.data import Rows
 from kmmd.tuning.problem import Best, Problem, Score, penalty_for
 from kmmd.tuning.trials import optimise
 
 
 def search(
     build: Callable[[MMDRegularization], keras.Model],
-    train: tuple[Any, Any, Any],
-    validation: tuple[Any, Any, Any],
+    train: Any,
+    validation: Any,
     *,
     output: files.PathLike,
     trials: int = 20,
@@ -38,6 +41,11 @@ def search(
     score: Callable[[np.ndarray, np.ndarray], float] | None = None,
     bias_cost: float = 0.5,
     seed: int = 0,
+    seeds: int = 1,
+    labels: bool = False,
+    estimator: estimators.Estimator | str = "biased",
+    objective: str = "validation",
+    return_model: bool = False,
 ) -> Best:
     """Find the penalty with the best validation `score - bias_cost * (probe - chance)`.
 
@@ -58,65 +66,161 @@ def search(
 
     Args:
         build: Takes the penalty layer, and returns a new compiled model of `[x, groups]`.
-        train, validation: Each `(x, y, groups)`, with integer groups. `x` may be a list of arrays.
+        train, validation: Each `(x, y, groups)` or `(x, y, groups, labels)`, where `x` may be a
+            list and a `y` of -1 marks an unlabelled row; or a finite `tf.data` set of batches,
+            as `kmmd.domain_batches` makes. Of a validation set, up to 100,000 rows are read once.
         weight, bandwidth: The ranges, searched on log scales. `bandwidth` is a factor on the
             default, automatic bandwidths.
         score: `score(y, predictions)`, higher for better. By default the accuracy.
+        seeds: Each trial is the mean of this many runs, from `seed` on.
+        labels: Whether the model has a labels input after the groups. Arrays give it `y`.
+        objective: `"reverse"` uses no label of an unlabelled domain. It labels that domain with the
+            model, trains a second model back from those labels, and takes its score on the
+            labelled validation rows.
+        return_model: Train the winner once more, and return it as the result's `model`.
     """
-    for name, part in (("train", train), ("validation", validation)):
-        if not isinstance(part, tuple | list) or len(part) != 3:
-            raise ValueError(f"`{name}` must be (x, y, groups). Received: {type(part).__name__}")
+    if not isinstance(labels, bool):
+        raise ValueError(
+            "`labels` must be True or False. Give other labels than `y` as (x, y, groups, labels)."
+        )
+    reverse = checks.choice("objective", objective, ("validation", "reverse")) == "reverse"
     checks.count("epochs", epochs)
     checks.number("bias_cost", bias_cost, zero=True)
-    x, y, groups = train
-    held_x, held_y, held_groups = validation
-    ids = categories("groups", held_groups, len(held_y))[0]
-    chance = 1 / max(ids.max() + 1, 1)
+    runs = range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000))
+    trainer = _Trainer(
+        build, train, epochs, batch_size, estimators.get(estimator), with_labels=labels
+    )
+    held = Rows.of("validation", validation, with_labels=labels)
+    if not held.labelled.any():
+        raise ValueError("`validation` must hold labelled rows to score on. Received: none")
+    if reverse and (trainer.rows.labelled.all() or trainer.rows.labels is not None):
+        raise ValueError(
+            'objective="reverse" needs unlabelled rows in `train`, marked by a `y` of -1 or a '
+            'sample weight of 0, and no labels input. Use attach(..., labels="predicted").'
+        )
+    # Reverse validation needs no second domain among the validation rows.
+    probed = trainer.rows if reverse and held.ids.max() < 1 else held
+    ids = probed.ids
 
-    def model_for(values: Mapping[str, float]) -> keras.Model:
-        keras.utils.set_random_seed(seed)
-        penalty = penalty_for(values)
-        model = build(penalty)
-        if not isinstance(model, keras.Model) or penalty not in layers.penalties(model):
-            raise ValueError("`build` must return a model that holds the penalty it was given.")
-        return model
-
-    def evaluate(values: dict[str, float], share: float) -> Score:
-        model = model_for(values)
-        inputs = [*(x if isinstance(x, list) else [x]), groups]
-        model.fit(inputs, y, batch_size, max(1, round(share * epochs)), verbose=0)
-        predictions = stripping.strip(model).predict(held_x, batch_size, verbose=0)
-        features = stripping.feature_model(model).predict(held_x, batch_size, verbose=0)
+    def once(values: dict[str, float], share: float, seed: int) -> Score:
+        model = trainer.fit(values, share, seed)
+        features = stripping.feature_model(model).predict(probed.x, batch_size, verbose=0)
         features = features.reshape(len(ids), -1)[ids >= 0]
         checks.has_not_diverged(features)
         found = probes.quick(features, ids[ids >= 0], Options(Setup(seed)))[0]
-        task = float((score or _accuracy)(np.asarray(held_y), predictions))
+        if reverse:
+            model = trainer.fit(values, share, seed, teacher=stripping.strip(model))
+        predictions = stripping.strip(model).predict(held.x, batch_size, verbose=0)
+        y = held.y if isinstance(held.y, dict | tuple) else np.asarray(held.y)
+        known = tree.map_structure(lambda part: np.asarray(part)[held.labelled], (y, predictions))
+        task = float((score or _accuracy)(*known))
 
         def scored(bias: float) -> Score:
             bias = math.nan if arrays.collapsed(features) else bias
-            return Score(task - bias_cost * (bias - chance), task, bias)
+            return Score(task - (not reverse) * bias_cost * (bias - found.chance), task, bias)
 
-        two_probes = scored(max(found.linear, found.rbf).score)
-        return scored(found.best.score)._replace(by_two_probes=two_probes)
+        return scored(found.best.score)._replace(
+            by_two_probes=scored(max(found.linear, found.rbf).score)
+        )
 
-    digest = hashlib.sha256()
-    for array in map(np.ascontiguousarray, keras.tree.flatten([train, validation])):
-        digest.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
+    def evaluate(values: dict[str, float], share: float) -> Score:
+        return _mean([once(values, share, run) for run in runs])
+
+    more = {
+        "seeds": seeds,
+        "labels": labels,
+        "estimator": estimators.serialize(estimator),
+        "objective": objective,
+    }
+    defaults = (1, False, "biased", "validation")
     identity = {
-        "data": digest.hexdigest(),
-        "model": _describe(model_for({"weight": 1, "bandwidth": 1})),
+        "data": data.digest(train, validation),
+        "model": _describe(trainer.model({"weight": 1, "bandwidth": 1}, seed)),
         "epochs": epochs,
         "batch_size": batch_size,
         "score": getattr(score, "__qualname__", None),
         "bias_cost": bias_cost,
+        # A default adds no key, so that a folder from before the option still resumes.
+        **{
+            key: value
+            for (key, value), usual in zip(more.items(), defaults, strict=True)
+            if value != usual
+        },
     }
-    space = {"weight": weight, "bandwidth": bandwidth}
-    problem = Problem(space, evaluate, identity, "validation score", "the best probe")
-    return optimise(problem, Path(output), trials, algorithm, seed)
+    name = "reverse validation score" if reverse else "validation score"
+    problem = Problem(
+        {"weight": weight, "bandwidth": bandwidth}, evaluate, identity, name, "the best probe"
+    )
+    best = optimise(problem, Path(output), trials, algorithm, seed)
+    best.estimator = trainer.estimator
+    best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
+    return best
+
+
+class _Trainer:
+    """Builds and trains the user's model for a trial."""
+
+    def __init__(
+        self,
+        build: Callable[[MMDRegularization], keras.Model],
+        train: Any,
+        epochs: int,
+        batch_size: int,
+        estimator: estimators.Estimator,
+        *,
+        with_labels: bool,
+    ) -> None:
+        self.build, self.epochs, self.batch_size, self.estimator = (
+            build,
+            epochs,
+            batch_size,
+            estimator,
+        )
+        self.dataset = train if datasets.is_dataset(train) else None
+        if self.dataset is not None and int(train.cardinality()) == -1:
+            raise ValueError("`train` must end after an epoch. Received: an endless data set")
+        self.rows = Rows.of(
+            "train", train if self.dataset is None else train.take(50), with_labels=with_labels
+        )
+
+    def model(self, values: Mapping[str, float], seed: int) -> keras.Model:
+        keras.utils.set_random_seed(seed)
+        penalty = penalty_for(values, estimator=self.estimator)
+        model = self.build(penalty)
+        if not isinstance(model, keras.Model) or penalty not in layers.penalties(model):
+            raise ValueError("`build` must return a model that holds the penalty it was given.")
+        return model
+
+    def fit(
+        self,
+        values: Mapping[str, float],
+        share: float,
+        seed: int,
+        teacher: keras.Model | None = None,
+    ) -> keras.Model:
+        """With a `teacher`, on its labels for the unlabelled rows and on no others."""
+        model, rows = self.model(values, seed), self.rows
+        options: dict[str, Any] = {"epochs": max(1, round(share * self.epochs)), "verbose": 0}
+        if self.dataset is None and rows.labelled.all():
+            model.fit(rows.inputs(), rows.y, self.batch_size, **options)
+            return model
+        batches = rows.as_batches(self.batch_size, seed) if self.dataset is None else self.dataset
+        if teacher:
+            steps = int(batches.cardinality())
+            options["steps_per_epoch"] = steps if steps > 0 else sum(1 for _ in batches)
+            batches = data.reversed_batches(batches, teacher)
+        model.fit(batches, shuffle=False, **options)
+        return model
+
+
+def _mean(scores: list[Score]) -> Score:
+    older = [score.by_two_probes for score in scores if score.by_two_probes]
+    objective, task, bias = np.mean([score[:3] for score in scores], axis=0)
+    return Score(objective, task, bias, by_two_probes=_mean(older) if older else None)
 
 
 def _accuracy(y: np.ndarray, predictions: np.ndarray) -> float:
-    if not np.array_equal(y, np.round(y)):
+    if tree.is_nested(y) or not np.array_equal(y, np.round(y)):
         raise ValueError("The targets are not classes, so `score` must say how to rate a model.")
     if predictions.shape[-1] == 1:
         return float(np.mean((predictions.ravel() > 0.5) == y.ravel()))

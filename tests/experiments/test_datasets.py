@@ -155,6 +155,16 @@ def test_idx_files_and_their_download(tmp_path, monkeypatch):
         urls = tuple(f"{address}/{file.name}" for file in folder.iterdir())
         monkeypatch.setattr(mnist.KmmdMnist, "URLS", urls)
         assert all(map(np.array_equal, mnist.load(None)[:4], local[:4]))
+    names = [file.name for file in folder.iterdir()]
+    (tmp_path / "portal").mkdir()
+    with served(tmp_path / "portal") as address:
+        monkeypatch.setattr(mnist.KmmdMnist, "URLS", tuple(f"{address}/{name}" for name in names))
+        for name in names:
+            (tmp_path / "portal" / name).write_text("<html>Please log in</html>")
+        with pytest.raises(OSError, match=r"Could not download.*not an IDX file"):
+            mnist.load(None)
+        shutil.copytree(folder, tmp_path / "portal", dirs_exist_ok=True)
+        assert np.array_equal(mnist.load(None).train, local.train)
     file = folder / "t10k-images-idx3-ubyte"
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(

@@ -2,12 +2,19 @@ import json
 import math
 
 import fakes
+import keras
+import numpy as np
 import pytest
+import tensorflow as tf
+from helpers import shifted_groups
+from networks import dense
 
+import kmmd
 from kmmd import tuning
 from kmmd.cli.arguments import EXPERIMENTS
 from kmmd.experiments import runner
 from kmmd.support import files
+from kmmd.tuning import data
 from kmmd.tuning.problem import Problem, Score
 
 
@@ -39,6 +46,59 @@ def test_resumes_and_survives_failed_trials(algorithm, tmp_path):
     assert ["failure" in entry for entry in done[:4]] == [False, True, True, False]
     assert best.bias == min(e["bias"] for e in done if "bias" in e and e["share"] == 1)
     assert (tmp_path / "cut/trade_off.png").read_bytes()[:4] == b"\x89PNG"
+
+
+def test_a_best_point_on_the_edge_stalls_nothing_and_is_told(tmp_path):
+    slope = bowl([])._replace(
+        evaluate=lambda v, _: Score(math.log(v["weight"] * v["bandwidth"]), 1, 1)
+    )
+    with pytest.warns(kmmd.MMDWarning, match="upper edge.*Widen"):
+        tuning.optimise(slope, tmp_path, 9)
+    done = json.loads((tmp_path / "search.json").read_text())["trials"]
+    assert len({str(entry["values"]) for entry in done}) == 9
+
+
+def test_a_failed_first_trial_and_other_seeds(tmp_path):
+    def values(folder, trials, algorithm="bayesian", seed=0):
+        def evaluate(values, share):
+            failed = not (tmp_path / folder / "search.json").exists()
+            return Score(math.nan if failed else -abs(math.log(values["weight"])), 1, 1)
+
+        tuning.optimise(
+            bowl([])._replace(evaluate=evaluate), tmp_path / folder, trials, algorithm, seed
+        )
+        return [
+            str(e["values"])
+            for e in json.loads((tmp_path / folder / "search.json").read_text())["trials"]
+        ]
+
+    values("cut", 5)
+    assert values("cut", 6) == values("whole", 6)
+    assert not set(values("a", 20, "random", 0)) & set(values("b", 20, "random", 2))
+
+
+def test_the_digest_of_names_is_that_of_their_text():
+    first, second = (np.array([f"site {i}" for i in range(9)], object) for _ in range(2))
+    assert data.digest(first) == data.digest(second) != data.digest(first[::-1])
+
+
+def test_reverse_validation_on_streams_returns_the_winner(tmp_path):
+    x, _ = shifted_groups(400, groups=1)
+    y, shifted = (x[:, 0] > np.median(x[:, 0])).astype("int32"), x + np.float32([0, 3, 0, 0, 0, 0])
+    rows = tf.data.Dataset.from_tensor_slices
+    train = kmmd.domain_batches(rows((x[:300], y[:300])), rows(shifted), steps=40, seed=0)
+
+    def with_penalty(penalty):
+        layers = [keras.Input((6,)), dense(8, "tanh", "h"), dense(2, "softmax", "out")]
+        model = kmmd.attach(keras.Sequential(layers), "h", penalty)
+        model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy")
+        return model
+
+    options = {"trials": 1, "epochs": 2, "estimator": "unbiased", "return_model": True}
+    held = (x[300:], y[300:], np.zeros(100, int))
+    best = tuning.search(with_penalty, train, held, output=tmp_path, objective="reverse", **options)
+    assert best.task > 0.85 and best.penalty().estimator == "unbiased"
+    assert np.mean(np.argmax(kmmd.strip(best.model)(shifted), axis=1) == y) > 0.85
 
 
 def test_refuses_the_folder_of_another_search(tmp_path):

@@ -46,10 +46,12 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     model = keras.saving.load_model(output / "linear/model.keras")
     np.testing.assert_allclose(model(images), served.serve(images), atol=1e-5)
 
+    (output / "linear/thesis.txt").write_text("mine")
     # A run that reuses a compiled model equals the same run on its own.
     assert fakes.command(output, *arguments, "--seed", 1, steps=50) == 0
     assert fakes.metrics(output)["methods"]["linear"]["runs"] == runs[1:]
 
+    assert (output / "linear/thesis.txt").read_text() == "mine"
     before = fakes.contents(output)
 
     def interrupt(*_):
