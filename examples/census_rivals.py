@@ -1,7 +1,7 @@
 """Other ways to hide a group, for `census.py`.
 
 Each gets what `InvariantClassifier` gives its own network: the encoding, a hidden layer of 64, the
-weight decay, the loss, the optimizer and the number of updates. Where a method has a weight, it is
+regularisers, the loss, the optimizer and the number of updates. Where a method has a weight, it is
 run at six of them and all are shown, so no choice is made for it or against it.
 """
 
@@ -54,6 +54,14 @@ class Adversary(layers.Layer):
         return features
 
 
+class Shrink(layers.Layer):
+    """The `saturation_cost` of a `Bottleneck`, which also keeps a network from memorising."""
+
+    def call(self, features: Any) -> Any:
+        self.add_loss(0.01 * ops.mean(ops.square(features)))
+        return features
+
+
 def leace(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The least change of centred rows that leaves no linear trace (Belrose, 2023)."""
     centred = x.astype(float) - x.mean(axis=0)
@@ -67,7 +75,8 @@ def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None
     decay = keras.regularizers.L2(12 / len(train.y))
     x, groups = keras.Input(train.x.shape[1:]), keras.Input((), dtype="int32")
     hidden = layers.Dense(64, "relu", kernel_regularizer=decay)(x)
-    features = layers.Dense(WIDTH, activation, kernel_regularizer=decay)(hidden)
+    features = Shrink()(layers.Dense(WIDTH, kernel_regularizer=decay)(hidden))
+    features = layers.Activation(activation or "linear")(features)
     head = keras.Sequential([layers.Dense(32, "tanh"), layers.Dense(2, "softmax")])
     model = keras.Model([x, groups], head(hider(features, groups)))
     rate = keras.optimizers.schedules.CosineDecay(4e-3, STEPS, alpha=0.05)
@@ -104,7 +113,7 @@ def fit_all(train: Rows, test: np.ndarray) -> Iterator[Fitted]:
     yield Fitted(
         "LEACE", "on the encoding", *fit(train._replace(x=x), erased, kmmd.MMDRegularization(0))
     )
-    for strength in (0.3, 1, 2, 4, 10, 30):
+    for strength in (1, 3, 6, 12, 25, 50):
         adversary = Adversary(strength, float(train.groups.mean()))
         yield Fitted(
             "gradient reversal", f"strength {strength}", *fit(train, test, adversary, "tanh")

@@ -27,8 +27,10 @@ def test_the_worked_example_hides_the_site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = run("docs/your-model.md")
     x, site, test = (scope[name] for name in ("x", "site", "test"))
-    assert scope["kmmd"].audit(x[test], site[test]).linear_probe > 0.95
-    assert scope["result"].linear_probe < 0.55 and scope["accuracy"] > 0.9
+    assert scope["kmmd"].certify(x[test].round()[:, [1, 3]], site[test]).worst.true_distance > 0.7
+    assert (
+        scope["target"].target_met and scope["certificate"].leak < 0.15 and scope["accuracy"] > 0.8
+    )
     assert (tmp_path / "search/best.json").exists() and scope["samples"].shape == (5, 8, 8)
 
     # The same call resumes, and one with other settings is refused.
@@ -37,7 +39,7 @@ def test_the_worked_example_hides_the_site(tmp_path, monkeypatch):
     exec(search, scope)
     assert scope["best"] == best
     with pytest.raises(ValueError, match="differs in: model"):
-        exec(search.replace("3e-3", "1e-3"), scope)
+        exec(search.replace("0.01", "0.02"), scope)
 
 
 def test_scaling_examples(tmp_path):

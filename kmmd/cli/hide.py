@@ -116,6 +116,7 @@ def _also_recorded() -> Iterator[list[str]]:
         show(message, category, *more, **named)
 
     with warnings.catch_warnings():
+        warnings.simplefilter("always", MMDWarning)
         warnings.showwarning = record
         yield caught
 

@@ -213,7 +213,7 @@ def _dialect(path: Path, head: str, wanted: Sequence[str]) -> _Dialect:
         for number, row in enumerate(rows):
             names = sum(map(bool, row))
             is_full = names > most / 2 and abs(len(row) - usual) <= 1
-            named = len(keys & set(map(_key, row))) if names > 1 or usual == 1 else 0
+            named = len(keys & set(map(_key, row))) if names > 1 or len(row) == usual else 0
             if is_full or named:
                 rank = (named, is_full and usual > 1, -number, len(row))
                 options.append((rank, _Dialect(separator, number, row)))

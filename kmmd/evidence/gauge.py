@@ -70,11 +70,10 @@ class Gauge:
         found = list(self._of_codes(codes) if discrete else self._of_continuous(features))
         clear = [g for g in found if g.value > BEYOND_DOUBT * g.standard_error]
         resolved = [g for g in found if RESOLVED * g.standard_error <= self.max_leak]
-        counted = dict.fromkeys(resolved + clear if resolved else found)
-        leaks = [
-            _worst([g for g in counted if g.target.nuisance == name]) for name in self.nuisances
-        ]
-        return Measurement(max(leaks), within_noise=not resolved and not clear)
+        # The worst of several groups looks too large. That is left in, since the best of many
+        # checks looks too small, and a ceiling should err on the safe side.
+        value = max((g.value for g in (resolved + clear if resolved else found)), default=0.0)
+        return Measurement(value, within_noise=not resolved and not clear)
 
     def _of_codes(self, codes: np.ndarray) -> Iterator[GroupLeak]:
         for c in certificate.comparisons(codes, self.nuisances, self.classes):
@@ -94,14 +93,3 @@ class Gauge:
                 for contest in leak.contests(found, targets) if found else ():
                     value = leak.largest([contest]).value
                     yield GroupLeak(contest.target, value, errors[contest.target])
-
-
-def _worst(groups: list[GroupLeak]) -> float:
-    # Two groups that are each other's rest have one leak between them.
-    distinct = {(g.target.within, round(g.value, 9), round(g.standard_error, 9)) for g in groups}
-    if not distinct:
-        return 0.0
-    values, errors = np.array(sorted(entry[1:] for entry in distinct)).T
-    # The worst of several groups looks too large, but the best of many checks looks too small.
-    # Taking off only part of the first leaves the rest to offset the second.
-    return leak.worst_of(values, errors / 2)

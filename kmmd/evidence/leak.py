@@ -136,13 +136,7 @@ def largest(all_contests: Sequence[Contest], seed: int = 0) -> Leak:
     return Leak(value, low, high, all_contests[owner[winner]].target, probe)
 
 
-def worst_of(scores: np.ndarray, standard_errors: np.ndarray) -> float:
-    """The largest of several groups' leaks, whose errors are about independent."""
-    noise = _noise(np.diag(np.square(standard_errors)), np.random.default_rng(0))
-    return max(_fair_maximum(scores, noise, 0.0), 0.0)
-
-
-def _fair_maximum(scores: np.ndarray, noise: np.ndarray, handicap: np.ndarray | float) -> float:
+def _fair_maximum(scores: np.ndarray, noise: np.ndarray, handicap: np.ndarray) -> float:
     winners = np.argmax(scores + noise - handicap, axis=1)
     return float(np.mean(scores[winners] - noise[np.arange(_DRAWS), winners]))
 

@@ -105,7 +105,12 @@ class _Invariant(TransformerMixin, BaseEstimator):
         train, held = self._split_rows(target, groups, seed)
         schema = columns.describe(features.iloc[train])
         rows = Rows(columns.as_matrix(schema, features), target, groups)
-        goal = Goal(self.max_leak, self.within_class) if groups and self.max_leak < 1 else None
+        classes = self.classes_.astype(str) if self.within_class else None
+        goal = (
+            Goal(self.max_leak, self.within_class, classes)
+            if groups and self.max_leak < 1
+            else None
+        )
         encoding = columns.encoding(schema, rows.matrix[train])
         net = network.build(encoding, len(schema), self._shape(task), len(train), seed)
         label = ("hiding" if goal else "training") if self.verbose else None

@@ -58,6 +58,7 @@ class Schedule:
 class Goal(NamedTuple):
     max_leak: float
     within_class: bool
+    classes: Any = None  # their names, for the warnings
 
 
 class Trained(NamedTuple):
@@ -84,7 +85,7 @@ def train(
     model, inputs, target = network, [training.matrix], None
     if goal:
         model, inputs = _penalised(network, training, goal, schedule.batch_size)
-        labels = held.target if goal.within_class else None
+        labels = goal.classes[held.target] if goal.within_class else None
         target = LeakTarget(
             held.matrix, held.named_groups, goal.max_leak, labels=labels, monitor="val_task_loss"
         )

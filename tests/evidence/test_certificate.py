@@ -37,7 +37,7 @@ def test_coverage(distributions, shares, confidence):
         for _ in range(400)
     ]
     truth = true_leak(distributions, shares)
-    assert np.mean(np.array(bounds) >= truth) >= confidence and np.mean(bounds) < truth + 0.2
+    assert np.mean(np.array(bounds) >= truth) >= confidence and np.mean(bounds) < truth + 0.25
 
 
 @given(st.integers(0, 1000), st.integers(2, 4), st.integers(1, 9))

@@ -1,7 +1,9 @@
 import contextlib
 import functools
 import http.server
+import itertools
 import os
+import re
 import shutil
 import threading
 import zipfile
@@ -9,6 +11,7 @@ import zipfile
 import fakes
 import numpy as np
 import pytest
+from helpers import examples
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
@@ -181,5 +184,12 @@ def test_the_real_sets(real_data):
     split = yale_splits.read(real_data / "yale_split.csv", faces)
     assert (len(faces.names), len(split.train), len(split.test)) == (2414, 190, 2217)
     assert split.lighting.tolist() == [yale.lighting_group(name) for name in faces.names]
-    assert reviews.load(real_data / "processed_acl.tar.gz", 50).counts.shape == (8000, 3586)
+    found = reviews.load(real_data / "processed_acl.tar.gz", 50)
+    assert found.counts.shape == (8000, 3586)
+    # The serving page's tokenizer can make every token.
+    block, scope = examples("docs/serving.md")[-1], {"re": re, "itertools": itertools}
+    exec(block[block.index("NUMBERS") : block.index("def positive")], scope)
+    written = {"<num>": "7", "<year>": "1999", "<fraction>": "1/2", "<dash-num>": "3-4", "": "!"}
+    for token in found.vocabulary:
+        assert token in scope["tokens"](" ".join(written.get(w, w) for w in token.split("_")))
     assert mnist.load(real_data / "mnist").train_labels[:5].tolist() == [5, 0, 4, 1, 9]

@@ -106,4 +106,4 @@ def test_the_audit_command(tmp_path, capsys):
     assert audit("t.csv", "--units", "idd") == audit("t.csv", "--labels", "gaps") == 2
     assert audit("t.csv", "--json", tmp_path / "t.csv") == 2
     errors = capsys.readouterr().err
-    assert "Did you mean 'id'?" in errors and "'gaps' has no value" in errors
+    assert "Did you mean 'id'" in errors and "'gaps' has no value" in errors
