@@ -1,8 +1,8 @@
 """Other ways to hide a group, for `census.py`.
 
 Each gets what `InvariantClassifier` gives its own network: the encoding, a hidden layer of 64, the
-regularisers, the loss, the optimizer and the number of updates. Where a method has a weight, it is
-run at six of them and all are shown, so no choice is made for it or against it.
+regularisers, the loss, the optimizer, the number of updates, and the best of 40 checks on a fifth
+of the rows. Where a method has a weight, it is run at six of them and all are shown.
 """
 
 from collections.abc import Iterator
@@ -45,12 +45,15 @@ class Adversary(layers.Layer):
     def build(self, features_shape: Any) -> None:
         self.reader.build(features_shape)
 
-    def call(self, features: Any, groups: Any) -> Any:
+    def call(self, features: Any, groups: Any, training: bool = False) -> Any:
         held = ops.stop_gradient(features)
         logits = self.reader(held - self.strength * (features - held))[:, 0]
         member = ops.cast(groups, "float32")
         balance = member / self.share + (1 - member) / (1 - self.share)
-        self.add_loss(ops.mean(balance / 2 * (ops.softplus(logits) - member * logits)))
+        loss = ops.mean(balance / 2 * (ops.softplus(logits) - member * logits))
+        self.add_loss(
+            loss if training else -self.strength * loss
+        )  # validation takes the features' side
         return features
 
 
@@ -72,7 +75,7 @@ def leace(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None) -> Any:
     """The features and the predictions of the test rows. `hider` takes features and groups."""
-    decay = keras.regularizers.L2(12 / len(train.y))
+    decay = keras.regularizers.L2(12 / (0.8 * len(train.y)))
     x, groups = keras.Input(train.x.shape[1:]), keras.Input((), dtype="int32")
     hidden = layers.Dense(64, "relu", kernel_regularizer=decay)(x)
     features = Shrink()(layers.Dense(WIDTH, kernel_regularizer=decay)(hidden))
@@ -87,17 +90,25 @@ def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None
         jit_compile=True,
         steps_per_execution=10,
     )
-    rows = np.random.default_rng(0).integers(0, len(train.y), (STEPS, BATCH))
+    random = np.random.default_rng(0)
+    held, kept = np.split(random.permutation(len(train.y)), [len(train.y) // 5])
+    rows = random.choice(kept, (STEPS, BATCH))
     arrays = tf.nest.map_structure(tf.constant, ((train.x, train.groups), train.y))
     batches = tf.data.Dataset.from_tensor_slices(rows).map(
         lambda i: tf.nest.map_structure(lambda values: tf.gather(values, i), arrays)
     )
     ramp = [kmmd.callbacks.WarmUp(epochs=ROUNDS // 5)] if kmmd.layers.penalties(model) else []
+    best = keras.callbacks.EarlyStopping(
+        patience=ROUNDS, restore_best_weights=True, start_from_epoch=ROUNDS // 5
+    )
+    validation = ((train.x[held], train.groups[held]), train.y[held])
     model.fit(
         batches,
         epochs=ROUNDS,
         steps_per_epoch=STEPS // ROUNDS,
-        callbacks=ramp,
+        validation_data=validation,
+        validation_batch_size=len(held) // 4,
+        callbacks=[*ramp, best],
         shuffle=False,
         verbose=0,
     )

@@ -6,10 +6,18 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# The tests' arrays are small, so their time goes into compiling. This halves it.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+# The tests' arrays are small, so their time goes into compiling. These flags cut that by half.
+QUICK_COMPILER = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
+if "XLA_FLAGS" not in os.environ:
+    if os.environ.get("KERAS_BACKEND") == "jax":
+        os.environ["XLA_FLAGS"] = f"{QUICK_COMPILER} --xla_cpu_use_fusion_emitters=false"
+        import jax
+
+        jax.jit(abs)(1)  # JAX has now read the flags, the last of which TensorFlow would refuse
+    os.environ["XLA_FLAGS"] = QUICK_COMPILER
 os.environ["NO_GCE_CHECK"] = "true"
 # TFDS reads this once, when it is imported, which is before any fixture runs.
 CACHE = tempfile.TemporaryDirectory(prefix="kmmd-tests-")

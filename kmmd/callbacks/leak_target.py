@@ -112,6 +112,7 @@ class LeakTarget(keras.callbacks.Callback):
             logs["leak"] = leak = max(measurement.leak for measurement in found)
             self._sound, self._sound_weights = Snapshot.of(model, with_optimizer=True), weights
             self._predicted_classes = not constant
+            self.leak, self.weight = leak, max(weights)
             if not constant:
                 self._consider(leak, self._task_loss(logs), weights)
             progress.weights = [
@@ -127,10 +128,11 @@ class LeakTarget(keras.callbacks.Callback):
         best = self._progress.best
         self.target_met = bool(best and best.leak <= self.max_leak)
         if best is None:
+            reached = "" if math.isnan(self.leak) else f" The last leak was {self.leak:.3f}."
             warn(
                 f"LeakTarget: max_leak={self.max_leak:g} was not met. At every check the model had "
                 "collapsed or predicted a constant, which hides the group by holding nothing. "
-                "Train for longer, lower the learning rate, or raise max_leak."
+                "Train for longer, lower the learning rate, or raise max_leak." + reached
             )
             return
         best.restore(self.model)

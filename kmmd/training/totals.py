@@ -70,7 +70,9 @@ class RunningTotals:
         self._add(Sums(1.0, uneven, ops.stop_gradient(estimate.value), health), rows)
 
     def add_invalid(self, invalid: Tensor) -> None:
-        self._add(Sums(0.0, 0.0, 0.0, Health(0.0, 0.0, 0.0, 0.0, invalid, 0.0)), 1)
+        self._add(
+            Sums(0.0, 0.0, 0.0, Health(*[0.0] * len(Health._fields))._replace(invalid=invalid)), 1
+        )
 
     def _add(self, sums: Sums, rows: Tensor) -> None:
         entries = [ops.cast(entry, "float32") for entry in sums.flat()[: self.variable.shape[0]]]

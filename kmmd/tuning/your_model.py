@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from kmmd import estimators, layers
+from kmmd import estimators
 from kmmd.backend import keras_private
 from kmmd.editing import stripping
 from kmmd.evidence import arrays, probes
@@ -19,10 +19,10 @@ from kmmd.evidence.attack import Options
 from kmmd.evidence.attackers import Setup
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
-from kmmd.training import datasets
 from kmmd.tuning import data
 from kmmd.tuning.data import Rows
-from kmmd.tuning.problem import Best, Problem, Score, penalty_for
+from kmmd.tuning.problem import Best, Problem, Score
+from kmmd.tuning.trainer import Trainer
 from kmmd.tuning.trials import optimise
 
 
@@ -87,7 +87,7 @@ def search(
     checks.count("epochs", epochs)
     checks.number("bias_cost", bias_cost, zero=True)
     runs = range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000))
-    trainer = _Trainer(
+    trainer = Trainer(
         build, train, epochs, batch_size, estimators.get(estimator), with_labels=labels
     )
     held = Rows.of("validation", validation, with_labels=labels)
@@ -155,62 +155,6 @@ def search(
     best.estimator = trainer.estimator
     best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
     return best
-
-
-class _Trainer:
-    """Builds and trains the user's model for a trial."""
-
-    def __init__(
-        self,
-        build: Callable[[MMDRegularization], keras.Model],
-        train: Any,
-        epochs: int,
-        batch_size: int,
-        estimator: estimators.Estimator,
-        *,
-        with_labels: bool,
-    ) -> None:
-        self.build, self.epochs, self.batch_size, self.estimator = (
-            build,
-            epochs,
-            batch_size,
-            estimator,
-        )
-        self.dataset = train if datasets.is_dataset(train) else None
-        if self.dataset is not None and int(train.cardinality()) == -1:
-            raise ValueError("`train` must end after an epoch. Received: an endless data set")
-        self.rows = Rows.of(
-            "train", train if self.dataset is None else train.take(50), with_labels=with_labels
-        )
-
-    def model(self, values: Mapping[str, float], seed: int) -> keras.Model:
-        keras.utils.set_random_seed(seed)
-        penalty = penalty_for(values, estimator=self.estimator)
-        model = self.build(penalty)
-        if not isinstance(model, keras.Model) or penalty not in layers.penalties(model):
-            raise ValueError("`build` must return a model that holds the penalty it was given.")
-        return model
-
-    def fit(
-        self,
-        values: Mapping[str, float],
-        share: float,
-        seed: int,
-        teacher: keras.Model | None = None,
-    ) -> keras.Model:
-        """With a `teacher`, on its labels for the unlabelled rows and on no others."""
-        model, rows = self.model(values, seed), self.rows
-        options: dict[str, Any] = {"epochs": max(1, round(share * self.epochs)), "verbose": 0}
-        if self.dataset is None and rows.labelled.all():
-            model.fit(rows.inputs(), rows.y, self.batch_size, **options)
-            return model
-        batches = rows.as_batches(self.batch_size, seed) if self.dataset is None else self.dataset
-        if teacher:
-            steps = int(batches.cardinality())
-            options["steps_per_epoch"] = steps if steps > 0 else sum(1 for _ in batches)
-            batches = data.reversed_batches(batches, teacher)
-        model.fit(batches, shuffle=False, **options)
-        return model
 
 
 def _mean(scores: list[Score]) -> Score:

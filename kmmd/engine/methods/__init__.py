@@ -1,5 +1,6 @@
 """The ways to add up the pairs: exactly, in blocks, or with random Fourier features."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 from kmmd.backend import Tensor
@@ -60,3 +61,21 @@ class Estimator:
                 f"An unbiased estimate needs at least {least} rows in each sample, and {what} has "
                 f'{found}. Use estimator="biased".'
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomEstimator(Estimator):
+    """One with a size and a seed. Its class's name, in lower case, is its name in a saved file."""
+
+    size: int
+    seed: int = 0
+
+    @property
+    def random_seed(self) -> int:
+        return self.seed
+
+    def without_seed(self) -> Self:
+        return dataclasses.replace(self, seed=0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": type(self).__name__.lower(), **dataclasses.asdict(self)}

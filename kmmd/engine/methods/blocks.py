@@ -1,14 +1,14 @@
 """The sum over the pairs within blocks, in time linear in the rows."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import ids, tiles
 from kmmd.engine.bands import Layout, add_at, ceil_div, cut, pick
-from kmmd.engine.methods import Estimator, PairSum
+from kmmd.engine.methods import PairSum, RandomEstimator
 from kmmd.engine.tiles import Band, Sum
 from kmmd.engine.weights import Rows
 from kmmd.geometry.distances import positions
@@ -18,7 +18,7 @@ LARGEST_BLOCK = 8192
 
 
 @dataclasses.dataclass(frozen=True)
-class Block(Estimator):
+class Block(RandomEstimator):
     """The unbiased estimate, averaged over blocks of `size` rows that each hold every group.
 
     Rows are shuffled within their group and dealt out in turn, like cards, so each block holds
@@ -35,16 +35,6 @@ class Block(Estimator):
     @property
     def unbiased(self) -> bool:
         return True
-
-    @property
-    def random_seed(self) -> int:
-        return self.seed
-
-    def without_seed(self) -> Self:
-        return dataclasses.replace(self, seed=0)
-
-    def get_config(self) -> dict[str, Any]:
-        return {"name": "block", **dataclasses.asdict(self)}
 
     def require_rows(self, what: str, rows: int, total: int, least: int = 2) -> None:
         super().require_rows(what, rows, total, least)

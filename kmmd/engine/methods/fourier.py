@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine.bands import ceil_div
-from kmmd.engine.methods import Estimator, PairSum
+from kmmd.engine.methods import PairSum, RandomEstimator
 from kmmd.engine.terms import RadialTerm
 from kmmd.engine.tiles import Sum
 from kmmd.kernels import Radial
@@ -20,7 +20,7 @@ CHUNK = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Fourier(Estimator):
+class Fourier(RandomEstimator):
     """The biased estimate, with the kernel approximated by `size` random frequencies."""
 
     size: int = 256
@@ -33,16 +33,6 @@ class Fourier(Estimator):
     @property
     def unbiased(self) -> bool:
         return False
-
-    @property
-    def random_seed(self) -> int:
-        return self.seed
-
-    def without_seed(self) -> Self:
-        return dataclasses.replace(self, seed=0)
-
-    def get_config(self) -> dict[str, Any]:
-        return {"name": "fourier", **dataclasses.asdict(self)}
 
     def sum(self, problem: PairSum) -> Sum:
         weights = problem.summand.weights
