@@ -119,7 +119,8 @@ def plot(points: pd.DataFrame, path: Path) -> None:
     axes = figure.subplots()
     for method, own in points.groupby("method", sort=False):
         own = own.sort_values("leak")
-        axes.plot(own.leak, 100 * own.accuracy, "o-", label=method, clip_on=False)
+        style = "o-" if method == "kmmd" else "o"
+        axes.plot(own.leak, 100 * own.accuracy, style, label=method, clip_on=False)
     axes.set(
         xlabel="leak of sex, by kmmd.audit", ylabel="accuracy on adult.test, %", xlim=(0, None)
     )

@@ -2,7 +2,7 @@
 
 Each gets what `InvariantClassifier` gives its own network: the encoding, a hidden layer of 64, the
 regularisers, the loss, the optimizer, the number of updates, and the best of 40 checks on a fifth
-of the rows. Where a method has a weight, it is run at six of them and all are shown.
+of the rows. Where a method has a weight, it is run at six settings and all are shown.
 """
 
 from collections.abc import Iterator
@@ -16,13 +16,24 @@ from keras import layers, ops
 import kmmd
 
 STEPS, ROUNDS, BATCH = 2800, 40, 512
-WIDTH = 8  # of the features
 
 
 class Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     groups: np.ndarray
+
+
+class Setup(NamedTuple):
+    width: int = 8  # of the features
+    activation: str = "linear"
+    learning_rate: float = 4e-3
+    momentum: float = 0.9
+
+
+#: With the usual setup, features and adversary chase each other and the leak stays. This one, with
+#: an adversary that learns ten times as fast, did best on held-out rows of the training file.
+ADVERSARIAL = Setup(2, "tanh", 1.6e-3, 0.5)
 
 
 class Fitted(NamedTuple):
@@ -38,22 +49,25 @@ class Adversary(layers.Layer):
     def __init__(self, strength: float, share: float) -> None:
         super().__init__()
         self.strength, self.share = strength, share
-        self.reader = keras.Sequential(
-            [layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(1)]
-        )
+        # Weights that start ten times smaller, on inputs ten times larger, learn ten times as fast.
+        self.reader = keras.Sequential()
+        for units, activation in ((64, "relu"), (64, "relu"), (1, None)):
+            start = keras.initializers.VarianceScaling(0.01, "fan_avg", "uniform")
+            self.reader.add(layers.Rescaling(10))
+            self.reader.add(layers.Dense(units, activation, kernel_initializer=start))
 
     def build(self, features_shape: Any) -> None:
         self.reader.build(features_shape)
 
     def call(self, features: Any, groups: Any, training: bool = False) -> Any:
-        held = ops.stop_gradient(features)
-        logits = self.reader(held - self.strength * (features - held))[:, 0]
+        scaled = (features - ops.mean(features, 0)) * ops.rsqrt(ops.var(features, 0) + 1e-3)
+        held = ops.stop_gradient(scaled)
+        logits = self.reader(held - self.strength * (scaled - held))[:, 0]
         member = ops.cast(groups, "float32")
         balance = member / self.share + (1 - member) / (1 - self.share)
         loss = ops.mean(balance / 2 * (ops.softplus(logits) - member * logits))
-        self.add_loss(
-            loss if training else -self.strength * loss
-        )  # validation takes the features' side
+        # Validation takes the features' side, with no credit for an adversary below chance.
+        self.add_loss(loss if training else -self.strength * ops.minimum(loss, np.log(2)))
         return features
 
 
@@ -73,18 +87,18 @@ def leace(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.eye(x.shape[1]) - np.outer(direction, covariance) / (direction @ covariance)
 
 
-def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None) -> Any:
+def fit(train: Rows, test: np.ndarray, hider: Any, setup: Setup) -> Any:
     """The features and the predictions of the test rows. `hider` takes features and groups."""
     decay = keras.regularizers.L2(12 / (0.8 * len(train.y)))
     x, groups = keras.Input(train.x.shape[1:]), keras.Input((), dtype="int32")
     hidden = layers.Dense(64, "relu", kernel_regularizer=decay)(x)
-    features = Shrink()(layers.Dense(WIDTH, kernel_regularizer=decay)(hidden))
-    features = layers.Activation(activation or "linear")(features)
+    features = Shrink()(layers.Dense(setup.width, kernel_regularizer=decay)(hidden))
+    features = layers.Activation(setup.activation)(features)
     head = keras.Sequential([layers.Dense(32, "tanh"), layers.Dense(2, "softmax")])
     model = keras.Model([x, groups], head(hider(features, groups)))
-    rate = keras.optimizers.schedules.CosineDecay(4e-3, STEPS, alpha=0.05)
+    rate = keras.optimizers.schedules.CosineDecay(setup.learning_rate, STEPS, alpha=0.05)
     model.compile(
-        keras.optimizers.Adam(rate, global_clipnorm=1.0),
+        keras.optimizers.Adam(rate, setup.momentum, global_clipnorm=1.0),
         keras.losses.CategoricalGeneralizedCrossEntropy(0.7),
         loss_weights=2.4,
         jit_compile=True,
@@ -118,18 +132,23 @@ def fit(train: Rows, test: np.ndarray, hider: Any, activation: str | None = None
 
 def fit_all(train: Rows, test: np.ndarray) -> Iterator[Fitted]:
     keras.utils.set_random_seed(0)
-    yield Fitted("dropped column", "no penalty", *fit(train, test, kmmd.MMDRegularization(0)))
+    yield Fitted(
+        "dropped column", "no penalty", *fit(train, test, kmmd.MMDRegularization(0), Setup())
+    )
     erase, mean = leace(train.x, train.groups), train.x.mean(axis=0)
     x, erased = (((rows - mean) @ erase).astype("float32") for rows in (train.x, test))
     yield Fitted(
-        "LEACE", "on the encoding", *fit(train._replace(x=x), erased, kmmd.MMDRegularization(0))
+        "LEACE",
+        "on the encoding",
+        *fit(train._replace(x=x), erased, kmmd.MMDRegularization(0), Setup()),
     )
-    for strength in (1, 3, 6, 12, 25, 50):
+    for strength in (1, 3, 6, 12, 25, 60):
         adversary = Adversary(strength, float(train.groups.mean()))
         yield Fitted(
-            "gradient reversal", f"strength {strength}", *fit(train, test, adversary, "tanh")
+            "gradient reversal", f"strength {strength}", *fit(train, test, adversary, ADVERSARIAL)
         )
     for method, whiten in (("continuous features", False), ("continuous, whitened", True)):
-        for weight in (10, 30, 100, 300, 1000, 3000):
+        for width, weight in ((2, 30), (2, 100), (2, 300), (8, 100), (8, 300), (8, 1000)):
             penalty = kmmd.MMDRegularization(weight, estimator="unbiased", whiten=whiten)
-            yield Fitted(method, f"weight {weight}", *fit(train, test, penalty))
+            setting = f"{width} features, weight {weight}"
+            yield Fitted(method, setting, *fit(train, test, penalty, Setup(width)))

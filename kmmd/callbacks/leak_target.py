@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,7 @@ class LeakTarget(keras.callbacks.Callback):
             logs["leak"] = math.nan
             progress.collapses += 1
             self._sound.restore(model)
-            before = self._sound_weights or [None] * len(weights)
+            before: Sequence[float | None] = self._sound_weights or [None] * len(weights)
             each = zip(progress.steerings, weights, before, strict=True)
             progress.weights = [rule.after_collapse(now, then) for rule, now, then in each]
             self._sound_weights = None

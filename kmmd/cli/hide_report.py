@@ -87,6 +87,8 @@ class Findings:
     def lead(self) -> str:
         within = " within each class" * self.model.within_class
         outcome = "was met" if self.target_met else "was not met"
+        if self.target_met and any("too small to judge" in text for text in self.warnings):
+            outcome += ", as far as these rows can tell"
         return (
             f"The target, a leak of at most {self.model.max_leak:g}{within}, {outcome}. Accuracy "
             f"is {percent(self.accuracy)}, against {percent(self.plain_accuracy)} without the "
@@ -128,7 +130,7 @@ class Findings:
             series, self.model.max_leak, "The dashed line is the target."
         )
         sections = [
-            Section("Results", presentation.WHAT_A_LEAK_IS, [self.table()]),
+            Section("Results", "", [self.table()]),
             Section("Certificate", repr(self.certificate)),
             Section("Accuracy against leak", "", [chart]),
             presentation.group_section(self.audit),

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 WHAT_A_LEAK_IS = (
     "A group's leak is the share of its rows that an attacker flags, less the share of all other "
-    "rows that it flags: 0 is chance and 1 is certainty. Intervals are 95%."
+    "rows that it flags: 0 is chance and 1 is certainty. Each group's 95% interval holds by "
+    "itself, so among many groups one may lie above 0 by luck. The verdict allows for that."
 )
 
 

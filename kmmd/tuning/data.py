@@ -41,16 +41,14 @@ class Rows(NamedTuple):
     @classmethod
     def of_batch(cls, name: str, batch: Any, *, with_labels: bool) -> "Rows":
         inputs, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+        x: Any
         if isinstance(inputs, dict) and "groups" in inputs:
             x = {key: value for key, value in inputs.items() if key not in ("groups", "labels")}
             groups, labels = inputs["groups"], inputs.get("labels")
         elif isinstance(inputs, tuple | list) and len(inputs) >= 2 + with_labels and y is not None:
-            *parts, groups = inputs[:-1] if with_labels else inputs
-            x, labels = (
-                tree.flatten(parts) if isinstance(parts[0], tuple) else parts,
-                inputs[-1] if with_labels else None,
-            )
-            x = x[0] if len(x) == 1 else x
+            *parts, groups, labels = inputs if with_labels else (*inputs, None)
+            parts = tree.flatten(parts) if isinstance(parts[0], tuple) else parts
+            x = parts[0] if len(parts) == 1 else parts
         else:
             raise ValueError(
                 f"`{name}` must yield batches ((x, groups), y), with or without sample weights."
