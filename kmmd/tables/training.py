@@ -176,9 +176,7 @@ def _batches(inputs: list[np.ndarray], target: np.ndarray, size: int, seed: int)
         return x if len(x) > 1 else x[0], y
 
     signature = tf.TensorSpec((None, size), "int64")
-    return (
-        tf.data.Dataset.from_generator(orders, output_signature=signature)
-        .unbatch()
-        .map(batch)
-        .prefetch(10)
-    )
+    rows = tf.data.Dataset.from_generator(orders, output_signature=signature).unbatch()
+    options = tf.data.Options()
+    options.autotune.enabled = False  # closing the iterator would wait for the tuner to wake up
+    return rows.map(batch).prefetch(10).with_options(options)
