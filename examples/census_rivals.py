@@ -5,6 +5,7 @@ regularisers, the loss, the optimizer, the number of updates, and the best of 40
 of the rows. Where a method has a weight, it is run at six settings and all are shown.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -67,7 +68,7 @@ class Adversary(layers.Layer):
         balance = member / self.share + (1 - member) / (1 - self.share)
         loss = ops.mean(balance / 2 * (ops.softplus(logits) - member * logits))
         # Validation takes the features' side, with no credit for an adversary below chance.
-        self.add_loss(loss if training else -self.strength * ops.minimum(loss, np.log(2)))
+        self.add_loss(loss if training else -self.strength * ops.minimum(loss, math.log(2)))
         return features
 
 
@@ -111,13 +112,15 @@ def fit(train: Rows, test: np.ndarray, hider: Any, setup: Setup) -> Any:
     batches = tf.data.Dataset.from_tensor_slices(rows).map(
         lambda i: tf.nest.map_structure(lambda values: tf.gather(values, i), arrays)
     )
+    options = tf.data.Options()
+    options.autotune.enabled = False
     ramp = [kmmd.callbacks.WarmUp(epochs=ROUNDS // 5)] if kmmd.layers.penalties(model) else []
     best = keras.callbacks.EarlyStopping(
         patience=ROUNDS, restore_best_weights=True, start_from_epoch=ROUNDS // 5
     )
     validation = ((train.x[held], train.groups[held]), train.y[held])
     model.fit(
-        batches,
+        batches.with_options(options),
         epochs=ROUNDS,
         steps_per_epoch=STEPS // ROUNDS,
         validation_data=validation,
