@@ -176,15 +176,15 @@ def _patients(random: Random) -> dict[str, Any]:
 
 #: With the number of audits of each, which add up to 1000.
 WITHOUT_LEAK = {
-    "60 × 3, two groups": (unrelated(60, 3, [0.5, 0.5]), 200),
-    "200 × 8, two groups": (unrelated(200, 8, [0.5, 0.5]), 300),
-    "300 × 4, a group of 4%": (unrelated(300, 4, [0.96, 0.04]), 120),
-    "200 × 4, five groups": (unrelated(200, 4, [0.4, 0.3, 0.15, 0.1, 0.05]), 80),
+    "60 × 3, two groups": (unrelated(60, 3, [0.5, 0.5]), 400),
+    "200 × 8, two groups": (unrelated(200, 8, [0.5, 0.5]), 200),
+    "300 × 4, a group of 4%": (unrelated(300, 4, [0.96, 0.04]), 100),
+    "200 × 4, five groups": (unrelated(200, 4, [0.4, 0.3, 0.15, 0.1, 0.05]), 50),
     "300 rows of 16 codes": (unrelated(300, 2, [0.7, 0.3], levels=4), 150),
-    "200 × 4, four rows for each unit": (_patients, 60),
-    "200 × 3, two nuisances, one continuous": (_two_nuisances, 25),
-    "300 × 3, within classes under label shift": (_label_shift, 25),
-    "3000 × 8, a group of 5%": (unrelated(3000, 8, [0.95, 0.05]), 30),
-    "20,000 rows of 16 codes": (unrelated(20_000, 2, [0.5, 0.5], levels=4), 5),
-    "20,000 × 8, two groups": (unrelated(20_000, 8, [0.5, 0.5]), 5),
+    "200 × 4, four rows for each unit": (_patients, 50),
+    "200 × 3, two nuisances, one continuous": (_two_nuisances, 18),
+    "300 × 3, within classes under label shift": (_label_shift, 18),
+    "3000 × 8, a group of 5%": (unrelated(3000, 8, [0.95, 0.05]), 10),
+    "20,000 rows of 16 codes": (unrelated(20_000, 2, [0.5, 0.5], levels=4), 2),
+    "20,000 × 8, two groups": (unrelated(20_000, 8, [0.5, 0.5]), 2),
 }

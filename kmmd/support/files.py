@@ -31,7 +31,7 @@ def swap(new: Sequence[Path], folder: Path, outdated: Collection[str] = ()) -> N
     Args:
         outdated: Names of files that only kmmd writes there, and that are not carried over.
     """
-    for path in new:
+    for path in filter(os.path.lexists, new):
         _carry_over(folder / path.name, path, outdated)
     # Not a TemporaryDirectory: if undoing fails too, the old files must outlive the error.
     aside = Path(tempfile.mkdtemp(prefix=".replaced-", dir=folder))

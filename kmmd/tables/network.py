@@ -47,7 +47,8 @@ def build(encoding: TableEncoding, columns: int, shape: Shape, rows: int, seed: 
         return {"kernel_initializer": start, "dtype": "float32", "name": name}
 
     # A network that memorises its rows hides the group on those rows alone.
-    decay = keras.regularizers.L2(min(PRIOR_STRENGTH / rows, 0.01))
+    # A code of more units has more to learn, and so gets less decay.
+    decay = keras.regularizers.L2(min(PRIOR_STRENGTH / rows, 0.01) / shape.units**2)
     table = keras.Input((columns,), dtype="float32", name="table")
     x = layers.Dense(shape.hidden, "relu", kernel_regularizer=decay, **options(1, "hidden"))(
         encoding(table)

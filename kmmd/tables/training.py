@@ -46,9 +46,9 @@ class Schedule:
     batch_size: int
 
     @classmethod
-    def for_rows(cls, rows: int, *, steered: bool) -> "Schedule":
-        """About 50 passes over a table of middling size."""
-        updates = np.clip(rows / 10, 600 if steered else 300, 6000)
+    def for_rows(cls, rows: int, units: int, *, steered: bool) -> "Schedule":
+        """About 50 passes over a table of middling size, and more for a code of several units."""
+        updates = np.clip(rows / 10, (600 if steered else 300) * min(units, 3), 6000)
         rounds = int(min(40, updates // (20 if steered else 50)))
         return cls(
             rounds, 10 * round(updates / rounds / 10), min(rows, 512 if rows < 40_000 else 1024)
@@ -81,7 +81,9 @@ def train(
         label: That of the progress bar, or None for no bar.
     """
     training, held = rows
-    schedule = Schedule.for_rows(len(training.target), steered=goal is not None)
+    schedule = Schedule.for_rows(
+        len(training.target), network.get_layer("code").units, steered=goal is not None
+    )
     model, inputs, target = network, [training.matrix], None
     if goal:
         model, inputs = _penalised(network, training, goal, schedule.batch_size)

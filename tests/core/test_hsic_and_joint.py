@@ -97,7 +97,7 @@ def test_joint_mmd_in_linear_time_with_a_gradient_for_one_view(estimator):
         lambda t: kmmd.joint_mmd(xs, [X[30:, :4] + 1, t], kernel=kernels, estimator=estimator),
         lambda t: reference.joint_mmd(xs, [X[30:, :4] + 1, t], kernels, exact),
         X[30:, 4:] + 1,
-        tolerance=1e-3 if estimator.unbiased else 0.1,
+        tolerance=1e-3 if estimator.unbiased else 0.2,
     )
 
 

@@ -89,7 +89,7 @@ def test_the_raw_value_is_logged_and_a_new_weight_needs_no_retrace(monkeypatch):
     assert loss[0] / 0.581188 == pytest.approx(np.mean([0, 0.5, 1, 1.5]), abs=1e-5)
     assert float(model.get_layer("mmd").weight.numpy()) == 2
     with pytest.raises(TypeError, match="not callable"):  # and it does fail
-        model.evaluate(**data)
+        model.evaluate(data["x"], x, verbose=0)
 
 
 def test_problems_are_told():

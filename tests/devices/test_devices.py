@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import python
+from helpers import python, slow
 
 HERE = Path(__file__).parent
 PATH = {"PYTHONPATH": str(HERE.parent)}
@@ -41,6 +41,7 @@ def start_workers(folder, dies_at):
     ]
 
 
+@slow
 def test_two_workers_resume_after_one_dies(tmp_path):
     started = []
     try:

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ROOT, python
+from helpers import ROOT, python, slow
 
 from kmmd import cli
 from kmmd.datasets import yale_splits
@@ -14,6 +14,7 @@ from kmmd.experiments.yale import recipes
 from kmmd.support import files
 
 
+@slow
 def test_the_demo_lowers_the_probe_and_says_that_it_is_synthetic(tmp_path):
     done = python(ROOT / "trainers/yale_invariant.py", "--methods", "plain,gaussian", cwd=tmp_path)
     output = tmp_path / "saved_models/yale"

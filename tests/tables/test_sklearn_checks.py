@@ -14,7 +14,7 @@ CHECKS = [
     pytest.param(estimator, check, id=f"{type(estimator).__name__}-{check.func.__name__}")
     for kind in (kmmd.InvariantClassifier, kmmd.InvariantRegressor)
     for estimator, check in estimator_checks_generator(kind(hide=()))
-    if os.environ.get("KMMD_TEST_ALL_CHECKS") or any(word in check.func.__name__ for word in QUICK)
+    if os.environ.get("KMMD_TEST_SLOW") or any(word in check.func.__name__ for word in QUICK)
 ]
 
 
