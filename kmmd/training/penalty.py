@@ -139,10 +139,16 @@ class Penalty(keras.layers.Layer):
             diagnose=True,
         )
         dtype = "float64" if keras.config.floatx() == "float64" else "float32"
-        self.add_loss(ops.cast(self._weight, dtype) * ops.cast(estimate.value, dtype))
+        loss = ops.cast(self._weight, dtype) * ops.cast(estimate.value, dtype)
+        self.add_loss(loss)
+        self._totals.recent_losses.append(loss)
         self._totals.add(estimate, rows, uneven=uneven, training=bool(training))
         if not backend.tracing():
             self._totals.warn_of_problems()
+
+    def added(self, loss: Tensor) -> bool:
+        """Whether one of a model's `losses` is this layer's. On JAX, only the model has them."""
+        return any(loss is own for own in self._totals.recent_losses)
 
     def report_invalid(self, invalid: Tensor) -> None:
         """For a model that has seen the ids before Keras made whole numbers of them."""

@@ -1,5 +1,6 @@
 """Logs a penalty's raw value in `fit`, and warns when the penalty is not working."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ class RunningTotals:
         self.name = name
         self.diagnose = diagnose
         self.told: set[str] = set()
+        self.recent_losses: deque[Tensor] = deque(maxlen=128)  # enough for all replicas' calls
         # "on_read" lets each replica add to its own copy without waiting for the others.
         self.variable = keras.Variable(
             "zeros",
