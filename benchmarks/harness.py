@@ -50,7 +50,7 @@ def serve(prepare: Callable[..., Callable[[], Any]], about: str) -> None:
             result, taken, peak = first_call(ready[str(case)])
             reply: Any = {"result": summarise(result), "first": taken, "peak": peak}
         else:
-            reply = seconds(ready[str(case)], 0.3)
+            reply = seconds(ready[str(case)])
         print(json.dumps(reply), file=replies)
 
 

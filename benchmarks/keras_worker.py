@@ -13,7 +13,7 @@ import harness
 import keras
 import numpy as np
 from keras import ops
-from samples import two_samples
+from samples import two_groups, two_samples
 
 import kmmd
 from kmmd.backend import backend
@@ -49,6 +49,59 @@ def three_matrices(x: Any, y: Any, bandwidth: float) -> Any:
     return mean_kernel(x, x) + mean_kernel(y, y) - 2 * mean_kernel(x, y)
 
 
+def plain_penalty(h: Any, groups: Any) -> Any:
+    """What the default layer adds to the loss, as one would write it for two groups."""
+    centred = h - ops.mean(h, axis=0)
+    norms = ops.sum(centred * centred, axis=1)
+    squares = norms[:, None] + norms - 2 * ops.matmul(centred, ops.transpose(centred))
+    u = squares / (2 * ops.mean(norms))
+    kernel = sum(ops.exp(-(2.0**step) * u) for step in range(5)) / 5
+    members = ops.one_hot(groups, 2)
+    shares = members / ops.sum(members, axis=0) - 1 / h.shape[0]
+    return ops.sum(shares * ops.matmul(kernel, shares))
+
+
+def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:
+    """The layer's loss and gradient under XLA. Its running totals are updated too, as in `fit`."""
+
+    def loss(h: Any, groups: Any) -> Any:
+        layer(h, groups, training=True)
+        return layer.losses[0]
+
+    if backend.name != "jax":
+        return compiled(loss, [h, groups], 1)
+    import jax
+
+    def stateless(h: Any, groups: Any, state: Any) -> Any:
+        options = {"training": True, "return_losses": True}
+        _, state, losses = layer.stateless_call([], state, h, groups, **options)
+        return losses[0], state
+
+    layer.build(h.shape)
+    run = jax.jit(jax.value_and_grad(stateless, has_aux=True))
+    arguments = jax.device_put((h, groups, [v.value for v in layer.non_trainable_variables]))
+
+    def step() -> list[np.ndarray]:
+        (value, _), gradient = run(*arguments)
+        return [np.asarray(value), np.asarray(gradient)]
+
+    return step
+
+
+def penalty_step(case: str, n: int, d: int) -> Callable[[], Any]:
+    h, groups = two_groups(n, d)
+    if case == "plain layer":
+        return compiled(plain_penalty, [h, groups], 1)
+    layer = kmmd.MMDRegularization()
+    if case != "layer":
+        # A Bottleneck tells the layer after it how many values its code can take.
+        code = kmmd.Bottleneck(2, 4, kernel_initializer=keras.initializers.GlorotUniform(0))
+        h = np.asarray(code(h))
+        if case == "layer on cells":
+            layer(code(keras.Input((d,))), keras.Input((), dtype="int32"))
+    return layer_step(layer, h, groups)
+
+
 def fit_steps(rows: int, penalty: bool) -> Callable[[], Any]:
     """100 updates of a 784-256-128-10 network."""
     random = np.random.default_rng(0)
@@ -68,6 +121,8 @@ def fit_steps(rows: int, penalty: bool) -> Callable[[], Any]:
 def prepare(case: str, n: int, d: int) -> Callable[[], Any]:
     if case.startswith("fit"):
         return fit_steps(n, case == "fit with penalty")
+    if "layer" in case:
+        return penalty_step(case, n, d)
     if case == "matmul":
         square = np.random.default_rng(0).random((n, n), "float32")
         return compiled(lambda a, b: backend.matmul(a, b), [square, square], 0)

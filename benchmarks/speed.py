@@ -2,35 +2,16 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import harness
 import numpy as np
 from harness import Worker
+from race import BACKENDS, keras_workers, race
 
-ROUND_SIZES = [(256, 128), (2048, 784), (4096, 128), (16384, 64)]
-ODD_SIZES = [(250, 127), (2101, 777), (4099, 130), (16001, 61)]
-BACKENDS = ("tensorflow", "jax")
-Entry = tuple[str, str, int, int]  # worker, case, rows, features
-
-
-def race(workers: dict[str, Worker], entries: list[Entry], rounds: int) -> dict[Entry, Any]:
-    """Prepare all entries, check that the contenders agree, then time them in turn."""
-    found = {entry: workers[entry[0]].ask("prepare", *entry[1:]) for entry in entries}
-    rivals = [entry for entry in entries if entry[1] in ("kmmd", "plain", "dense", "keops")]
-    for entry in rivals:
-        for ours, theirs in zip(found[rivals[0]]["result"], found[entry]["result"], strict=True):
-            atol = 2e-3 * np.abs(ours).max()
-            np.testing.assert_allclose(theirs, ours, atol=atol, err_msg=f"{entry} disagrees")
-    times: dict[Entry, list[float]] = {entry: [] for entry in entries}
-    for _ in range(rounds):
-        for entry in entries:
-            if sum(times[entry]) < 10:  # a contender this slow is not a close one
-                times[entry].append(workers[entry[0]].ask("time", *entry[1:]))
-    return {
-        entry: {**found[entry], "time": float(np.median(times[entry])), "times": times[entry]}
-        for entry in entries
-    }
+SIZES = [(300, 100), (2200, 700), (5000, 120), (15_000, 60)]
+#: KeOps takes seconds for a call, so it runs up to this many rows only.
+KEOPS_ROWS = 5000
+SIZE_HEADING = f"N × d, {' / '.join(BACKENDS)}"
 
 
 def compare(
@@ -40,9 +21,7 @@ def compare(
     for n, d in sizes:
         contenders = [(name, case) for case in ("kmmd", "plain") for name in BACKENDS]
         if "peer" in workers:
-            contenders += [("peer", "dense")] + [("peer", "keops")] * (
-                keops and (n, d) in ROUND_SIZES
-            )
+            contenders += [("peer", "dense")] + [("peer", "keops")] * (keops and n <= KEOPS_ROWS)
         matmuls = [(name, "matmul", 2048, 0) for name in BACKENDS]
         found = race(workers, [(*c, n, d) for c in contenders] + matmuls, rounds)
         ms = {c: 1e3 * found[(*c, n, d)]["time"] for c in contenders}
@@ -59,12 +38,13 @@ def compare(
                 " / ".join(f"{x / floor:.2f}×" for x in ours),
             ]
         )
-        first = [found[(*c, n, d)] for c in contenders[:5]]
+        first = [found[(*c, n, d)] for c in contenders[: 2 * len(BACKENDS) + 1]]
         costs.append([size, *(_cost(f["first"] - f["time"], f["peak"]) for f in first)])
-    names = ["kmmd TF", "kmmd JAX", "Plain TF", "Plain JAX", "GeomLoss dense", "KeOps", "Floor"]
+    names = [f"{case}, {name}" for case in ("kmmd", "Plain") for name in BACKENDS]
+    names += ["GeomLoss dense", "KeOps", "Floor"]
     harness.table(["N × d, ms", *names], times)
     harness.table(
-        ["N × d, TF / JAX", "Faster than GeomLoss", "Faster than plain XLA", "Over the floor"],
+        [SIZE_HEADING, "Faster than GeomLoss", "Faster than plain XLA", "Over the floor"],
         ratios,
     )
     harness.table(["Compile time, peak", *names[: len(costs[0]) - 1]], costs)
@@ -102,7 +82,7 @@ def options(workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: in
         "Value alone over both",
         "Linear over Gaussian",
     ]
-    harness.table(["N × d, TF / JAX", *header], rows)
+    harness.table([SIZE_HEADING, *header], rows)
 
 
 def fit(workers: dict[str, Worker], rounds: int) -> None:
@@ -146,17 +126,17 @@ def main() -> None:
     text = "only compare with another checkout of kmmd"
     parser.add_argument("--against", type=Path, metavar="DIR", help=text)
     given = parser.parse_args()
-    workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}
+    workers = keras_workers()
     if given.peers:
         workers["peer"] = Worker("peer_worker.py", given.peers)
-    print(harness.hardware(), *(worker.about for worker in workers.values()), sep="; ")
+        print(workers["peer"].about)
     sizes = [(int(n), int(d)) for n, d in (size.split("x") for size in given.sizes or [])]
     if given.against:
-        against(workers, given.against, sizes or ROUND_SIZES + ODD_SIZES, given.rounds)
+        against(workers, given.against, sizes or SIZES, given.rounds)
         return
-    compare(workers, sizes or ROUND_SIZES + ODD_SIZES, given.rounds, not given.no_keops)
+    compare(workers, sizes or SIZES, given.rounds, not given.no_keops)
     if not sizes:
-        options(workers, ROUND_SIZES, given.rounds)
+        options(workers, SIZES[::2], given.rounds)
         fit(workers, given.rounds)
 
 

@@ -145,6 +145,8 @@ class Radial(Kernel):
     smooth = False
     #: The factors on `"auto"` where `scale` is not given.
     default_scale: float | Sequence[float] = 1.0
+    #: All bandwidths are divided by this. The engine sets it to a tensor, on its own copy.
+    narrowing: Tensor = 1.0
 
     def __init__(
         self, bandwidth: Bandwidth = "auto", scale: float | Sequence[float] | None = None
@@ -206,11 +208,11 @@ class Radial(Kernel):
     def inverse_bandwidth(self, centred: Tensor, share: Tensor) -> Tensor:
         """One over the widest bandwidth, for rows that count by `share`."""
         if self.scale is None:
-            return ops.convert_to_tensor(1 / self.widths[0], ops.dtype(centred))
+            return ops.convert_to_tensor(1 / self.widths[0], ops.dtype(centred)) * self.narrowing
         measure = distances.median_square_distance
         if self.bandwidth == "auto":
             measure = distances.mean_square_distance
-        return distances.inverse_root(measure(centred, share)) / self.widths[0]
+        return distances.inverse_root(measure(centred, share)) * self.narrowing / self.widths[0]
 
     def dense(self, x: matrices.Matrix, y: matrices.Matrix) -> Tensor:
         ones = [ops.ones_like(sample.values[:, 0]) for sample in (x, y)]

@@ -59,12 +59,13 @@ class MMDLoss(keras.losses.Loss):
                 "any loss from add_loss or an activity regularizer beside this one, and for "
                 "other losses on uneven shards. Use kmmd.Model."
             )
-        batch = global_batch.gather(batch)
+        batch = global_batch.whole(batch)
         plan = Plan(
             TwoSamples(scaled_by_first=True), (self.kernel,), estimators.get(self.estimator)
         )
         targets = batch.samples[0].views[0].values
-        value, health = plan.estimate(
+        value, health = global_batch.estimate(
+            plan,
             batch,
             draw=0 if plan.estimator.random_seed is None else _fingerprint(targets),
             diagnose=plan.has_fixed_bandwidth,

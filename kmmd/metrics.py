@@ -9,6 +9,8 @@ from keras import ops
 from kmmd import estimators, kernels
 from kmmd.backend import Tensor, backend
 from kmmd.engine import ids
+from kmmd.engine.batch import Sample
+from kmmd.geometry.distances import positions
 from kmmd.geometry.matrices import Matrix
 from kmmd.inputs import samples
 from kmmd.support import checks
@@ -40,19 +42,19 @@ class _WholeSet(keras.metrics.Metric):
         self.estimator = estimators.get(estimator)
         self.capacity = checks.count("capacity", capacity)
         self._direction = "down"
-        self._seen = self.add_variable((), "zeros", "int32", name="seen")
-        self._lost = self.add_variable((), "zeros", "int32", name="lost")
+        # TensorFlow keeps int32 variables on the CPU, out of the reach of XLA on a GPU.
+        self._seen = self.add_variable((), "zeros", backend.widest_integer, name="seen")
+        self._lost = self.add_variable((), "zeros", backend.widest_integer, name="lost")
         self._columns: list[keras.Variable] = []
         self._origin: keras.Variable | None = None
 
-    def _centred(self, weight: Tensor | None, *parts: Matrix) -> list[Tensor]:
+    def _centred(self, weight: Tensor, *parts: Matrix) -> list[Tensor]:
         """The rows less one of the first batch, so that float32 keeps their differences.
 
         No estimate changes by that. Replicas would each take another row, so they take none.
         """
         if backend.replica_count() > 1:
             return [part.values for part in parts]
-        weight = ops.ones_like(parts[0].values[:, 0]) if weight is None else weight
         first = backend.take(parts[0].values, ops.argmax(ops.cast(weight, "float32")))
         first = ops.cast(ops.where(ops.max(weight) > 0, first, 0), "float32")
         if self._origin is None:
@@ -62,24 +64,24 @@ class _WholeSet(keras.metrics.Metric):
         origin = ops.cast(origin, ops.dtype(parts[0].values))
         return [p.values - origin + (0 if p.remainder is None else p.remainder) for p in parts]
 
-    def _keep(self, weight: Tensor | None, *columns: Tensor) -> None:
-        weight = ops.ones_like(columns[0][:, 0]) if weight is None else weight
+    def _keep(self, sample: Sample, *columns: Tensor) -> None:
+        weight = sample.weight_or_ones()
         columns = tuple(
             ops.cast(x, "float32") if "float" in ops.dtype(x) else x for x in (weight, *columns)
         )
         if not self._columns:
-            for x in columns:  # the last slot takes the rows that do not fit
+            for x in columns:  # the last slot takes padding, and the rows that do not fit
                 shape = (self.capacity + 1, *x.shape[1:])
                 self._columns.append(self.add_variable(shape, "zeros", ops.dtype(x)))
         # Replicas write to slots in turn, so that the sum of their copies holds all the rows.
-        rows = ops.shape(weight)[0]
-        slots = (
-            self._seen + ops.arange(rows, dtype="int32")
-        ) * backend.replica_count() + backend.replica_index()
+        turns = ops.cast(self._seen, "int32") + positions(weight)
+        slots = turns * backend.replica_count() + backend.replica_index()
+        real = positions(weight) < sample.rows
+        lost = real & (slots >= self.capacity)
         for variable, x in zip(self._columns, columns, strict=True):
-            backend.write_rows(variable, ops.minimum(slots, self.capacity), x)
-        self._seen.assign_add(rows)
-        self._lost.assign_add(ops.sum(ops.cast(slots >= self.capacity, "int32")))
+            backend.write_rows(variable, ops.where(real & ~lost, slots, self.capacity), x)
+        self._seen.assign_add(ops.cast(sample.rows, backend.widest_integer))
+        self._lost.assign_add(ops.sum(ops.cast(lost, backend.widest_integer)))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
         raise NotImplementedError
@@ -88,7 +90,9 @@ class _WholeSet(keras.metrics.Metric):
         if not self._columns:
             return ops.zeros(())
         if backend.tracing():
-            seen = ops.minimum(self._seen, self.capacity // backend.replica_count())
+            seen = ops.minimum(
+                ops.cast(self._seen, "int32"), self.capacity // backend.replica_count()
+            )
             ranks = ops.arange(PREVIEW_ROWS, dtype="int32") * ops.maximum(seen // PREVIEW_ROWS, 1)
             slots = ops.minimum(
                 ranks * backend.replica_count() + backend.replica_index(), self.capacity
@@ -104,7 +108,7 @@ class _WholeSet(keras.metrics.Metric):
         kept = np.flatnonzero(weight > 0)
         if not len(kept):
             return ops.zeros(())
-        return self._compare(*(ops.convert_to_tensor(x[kept]) for x in (weight, *rest)))
+        return self._compare(*(backend.tensor(x[kept]) for x in (weight, *rest)))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -131,8 +135,8 @@ class MMD(_WholeSet):
             y_true, y_pred, sample_weight
         ).samples
         first, second = targets.views[0], predictions.views[0]
-        checks.same_rows("y_pred", second.values.shape[0], first.values.shape[0])
-        self._keep(targets.weight, *self._centred(targets.weight, first, second))
+        checks.same_rows("y_pred", predictions.known_rows, targets.known_rows)
+        self._keep(targets, *self._centred(targets.weight_or_ones(), first, second))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
         options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}
@@ -151,16 +155,17 @@ class GroupMMD(_WholeSet):
     """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        groups = ops.convert_to_tensor(y_true)
+        groups = backend.tensor(y_true)
         (sample,) = samples.grouped({"y_pred": y_pred}, groups, None, sample_weight).samples
         # The ids as given: those in `sample` may be numbered anew for this batch.
+        groups = samples.room_of(sample).pad(groups)
         one_hot = len(groups.shape) == 2 and groups.shape[1] > 1
         given = (
             ids.whole(ops.cast(groups, "float32")).values if one_hot else ops.reshape(groups, [-1])
         )
         counted = ops.where(given >= 0, sample.weight_or_ones(), 0)
         features = self._centred(counted, *sample.views)
-        self._keep(sample.weight, *features, ops.cast(given, backend.widest_integer))
+        self._keep(sample, *features, ops.cast(given, backend.widest_integer))
 
     def _compare(self, weight: Any, first: Any, second: Any) -> Tensor:
         options: dict[str, Any] = {"kernel": self.kernel, "estimator": self.estimator}

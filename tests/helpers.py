@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import reference
 
+from kmmd.backend import backend
+
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
 tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs the TensorFlow backend")
@@ -19,7 +21,7 @@ jax_only = pytest.mark.skipif(BACKEND != "jax", reason="needs the JAX backend")
 
 
 def value_and_gradient(function, x):
-    x = keras.ops.convert_to_tensor(x)
+    x = backend.tensor(x)
     if BACKEND == "jax":
         import jax
 

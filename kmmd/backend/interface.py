@@ -74,6 +74,10 @@ class Backend(abc.ABC):
         """A transposed copy. Folded into a product, a transpose takes XLA off its fast CPU path."""
 
     @abc.abstractmethod
+    def resized(self, tensor: Tensor, rows: int) -> Tensor:
+        """With rows of zeros added, up to `rows`. From Python, it compiles nothing."""
+
+    @abc.abstractmethod
     def draw(
         self, distribution: str, shape: Sequence[Any], seed: Tensor, counter: Tensor
     ) -> Tensor:
@@ -98,14 +102,37 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
+    def sharing_devices(self) -> int:
+        """How many devices run the current step, and so can share its work."""
+
+    @abc.abstractmethod
+    def with_shared_gradient(
+        self,
+        part: Callable[[Tensor], SelfDifferentiating],
+        inputs: Sequence[Tensor],
+        constants: Any,
+    ) -> tuple[Tensor, Any]:
+        """`with_gradient` for the sum of `part(index)` over those devices, each running its own.
+
+        All of them must have the same inputs, and find the same `extra`.
+        """
+
+    @abc.abstractmethod
     def call_host_if(
         self, condition: Tensor, function: Callable[..., None], *values: Tensor
     ) -> None:
-        """Run a Python function from a traced step. TensorFlow under XLA cannot, and skips it."""
+        """Run a Python function from a traced step, where that is possible.
+
+        TensorFlow under XLA skips it, and so does JAX without its CPU platform.
+        """
 
     @abc.abstractmethod
     def log_reader(self, variable: keras.Variable) -> Callable[[], Tensor]:
         """A function that reads a layer's variable, also while this step computes its logs."""
+
+    def tensor(self, values: Any) -> Tensor:
+        """`ops.convert_to_tensor`, which compiles nothing for an array of a new shape."""
+        return keras.ops.convert_to_tensor(values)
 
     def with_all_rows(self, tensor: Tensor) -> Tensor:
         """Inside `compile`: the tensor with as many rows as XLA has reserved for it."""

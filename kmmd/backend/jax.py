@@ -1,6 +1,7 @@
 """The backend for JAX. Its private names are used here and nowhere else."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,20 @@ import jax
 import keras
 import numpy as np
 from jax import numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from kmmd.backend import keras_private
-from kmmd.backend.interface import NO_SECOND_DERIVATIVE, Backend, SelfDifferentiating, Tensor
+from kmmd.backend.interface import (
+    NO_SECOND_DERIVATIVE,
+    Backend,
+    Differentiated,
+    SelfDifferentiating,
+    Tensor,
+)
+
+# `tf.data` may feed JAX. TensorFlow would then claim all of a GPU's memory, and use none of it.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 class Jax(Backend):
@@ -46,6 +58,9 @@ class Jax(Backend):
 
     def transpose(self, matrix: Tensor) -> Tensor:
         return jax.lax.optimization_barrier(matrix.T)
+
+    def resized(self, tensor: Tensor, rows: int) -> Tensor:
+        return _resize.bind(tensor, rows=rows)
 
     def draw(
         self, distribution: str, shape: Sequence[Any], seed: Tensor, counter: Tensor
@@ -85,11 +100,44 @@ class Jax(Backend):
         value, extra = differentiable(list(inputs), jax.lax.stop_gradient(constants))
         return value, jax.lax.stop_gradient(extra)
 
+    def sharing_devices(self) -> int:
+        distribution = keras.distribution.distribution()
+        already_split = jax.sharding.get_abstract_mesh().manual_axes
+        if distribution is None or already_split or not self.tracing():
+            return 1
+        return int(distribution.device_mesh.devices.size)
+
+    def with_shared_gradient(
+        self,
+        part: Callable[[Tensor], SelfDifferentiating],
+        inputs: Sequence[Tensor],
+        constants: Any,
+    ) -> tuple[Tensor, Any]:
+        mesh, whole = keras.distribution.distribution().device_mesh.backend_mesh, jax.P()
+
+        def on_one_device(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
+            found = part(jax.lax.axis_index(mesh.axis_names))(wanted, *arguments)
+            return Differentiated(*jax.lax.psum(found[:2], mesh.axis_names), found.extra)
+
+        def on_all(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
+            local = functools.partial(on_one_device, wanted)
+            layout = {"in_specs": whole, "out_specs": whole, "check_vma": False}
+            return jax.shard_map(local, mesh=mesh, **layout)(*arguments)
+
+        return self.with_gradient(on_all, inputs, constants)
+
     def call_host_if(
         self, condition: Tensor, function: Callable[..., None], *values: Tensor
     ) -> None:
+        if "cpu" not in (jax.config.jax_platforms or "cpu"):
+            return  # JAX hands the values to Python through its CPU platform
         values = jax.lax.stop_gradient(values)
         jax.lax.cond(condition, lambda: jax.debug.callback(function, *values), lambda: None)
+
+    def tensor(self, values: Any) -> Tensor:
+        if isinstance(values, np.ndarray) and not self.tracing():
+            return jax.device_put(values, may_alias=False)
+        return super().tensor(values)
 
     def log_reader(self, variable: keras.Variable) -> Callable[[], Tensor]:
         # While a step computes its logs, Keras has put the layers' variables out of reach.
@@ -102,6 +150,29 @@ class Jax(Backend):
             return jnp.full(variable.shape, np.nan) if value is None else value
 
         return read
+
+
+def _resize_on_host(tensor: Tensor, *, rows: int) -> Tensor:
+    resized = np.zeros((rows, *tensor.shape[1:]), tensor.dtype)
+    resized[: len(tensor)] = np.asarray(tensor)[:rows]
+    return jax.device_put(resized)
+
+
+def _resize_on_device(tensor: Tensor, *, rows: int, axis: int = 0) -> Tensor:
+    edges = [(0, rows - n if i == axis else 0, 0) for i, n in enumerate(tensor.shape)]
+    return jax.lax.pad(tensor, jnp.zeros((), tensor.dtype), edges)
+
+
+# Each operation of JAX's own is compiled for each new shape, and never freed. This one is not.
+_resize = Primitive("kmmd_resize")
+_resize.def_impl(_resize_on_host)
+_resize.def_abstract_eval(lambda x, rows: jax.core.ShapedArray((rows, *x.shape[1:]), x.dtype))
+mlir.register_lowering(_resize, mlir.lower_fun(_resize_on_device, multiple_results=False))
+ad.deflinear2(_resize, lambda upstream, x, rows: [_resize.bind(upstream, rows=x.aval.shape[0])])
+batching.primitive_batchers[_resize] = lambda tensors, axes, rows: (
+    _resize_on_device(tensors[0], rows=rows, axis=int(axes[0] == 0)),
+    axes[0],
+)
 
 
 def _refuse_second_derivative(arguments: Any, tangents: Any) -> Any:

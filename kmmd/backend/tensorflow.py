@@ -67,6 +67,11 @@ class TensorFlow(Backend):
         flipped = tf.transpose(matrix)
         return tf.ensure_shape(xla.optimization_barrier(flipped)[0], flipped.shape)
 
+    def resized(self, tensor: Tensor, rows: int) -> Tensor:
+        return tf.concat(
+            [tensor, tf.zeros((rows - len(tensor), *tensor.shape[1:]), tensor.dtype)], 0
+        )
+
     def draw(
         self, distribution: str, shape: Sequence[Any], seed: Tensor, counter: Tensor
     ) -> Tensor:
@@ -139,6 +144,20 @@ class TensorFlow(Backend):
 
         value = differentiable(*inputs)
         return value, keras.tree.map_structure(tf.stop_gradient, extras[0], none_is_leaf=False)
+
+    def sharing_devices(self) -> int:
+        return self.replica_count()
+
+    def with_shared_gradient(
+        self,
+        part: Callable[[Tensor], SelfDifferentiating],
+        inputs: Sequence[Tensor],
+        constants: Any,
+    ) -> tuple[Tensor, Any]:
+        # The gradient of `all_gather`, which made the inputs, adds up the replicas' gradients.
+        index = tf.cast(self.replica_index(), "int32")
+        value, extra = self.with_gradient(part(index), inputs, constants)
+        return tf.distribute.get_replica_context().all_reduce("SUM", value), extra
 
     def call_host_if(
         self, condition: Tensor, function: Callable[..., None], *values: Tensor

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from keras import ops
 
 from kmmd.backend import Tensor
 from kmmd.engine import ids, views
-from kmmd.engine.batch import Batch, GradientRows
+from kmmd.engine.bands import pick
+from kmmd.engine.batch import Batch, Sample, Work
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.views import Pool
@@ -32,7 +33,7 @@ class Arrangement(NamedTuple):
     rows: Rows
     pool: Pool
     weigh: Weigh
-    gradient: GradientRows
+    work: Work
     invalid: Tensor  # whether an eager call would have refused the ids or the weights
     #: From a gradient for each of `views` to one for each of the batch's `features()`.
     split: Callable[[list[Tensor]], list[Tensor]] = list
@@ -64,8 +65,35 @@ class Groups:
         elif labels is not None:
             invalid |= ~ops.all(labels >= 0)
         rows = ids.identify(members, labels, weight)
-        gradient = GradientRows(any(wanted))
-        return Arrangement(sample.views, rows, _pool_of(rows), groups.weigh, gradient, invalid)
+        work = Work(any(wanted), used=sample.used)
+        return Arrangement(sample.views, rows, _pool_of(rows), groups.weigh, work, invalid)
+
+
+class _Joining(NamedTuple):
+    """Two samples as one list of rows, with the padding of both at its end."""
+
+    leader: Sample
+    follower: Sample
+
+    def _sizes(self) -> list[Any]:
+        return [ops.shape(sample.views[0].values)[0] for sample in self]
+
+    def joined(self, stacked: Any) -> Any:
+        """From nested tensors that hold all of the leader's rows, and then all the follower's."""
+        if self.leader.used is None:
+            return stacked
+        (first, second), used = self._sizes(), self.leader.used
+        place = ops.arange(first + second, dtype="int32")
+        later = ops.where(place < used + second, place + first - used, place - second)
+        return pick(stacked, ops.where(place < used, place, later))
+
+    def parted(self, joined: Tensor) -> tuple[Tensor, Tensor]:
+        (first, second), used = self._sizes(), self.leader.used
+        if used is None:
+            return joined[:first], joined[first:]
+        place = ops.arange(first, dtype="int32")
+        leading = ops.where(place < used, place, place + second)
+        return pick(joined, leading), pick(joined, used + ops.arange(second, dtype="int32"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,21 +114,24 @@ class TwoSamples:
         second_alone = any(wanted) and not any(wanted[: len(wanted) // 2])
         direction = -1 if second_alone else 1
         leader, follower = batch.samples[::direction]
-        mass, share = ops.concatenate(masses[::direction]), ops.concatenate(shares[::direction])
+        joining = _Joining(leader, follower)
+        mass, share = (joining.joined(ops.concatenate(x[::direction])) for x in (masses, shares))
         # Rows that set the bandwidth feel the gradient of all the others through it.
         leading = leader.rows if second_alone and self.scaled_by_first else None
-        weighted = leader.weight is not None or follower.weight is not None
+        used = None if leader.used is None else leader.rows + follower.rows
+        all_kept = leader.weight is None and follower.weight is None and used is None
 
         def split(gradients: list[Tensor]) -> list[Tensor]:
-            parts = [g[: leader.rows] for g in gradients], [g[leader.rows :] for g in gradients]
+            parts = list(zip(*map(joining.parted, gradients), strict=True))
             return [gradient for part in parts[::direction] for gradient in part]
 
+        pairs = zip(leader.views, follower.views, strict=True)
         return Arrangement(
-            [matrices.stacked([*pair]) for pair in zip(leader.views, follower.views, strict=True)],
+            [joining.joined(matrices.stacked([*pair])) for pair in pairs],
             Rows(ops.cast(positions(mass) >= leader.rows, "int32"), None, mass[:, None]),
-            Pool(share, mass[:, None] > 0 if weighted else None),
+            Pool(share, None if all_kept else mass[:, None] > 0),
             two_samples.weigh,
-            GradientRows(any(wanted), leading),
+            Work(any(wanted), leading, used),
             ~ops.all(ops.concatenate(given) >= 0),
             split,
         )
@@ -127,12 +158,13 @@ class Nuisance:
             Points.of(term.centred) if isinstance(term, LinearTerm) else part
             for term, part in zip(terms, points, strict=True)
         )
+        kernel = nuisance.NuisanceKernel(coefficients, terms, sample.used)
         return Arrangement(
             sample.views,
             rows._replace(nuisance=points),
             pool,
-            functools.partial(nuisance.weigh, nuisance.NuisanceKernel(coefficients, terms)),
-            GradientRows(any(wanted)),
+            functools.partial(nuisance.weigh, kernel),
+            Work(any(wanted), used=sample.used),
             ~ops.all(weight >= 0),
             nuisance=view,
         )

@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
-from kmmd.backend import Differentiated, Tensor, backend
-from kmmd.engine import diagnosis, health, views
-from kmmd.engine.batch import Batch, Sample
+from kmmd.backend import Differentiated, SelfDifferentiating, Tensor, backend
+from kmmd.engine import diagnosis, hardware, health, views, widths
+from kmmd.engine.batch import Batch, Device, Sample, map_tensors
 from kmmd.engine.comparisons import Arrangement, Comparison, Nuisance
 from kmmd.engine.health import Health
 from kmmd.engine.methods import Estimator, PairSum, Seed
@@ -22,6 +23,7 @@ from kmmd.engine.terms import LinearTerm
 from kmmd.engine.tiles import Sum, Summand
 from kmmd.engine.views import View
 from kmmd.engine.weights import PairWeights
+from kmmd.geometry import matrices
 from kmmd.kernels import Kernel, has_fixed_bandwidth
 
 
@@ -39,30 +41,68 @@ class Plan:
     estimator: Estimator
     scaling: Scaling = Scaling.NONE
 
-    def estimate(self, batch: Batch, *, draw: Tensor = 0, diagnose: bool = False) -> Estimate:
+    def estimate(
+        self, batch: Batch, *, draw: Tensor = 0, diagnose: bool = False, shared: bool = False
+    ) -> Estimate:
         """The estimate, which autodiff can follow.
 
         Args:
             draw: Another integer gives a random estimator other blocks or frequencies.
             diagnose: Measure the batch's `Health` too.
+            shared: All devices of the step make this same call, so they may share its tiles.
         """
-        # The copy becomes a key of the cache, while the caller may go on to change a kernel.
-        plan = copy.deepcopy(dataclasses.replace(self, estimator=self.estimator.without_seed()))
+        # The copies become a key of the cache, while the caller may go on to change a kernel.
+        shapes, narrowings = zip(*map(widths.separate, self.all_kernels), strict=True)
+        plan = self.with_kernels(shapes)
+        plan = dataclasses.replace(plan, estimator=copy.deepcopy(self.estimator.without_seed()))
+        features = batch.features()
         base = ops.convert_to_tensor(self.estimator.random_seed or 0, "int32")
-        seed = Seed(base, ops.cast(draw, "int32"))
+        settings = Settings(
+            Seed(base, ops.cast(draw, "int32")),
+            matrices.as_dtype(np.concatenate(narrowings), ops.dtype(features[0])),
+        )
+        devices = backend.sharing_devices() if shared and self._worth_sharing(batch) else 1
 
-        def run(wanted: tuple[bool, ...], features: Sequence[Tensor], rest: Any) -> Differentiated:
-            function = compiled(plan, Outputs(wanted, health=diagnose))
-            return function(rest[0].with_features(features), rest[1])
+        def run(
+            device: Tensor | None, wanted: tuple[bool, ...], features: Sequence[Tensor], rest: Any
+        ) -> Differentiated:
+            function = compiled(plan, Outputs(wanted, diagnose, devices))
+            return function(rest[0].with_features(features), rest[1]._replace(device=device))
 
-        constants = batch.with_features(itertools.repeat(None)), seed
-        return Estimate(*backend.with_gradient(run, batch.features(), constants))
+        def part(device: Tensor | None) -> SelfDifferentiating:
+            return functools.partial(run, device)
+
+        constants = batch.with_features(itertools.repeat(None)), settings
+        if devices == 1:
+            return Estimate(*backend.with_gradient(part(None), features, constants))
+        value, signs = backend.with_shared_gradient(part, features, constants)
+        return Estimate(value + ops.stop_gradient(self.possible(value) - value), signs)
+
+    def possible(self, value: Tensor) -> Tensor:
+        """A biased estimate is a squared norm, and negative by rounding only."""
+        return value if self.estimator.unbiased else ops.where(value < 0, 0, value)
+
+    def _worth_sharing(self, batch: Batch) -> bool:
+        rows = [sample.views[0].values.shape[0] for sample in batch.samples]
+        small = None not in rows and hardware.fits_one_tile(sum(rows))
+        return self.estimator.shares_tiles and not small
+
+    @property
+    def all_kernels(self) -> list[Kernel]:
+        """Those of the views, and then the nuisance's if there is one."""
+        more = [self.comparison.kernel] if isinstance(self.comparison, Nuisance) else []
+        return [*self.kernels, *more]
+
+    def with_kernels(self, kernels: Sequence[Kernel]) -> "Plan":
+        """With others in the place of `all_kernels`."""
+        views = len(self.kernels)
+        comparison = Nuisance(kernels[views]) if len(kernels) > views else self.comparison
+        return dataclasses.replace(self, comparison=comparison, kernels=tuple(kernels[:views]))
 
     @property
     def has_fixed_bandwidth(self) -> bool:
         """Whether rows of the wrong scale can put a kernel out of reach."""
-        more = [self.comparison.kernel] if isinstance(self.comparison, Nuisance) else []
-        return any(map(has_fixed_bandwidth, [*self.kernels, *more]))
+        return any(map(has_fixed_bandwidth, self.all_kernels))
 
     def problems(self, found: Health) -> dict[str, str]:
         signs = Health(*map(float, found))
@@ -74,28 +114,44 @@ class Outputs(NamedTuple):
 
     gradients: tuple[bool, ...]  # for each of the batch's `features()`
     health: bool
+    devices: int = 1  # with more, it works out only one device's part
+
+
+class Settings(NamedTuple):
+    """Tensors beside the batch, so that other values of them need no new compilation."""
+
+    seed: Seed
+    narrowings: Tensor  # one for each term of each kernel
+    device: Tensor | None = None  # its number, where several share the tiles
 
 
 @functools.lru_cache(maxsize=128)
-def compiled(plan: Plan, outputs: Outputs) -> Callable[[Batch, Seed], Differentiated]:
+def compiled(plan: Plan, outputs: Outputs) -> Callable[[Batch, Settings], Differentiated]:
     return backend.compile(functools.partial(_value_and_gradient, plan, outputs))
 
 
-def _value_and_gradient(plan: Plan, outputs: Outputs, batch: Batch, seed: Seed) -> Differentiated:
+def _value_and_gradient(
+    plan: Plan, outputs: Outputs, batch: Batch, settings: Settings
+) -> Differentiated:
+    narrowings = iter(ops.unstack(settings.narrowings))
+    plan = plan.with_kernels([widths.join(shape, narrowings) for shape in plan.all_kernels])
     arrangement = plan.comparison.arrange(
         Batch(tuple(map(Sample.with_all_rows, batch.samples))), outputs.gradients
     )
+    if outputs.devices > 1:
+        work = arrangement.work._replace(device=Device(settings.device, outputs.devices))
+        arrangement = arrangement._replace(work=work)
     weights = arrangement.weigh(arrangement.rows, unbiased=plan.estimator.unbiased)
     prepared = [
         views.prepare(matrix, kernel, arrangement.pool, plan.scaling)
         for matrix, kernel in zip(arrangement.views, plan.kernels, strict=True)
     ]
-    value, by_part = _sum_over_terms(plan.estimator, arrangement, weights, prepared, seed)
-    if not plan.estimator.unbiased:
-        value = ops.where(value < 0, 0, value)  # a squared norm, negative by rounding only
+    value, by_part = _sum_over_terms(plan.estimator, arrangement, weights, prepared, settings.seed)
+    if outputs.devices == 1:
+        value = plan.possible(value)
 
     gradients = [ops.zeros_like(features) for features in batch.features()]
-    if arrangement.gradient.needed:
+    if arrangement.work.gradient:
         pooled = [view.pullback(parts) for view, parts in zip(prepared, by_part, strict=True)]
         each = zip(arrangement.split(pooled), batch.features(), strict=True)
         gradients = [gradient[: ops.shape(features)[0]] for gradient, features in each]
@@ -122,12 +178,10 @@ def _sum_over_terms(
         coefficients, terms, points = zip(*parts, strict=True)
         found: Sum
         if len(terms) == 1 and isinstance(terms[0], LinearTerm):
-            found = linear_sum(terms[0], weights)
+            found = map_tensors(arrangement.work.once, linear_sum(terms[0], weights))
         else:
-            rows, weigh, gradient = arrangement.rows, arrangement.weigh, arrangement.gradient
-            found = estimator.sum(
-                PairSum(Summand(weights, terms), points, rows, weigh, gradient, seed)
-            )
+            rows, weigh, work = arrangement.rows, arrangement.weigh, arrangement.work
+            found = estimator.sum(PairSum(Summand(weights, terms), points, rows, weigh, work, seed))
         total += math.prod(coefficients) * found.value
         for view, index in enumerate(choice):
             gradients[view][index] += math.prod(coefficients) * found.gradients[view]

@@ -15,7 +15,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine import hardware
 from kmmd.engine.bands import ceil_div, cut, join, pick, put
-from kmmd.engine.batch import GradientRows, map_tensors
+from kmmd.engine.batch import Device, Work, map_tensors
 from kmmd.engine.hardware import GradientStore, column_sums, row_sums
 from kmmd.engine.terms import Term
 from kmmd.engine.weights import PairWeights
@@ -63,11 +63,12 @@ class Summand(NamedTuple):
     def typical(self) -> Tensor:
         return _product([term.typical for term in self.terms])
 
-    def with_diagonal(self, found: Sum, points: Sequence[Points]) -> Sum:
+    def with_diagonal(self, found: Sum, points: Sequence[Points], work: Work) -> Sum:
         """Add the pairs `i = j` to the sum over all others."""
         diagonal = self.weights.diagonal
         if diagonal is None:
             return found
+        diagonal = work.once(diagonal)
         values = [term.with_itself(view) for term, view in zip(self.terms, points, strict=True)]
         gradients = [
             found.gradients[v]
@@ -89,18 +90,18 @@ def _same_row(left: Points, right: Points, offset: Any) -> Tensor:
     return positions(left.rows)[:, None] == positions(right.rows) + offset
 
 
-def weighted_sum(summand: Summand, points: Sequence[Points], gradient: GradientRows) -> Sum:
+def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Sum:
     """The sum over all pairs, and its gradient."""
     whole = Band(tuple(map(hardware.widened, points)), summand.weights.factors)
-    if hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
-        found = lone_tile(summand, whole, gradient)
+    if work.device is None and hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
+        found = lone_tile(summand, whole, work)
     else:
-        found = _many_tiles(summand, whole, gradient)
+        found = _many_tiles(summand, whole, work)
     narrowed = [g[:, : view.rows.shape[1]] for g, view in zip(found.gradients, points, strict=True)]
-    return summand.with_diagonal(Sum(found.value, narrowed), points)
+    return summand.with_diagonal(Sum(found.value, narrowed), points, work)
 
 
-def lone_tile(summand: Summand, band: Band, gradient: GradientRows) -> Sum:
+def lone_tile(summand: Summand, band: Band, work: Work) -> Sum:
     """The sum over the pairs `i != j` of rows that fit in one tile."""
     rows = [view.rows for view in band.points]
     if summand.weights.is_cheap and hardware.halves_lone_tile(rows[0].shape[0]):
@@ -108,7 +109,7 @@ def lone_tile(summand: Summand, band: Band, gradient: GradientRows) -> Sum:
     else:
         value, tiles = summand.tile(band, band, 0)
         parts = [(row_sums(p), backend.matmul(p, h)) for p, h in zip(tiles, rows, strict=True)]
-    if not gradient.needed:
+    if not work.gradient:
         return Sum(value, [ops.zeros_like(h) for h in rows])
     return Sum(value, [term.gradient(rows[v], *parts[v]) for v, term in enumerate(summand.terms)])
 
@@ -164,8 +165,13 @@ class _Triangle(NamedTuple):
 
     summand: Summand
     bands: Band
-    band_count: Any
+    band_count: Any  # those in use
     size: Any
+    device: Device | None
+
+    def end(self, i: Tensor, stop: Any) -> Any:
+        """Where a loop over the tiles of band `i` stops: at once, if another device takes it."""
+        return stop if self.device is None else ops.where(self.device.takes(i), stop, 0)
 
     def tile(self, left: Band, i: Tensor, j: Tensor) -> tuple[Tensor, list[Tensor], Band]:
         right = pick(self.bands, j)
@@ -175,7 +181,8 @@ class _Triangle(NamedTuple):
     def add_value(self, i: Tensor, totals: _Totals) -> _Totals:
         """Add the tiles of a band that needs no gradient."""
         left, start = pick(self.bands, i), backend.take(totals.values, i)
-        value = ops.fori_loop(i, self.band_count, lambda j, v: v + self.tile(left, i, j)[0], start)
+        end = self.end(i, self.band_count)
+        value = ops.fori_loop(i, end, lambda j, v: v + self.tile(left, i, j)[0], start)
         return totals._replace(values=put(totals.values, i, value))
 
     def add_gradient(self, border: Any, i: Tensor, totals: _Totals) -> _Totals:
@@ -210,11 +217,12 @@ class _Triangle(NamedTuple):
         skipped = border - i - 1
         mine = ops.fori_loop(
             i,
-            self.band_count - skipped,
+            self.end(i, self.band_count - skipped),
             lambda j, mine: add_tile(ops.where(j > i, j + skipped, i), mine)[0],
             mine,
         )
-        mine, stores = ops.fori_loop(i + 1, border, add_with_mirror_image, (mine, totals.stores))
+        end = self.end(i, border)
+        mine, stores = ops.fori_loop(i + 1, end, add_with_mirror_image, (mine, totals.stores))
         finished = []
         for v, (term, store) in enumerate(zip(self.summand.terms, stores, strict=True)):
             product = store.completed(i, mine.products[v])
@@ -222,21 +230,21 @@ class _Triangle(NamedTuple):
         return _Totals(put(totals.values, i, mine.value), tuple(finished))
 
 
-def _many_tiles(summand: Summand, whole: Band, gradient: GradientRows) -> Sum:
+def _many_tiles(summand: Summand, whole: Band, work: Work) -> Sum:
     rows = ops.shape(whole.points[0].rows)[0]
     # In an even number of bands, two equal samples meet at the edge of a tile.
-    layout = hardware.layout(rows, step=1 if gradient.leading is None else 2)
-    triangle = _Triangle(summand, cut(whole, layout), *layout)
+    step = 1 if work.leading is None else 2
+    layout = hardware.layout(rows, step if work.device is None else 2 * work.device.among)
+    count = layout.bands if work.used is None else ceil_div(work.used, layout.size)
+    triangle = _Triangle(summand, cut(whole, layout), count, layout.size, work.device)
     values = ops.zeros((layout.bands,), ops.dtype(whole.points[0].rows))
     totals = _Totals(values, tuple(map(GradientStore.empty, triangle.bands.points)))
     border = 0
-    if gradient.needed:
-        border = (
-            layout.bands if gradient.leading is None else ceil_div(gradient.leading, layout.size)
-        )
+    if work.gradient:
+        border = count if work.leading is None else ceil_div(work.leading, layout.size)
         totals = ops.fori_loop(0, border, functools.partial(triangle.add_gradient, border), totals)
-    if not gradient.needed or gradient.leading is not None:
-        totals = ops.fori_loop(border, layout.bands, triangle.add_value, totals)
+    if not work.gradient or work.leading is not None:
+        totals = ops.fori_loop(border, count, triangle.add_value, totals)
     return Sum(ops.sum(totals.values), [join(store.products, rows) for store in totals.stores])
 
 
@@ -260,7 +268,7 @@ def multiply(
         return product(points, points, columns, 0)
     layout = hardware.layout(total)
     bands, blocks = cut((points, columns), layout)
-    count = layout.bands if rows is None else ceil_div(rows, layout.size)
+    count = layout.bands if rows is None else ceil_div(ops.minimum(rows, total), layout.size)
 
     def add_band(i: Tensor, result: Tensor) -> Tensor:
         left = pick(bands, i)

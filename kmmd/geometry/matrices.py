@@ -55,8 +55,8 @@ def common_dtype(arrays: list[Any]) -> str:
     return "float64" if wide and keras.config.x64_mode() != "off" else "float32"
 
 
-def matrix(name: str, values: Any, dtype: str) -> Matrix:
-    """The result of `numbers` with its rows flattened."""
+def row_count(name: str, values: Any) -> int | None:
+    """For the result of `numbers`, which is refused if it cannot become a matrix."""
     shape = tuple(values.shape)
     checks.has_rows(name, shape)
     if None in shape[1:] or "complex" in str(values.dtype):
@@ -64,7 +64,13 @@ def matrix(name: str, values: Any, dtype: str) -> Matrix:
             f"`{name}` must hold real numbers in rows of a known size. "
             f"Received: shape {shape}, {values.dtype}"
         )
-    rounded, flat = as_dtype(values, dtype), [-1, math.prod(shape[1:])]
+    return shape[0]
+
+
+def matrix(name: str, values: Any, dtype: str) -> Matrix:
+    """The result of `numbers` with its rows flattened."""
+    row_count(name, values)
+    rounded, flat = as_dtype(values, dtype), [-1, math.prod(values.shape[1:])]
     remainder = _remainder(values, rounded)
     return Matrix(
         ops.reshape(rounded, flat), None if remainder is None else ops.reshape(remainder, flat)

@@ -13,7 +13,7 @@ from kmmd.support import checks
 
 def kept_rows(sample: Sample) -> np.ndarray | None:
     """Which rows take part, or None where that is not known yet."""
-    rows = sample.views[0].values.shape[0]
+    rows = sample.known_rows
     if rows is None:
         return None
     kept = np.ones(rows, bool)
@@ -22,6 +22,7 @@ def kept_rows(sample: Sample) -> np.ndarray | None:
             values = backend.concrete(tensor)
             if values is None:
                 return None
+            values = values[:rows]
             are_ids = tensor is not sample.weight and values.ndim == 1
             kept &= values >= 0 if are_ids else values.reshape(rows, -1).max(axis=1) > 0
     return kept
@@ -37,7 +38,7 @@ def require_finite(named: dict[str, Any], sample: Sample) -> None:
 
 
 def require_both_samples(batch: Batch, estimator: Estimator) -> None:
-    total = sum(sample.views[0].values.shape[0] or 0 for sample in batch.samples)
+    total = sum(sample.known_rows or 0 for sample in batch.samples)
     for name, sample in zip("xy", batch.samples, strict=True):
         if (kept := kept_rows(sample)) is not None:
             if not kept.any():
@@ -48,7 +49,7 @@ def require_both_samples(batch: Batch, estimator: Estimator) -> None:
 def require_large_groups(sample: Sample, estimator: Estimator) -> None:
     if (kept := kept_rows(sample)) is None:
         return
-    ids = np.asarray(sample.groups)
+    ids = np.asarray(sample.groups)[: len(kept)]
     sizes = np.bincount(ids[kept], minlength=1)
     if np.count_nonzero(sizes) > 1:
         smallest = np.where(sizes > 0, sizes, len(ids)).argmin()

@@ -9,6 +9,7 @@ from kmmd.backend import Tensor, backend
 from kmmd.geometry import matrices
 from kmmd.geometry.matrices import Matrix
 from kmmd.inputs import categories
+from kmmd.inputs.padding import Room
 from kmmd.support import checks
 
 
@@ -17,31 +18,36 @@ def known(values: Any) -> np.ndarray | None:
     return values if isinstance(values, np.ndarray) else backend.concrete(values)
 
 
-def _shaped(name: str, values: Any, like: Tensor, ranks: tuple[int, ...]) -> Any:
-    if len(values.shape) == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if len(values.shape) not in ranks:
+def _shaped(name: str, values: Any, room: Room, ranks: tuple[int, ...]) -> Any:
+    """A NumPy array where the values are known, and else a padded tensor."""
+    is_column = len(values.shape) == 2 and values.shape[1] == 1
+    if not is_column and len(values.shape) not in ranks:
         expected = "(rows,) or (rows, columns)" if 2 in ranks else "(rows,)"
         raise ValueError(f"`{name}` must have the shape {expected}. Received: {values.shape}")
-    checks.same_rows(name, values.shape[0], like.shape[0])
-    return values
+    checks.same_rows(name, values.shape[0], room.given)
+    array = known(values)
+    values = room.pad(values) if array is None else array
+    return values[:, 0] if is_column else values
 
 
-def weight(name: str, values: Any, like: Tensor) -> Tensor | None:
+def weight(name: str, values: Any, room: Room) -> Tensor | None:
     if values is None:
         return None
-    values = _shaped(name, matrices.numbers(name, values), like, (1,))
-    if (array := known(values)) is not None:
-        checks.every_row(name, np.isfinite(array) & (array >= 0), "numbers of 0 or more", array)
-    return matrices.as_dtype(values, ops.dtype(like))
+    values = _shaped(name, matrices.numbers(name, values), room, (1,))
+    if isinstance(values, np.ndarray):
+        checks.every_row(name, np.isfinite(values) & (values >= 0), "numbers of 0 or more", values)
+    return matrices.as_dtype(room.pad(values), room.dtype)
 
 
-def groups(name: str, values: Any, like: Tensor) -> Tensor:
+def groups(name: str, values: Any, room: Room) -> Tensor:
     """A vector of ids or, while tracing, perhaps one-hot rows."""
-    values = _column(name, values, like)
-    if (array := known(values)) is not None:
+    return _ids(name, _column(name, values, room), room)
+
+
+def _ids(name: str, values: Any, room: Room) -> Tensor:
+    if isinstance(values, np.ndarray):
         # Numbering them here keeps 64-bit ids apart where the backend has 32 bits.
-        return ops.convert_to_tensor(categories.checked(name, array).ids)
+        return ops.convert_to_tensor(room.pad(categories.checked(name, values).ids))
     dtype = ops.dtype(values)
     if dtype == "string":
         raise ValueError(
@@ -53,26 +59,26 @@ def groups(name: str, values: Any, like: Tensor) -> Tensor:
     return ops.cast(values, "int64" if dtype in ("int64", "uint64") else "int32")
 
 
-def labels(name: str, values: Any, like: Tensor) -> Tensor | None:
+def labels(name: str, values: Any, room: Room) -> Tensor | None:
     """A vector of class ids, or a matrix with the probability of each class."""
     if values is None:
         return None
-    values = _column(name, values, like)
+    values = _column(name, values, room)
     if len(values.shape) == 1:
-        return groups(name, values, like)
-    if (array := known(values)) is not None:
-        good = np.isfinite(array) & (array >= 0)
-        checks.every_row(name, good, "probabilities of 0 or more", array)
-    return matrices.as_dtype(values, ops.dtype(like))
+        return _ids(name, values, room)
+    if isinstance(values, np.ndarray):
+        good = np.isfinite(values) & (values >= 0)
+        checks.every_row(name, good, "probabilities of 0 or more", values)
+    return matrices.as_dtype(room.pad(values), room.dtype)
 
 
-def nuisance(name: str, values: Any, like: Tensor) -> Matrix:
-    found = matrices.matrix(name, matrices.numbers(name, values), ops.dtype(like))
-    checks.same_rows(name, found.values.shape[0], like.shape[0])
-    return found
+def nuisance(name: str, values: Any, room: Room) -> Matrix:
+    values = matrices.numbers(name, values)
+    checks.same_rows(name, matrices.row_count(name, values), room.given)
+    return matrices.matrix(name, room.pad(values), room.dtype)
 
 
-def _column(name: str, values: Any, like: Tensor) -> Any:
+def _column(name: str, values: Any, room: Room) -> Any:
     is_tensor = matrices.is_tensor(values)
     values = ops.convert_to_tensor(values) if is_tensor else categories.column(name, values)
-    return _shaped(name, values, like, (1, 2))
+    return _shaped(name, values, room, (1, 2))

@@ -7,8 +7,8 @@ from keras import ops
 from kmmd.backend import Tensor, keras_private
 from kmmd.engine.batch import Batch, Sample
 from kmmd.geometry import matrices
-from kmmd.geometry.matrices import Matrix
-from kmmd.inputs import per_row
+from kmmd.inputs import padding, per_row
+from kmmd.inputs.padding import Room
 from kmmd.support import checks
 
 Named = dict[str, Any]
@@ -27,15 +27,15 @@ def named_views(name: str, views: Any) -> Named:
 def grouped(features: Named, groups: Any, labels: Any = None, sample_weight: Any = None) -> Batch:
     """For equation 3."""
     (sample,) = _samples([features], {"sample_weight": sample_weight})
-    like = sample.views[0].values
-    groups, labels = per_row.groups("groups", groups, like), per_row.labels("labels", labels, like)
+    room = room_of(sample)
+    groups, labels = per_row.groups("groups", groups, room), per_row.labels("labels", labels, room)
     return Batch((sample._replace(groups=groups, labels=labels),))
 
 
 def with_nuisance(features: Named, nuisance: Any, sample_weight: Any = None) -> Batch:
     """For HSIC."""
     (sample,) = _samples([features], {"sample_weight": sample_weight})
-    values = per_row.nuisance("nuisance", nuisance, sample.views[0].values)
+    values = per_row.nuisance("nuisance", nuisance, room_of(sample))
     return Batch((sample._replace(nuisance=values),))
 
 
@@ -67,10 +67,16 @@ def targets_and_predictions(y_true: Any, y_pred: Any, sample_weight: Any) -> Bat
         {"sample_weight": sample_weight, "": None},
     )
     targets, predictions = batch.samples
-    lengths = {sample.views[0].values.shape[0] for sample in batch.samples} - {None}
+    lengths = {sample.known_rows for sample in batch.samples} - {None}
     if targets.weight is None or len(lengths) > 1:
         return batch
     return Batch((targets, predictions._replace(weight=targets.weight)))
+
+
+def room_of(sample: Sample) -> Room:
+    """For further tensors with an entry for each of the sample's rows."""
+    values = sample.views[0].values
+    return Room(sample.known_rows, None if sample.used is None else len(values), ops.dtype(values))
 
 
 class _Masked:
@@ -88,19 +94,18 @@ class _Masked:
         lengths = {values.shape[0], mask.shape[0]} - {None}
         return cls(values, mask) if len(lengths) <= 1 else values
 
-    def numbers(self, name: str) -> Any:
-        """With zeros at the masked steps of a sequence."""
-        values = matrices.numbers(name, self.values)
+    def blanked(self, values: Any, room: Room) -> Any:
+        """Padded `values`, with zeros at the masked steps of a sequence."""
         if self.mask is None or len(self.mask.shape) == 1:
             return values
-        mask = self.mask[(..., *[None] * (len(values.shape) - len(self.mask.shape)))]
+        mask = room.pad(self.mask)[(..., *[None] * (len(values.shape) - len(self.mask.shape)))]
         return ops.where(mask, values, ops.zeros_like(values))
 
-    def weight(self, weight: Tensor | None, like: Tensor) -> Tensor | None:
+    def weight(self, weight: Tensor | None, room: Room) -> Tensor | None:
         """With 0 for the rows that are masked as a whole."""
         if self.mask is None or len(self.mask.shape) > 1:
             return weight
-        return ops.cast(self.mask, ops.dtype(like)) * (1 if weight is None else weight)
+        return ops.cast(room.pad(self.mask), room.dtype) * (1 if weight is None else weight)
 
 
 def _samples(samples: list[Named], weights: Named) -> list[Sample]:
@@ -110,15 +115,17 @@ def _samples(samples: list[Named], weights: Named) -> list[Sample]:
         for views in samples
         for name, x in views.items()
     }
-    arrays = {name: view.numbers(name) for name, view in given.items()}
+    arrays = {name: matrices.numbers(name, view.values) for name, view in given.items()}
+    rows = {name: matrices.row_count(name, values) for name, values in arrays.items()}
     dtype = matrices.common_dtype(list(arrays.values()))
+    rooms = padding.rooms([rows[next(iter(names))] for names in samples], dtype)
     found = []
-    for names, (weight_name, weight) in zip(samples, weights.items(), strict=True):
-        views: list[Matrix] = [matrices.matrix(name, arrays[name], dtype) for name in names]
-        like = views[0].values
-        weight = per_row.weight(weight_name, weight, like)
-        for name, view in zip(names, views, strict=True):
-            checks.same_rows(name, view.values.shape[0], like.shape[0])
-            weight = given[name].weight(weight, like)
-        found.append(Sample(tuple(views), weight))
+    for names, room, (weight_name, weight) in zip(samples, rooms, weights.items(), strict=True):
+        views, weight = [], per_row.weight(weight_name, weight, room)
+        for name in names:
+            checks.same_rows(name, rows[name], room.given)
+            values = given[name].blanked(room.pad(arrays[name]), room)
+            views.append(matrices.matrix(name, values, dtype))
+            weight = given[name].weight(weight, room)
+        found.append(Sample(tuple(views), weight, used=room.used()))
     return found

@@ -5,10 +5,23 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from scipy import ndimage
 
 from kmmd.backend import Tensor
 from kmmd.support.registry import register
+
+
+def _blurred(images: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur that repeats the edges. An accelerator would round a product's operands."""
+    radius = int(4 * sigma + 0.5)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    for _ in ("down", "across"):
+        rows = images.shape[1]
+        padded = ops.take(images, np.clip(np.arange(-radius, rows + radius), 0, rows - 1), axis=1)
+        images = sum(
+            float(tap) * padded[:, i : i + rows] for i, tap in enumerate(taps / taps.sum())
+        )
+        images = ops.swapaxes(images, 1, 2)
+    return images
 
 
 @register
@@ -20,20 +33,15 @@ class LocalContrast(keras.layers.Layer):
     """
 
     def __init__(self, blur: float = 1.0, window: float = 2.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{**kwargs, "autocast": False})
         self.blur, self.window = blur, window
 
-    def _smooth(self, images: Tensor, sigma: float) -> Tensor:
-        down, across = (
-            ndimage.gaussian_filter1d(np.eye(n, dtype="float32"), sigma, axis=0, mode="nearest")
-            for n in images.shape[1:]
-        )
-        return ops.einsum("ij,njk->nik", down, ops.matmul(images, across.T))
-
     def call(self, images: Tensor) -> Tensor:
-        logs = ops.log1p(images)
-        detail = logs - self._smooth(logs, self.blur)
-        return ops.tanh(detail * ops.rsqrt(self._smooth(detail * detail, self.window) + 1e-5))
+        # The detail is a small difference of large numbers, so it needs float32 under any policy.
+        logs = ops.log1p(ops.cast(images, keras.backend.result_type(self.compute_dtype, "float32")))
+        detail = logs - _blurred(logs, self.blur)
+        strength = _blurred(detail * detail, self.window)
+        return ops.cast(ops.tanh(detail * ops.rsqrt(strength + 1e-5)), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "blur": self.blur, "window": self.window}

@@ -1,5 +1,6 @@
 """The global batch under a `tf.distribute` strategy. On JAX, arrays are global already."""
 
+import contextlib
 import threading
 from typing import Any
 
@@ -7,7 +8,8 @@ import keras
 from keras import ops, tree
 
 from kmmd.backend import Tensor, backend, keras_private
-from kmmd.engine.batch import map_tensors
+from kmmd.engine.batch import Batch, map_tensors
+from kmmd.engine.estimate import Estimate, Plan
 from kmmd.support.warning import warn
 
 #: Its `model` is the one whose `compute_loss` this replica's thread is in.
@@ -19,14 +21,33 @@ def running_model() -> keras.Layer | None:
     return getattr(_computing_loss, "model", None) or keras_private.outermost_running_layer()
 
 
+def _taking_turns() -> contextlib.AbstractContextManager[None]:
+    # Replicas are threads that take turns at each collective, and they share each layer's list of
+    # added losses. Unless a replica gets its own list back, it trains on another one's losses.
+    several = backend.replica_count() > 1
+    return keras_private.keeping_added_losses(running_model() if several else None)
+
+
 def gather(tensors: Any) -> Any:
     """Nested tensors with the rows of all replicas. Gradients flow back to each."""
     if backend.replica_count() == 1:
         return tensors
-    # Replicas are threads that take turns at each gather, and they share each layer's list of
-    # added losses. Unless a replica gets its own list back, it trains on another one's losses.
-    with keras_private.keeping_added_losses(running_model()):
+    with _taking_turns():
         return map_tensors(backend.all_gather, tensors)
+
+
+def whole(batch: Batch) -> Batch:
+    """The batch of all replicas."""
+    if backend.replica_count() == 1:
+        return batch
+    # A TPU gathers by multiplying with a mask, which would spread a NaN from a left-out row.
+    return gather(Batch(tuple(sample.blanked() for sample in batch.samples)))
+
+
+def estimate(plan: Plan, batch: Batch, *, draw: Tensor, diagnose: bool) -> Estimate:
+    """For a `whole` batch, with its tiles dealt out to the devices."""
+    with _taking_turns():
+        return plan.estimate(batch, draw=draw, diagnose=diagnose, shared=True)
 
 
 def shard_weight(rows: Tensor) -> Tensor:

@@ -78,6 +78,13 @@ class Penalty(keras.layers.Layer):
         # Fresh blocks or frequencies at each step, or the network would learn to dodge them.
         self._draws = None if self.estimator.random_seed is None else keras.random.SeedGenerator(0)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        def convert(x: Any) -> Any:  # before Keras does, which on JAX compiles for each new shape
+            return backend.tensor(x) if type(x) is np.ndarray and x.dtype.kind in "biuf" else x
+
+        args, kwargs = tree.map_structure(convert, (args, kwargs))
+        return super().__call__(*args, **kwargs)
+
     @property
     def comparison(self) -> Comparison:
         raise NotImplementedError
@@ -133,8 +140,9 @@ class Penalty(keras.layers.Layer):
         rows, uneven = batch.samples[0].rows, False
         if backend.replica_count() > 1:
             uneven = self._shards_spoil_update(rows)
-        estimate = self._plan(len(batch.samples[0].views)).estimate(
-            global_batch.gather(batch),
+        estimate = global_batch.estimate(
+            self._plan(len(batch.samples[0].views)),
+            global_batch.whole(batch),
             draw=0 if self._draws is None else self._draws.next()[1],
             diagnose=True,
         )

@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from helpers import assert_matches, shifted_groups, value_and_gradient
 from hypothesis import given
 from hypothesis import strategies as st
@@ -203,6 +202,7 @@ def test_the_new_penalties_train_save_strip_and_export(kind, tmp_path):
     assert logs[0] == pytest.approx(before, rel=2e-3) and expected(model) < 0.9 * before
 
     assert not kmmd.layers.penalties(kmmd.strip(model))
+    tf = pytest.importorskip("tensorflow")
     kmmd.export(model, tmp_path / "served")
     served = tf.saved_model.load(tmp_path / "served")
     np.testing.assert_allclose(served.serve(X), kmmd.strip(model)(X), atol=1e-5)

@@ -18,19 +18,33 @@ import keras  # noqa: E402
 from networks import build, dense  # noqa: E402
 
 import kmmd  # noqa: E402
+from kmmd.engine import estimate  # noqa: E402
+
+shared, compiled = [], estimate.compiled
+estimate.compiled = lambda plan, outputs: shared.append(outputs.devices) or compiled(plan, outputs)
 
 
 def generator(cls):
     x = keras.Input((6,))
     model = cls(x, dense(6, None, "out", activity_regularizer=keras.regularizers.L2(0.1))(x))
     model.compile(
-        keras.optimizers.SGD(0.5), kmmd.MMDLoss(), metrics=[kmmd.metrics.MMD(capacity=64)]
+        keras.optimizers.SGD(0.5), kmmd.MMDLoss(), metrics=[kmmd.metrics.MMD(capacity=300)]
     )
     return model
 
 
 def classifier(way):
     return build(way, keras.optimizers.SGD(0.5), activity=keras.regularizers.L2(0.1), weight=2)
+
+
+def every_term():
+    """Terms that are dealt out, and those that are not: the linear one, and the pairs i = j."""
+    keras.utils.set_random_seed(0)
+    base = keras.Sequential([keras.Input((6,)), dense(4, "tanh", "hidden"), dense(1, None, "out")])
+    kernel = kmmd.kernels.Gaussian() + 0.1 * kmmd.kernels.Linear()
+    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(2, kernel))
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    return model
 
 
 def update(make, rows, size, scope):
@@ -59,12 +73,15 @@ def compare(make, rows, size):
 if ON_JAX:
     assert len(keras.distribution.list_devices()) == 2
     compare(lambda: classifier("layer"), 16, 16)
-    compare(lambda: generator(keras.Model), 16, 16)
+    compare(every_term, 600, 600)
+    compare(lambda: generator(keras.Model), 300, 300)
 else:
     STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     compare(lambda: classifier("layer"), 16, 16)
+    compare(every_term, 600, 600)
     compare(lambda: classifier("add_loss"), 18, 17)
     compare(lambda: generator(kmmd.Model), 17, 17)
     assert "Use kmmd.Model" in update(lambda: classifier("layer"), 23, 16, STRATEGY.scope())[2]
     assert "Use kmmd.Model" in update(lambda: generator(keras.Model), 16, 16, STRATEGY.scope())[2]
+assert set(shared) == {1, 2}
 print("equal")

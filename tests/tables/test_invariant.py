@@ -12,6 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import kmmd
+from kmmd.engine.estimate import Plan
+from kmmd.engine.methods.cells import OverCells
+from kmmd.engine.methods.exact import Exact
 
 (X, PAY), (NEW, NEW_PAY) = people(4000), people(20_000, 1)
 
@@ -129,3 +132,15 @@ def test_bad_input(change, options, message):
 def test_suspect_columns_are_told_before_training(column, message):
     with pytest.raises(kmmd.MMDWarning, match=f"'extra'.*{message}"):
         kmmd.InvariantClassifier("sex").fit(X.assign(extra=column), PAY > 0)
+
+
+def test_the_penalty_adds_up_cells_in_place_of_rows(monkeypatch):
+    used, estimate = set(), Plan.estimate
+
+    def watched(plan, *arguments, **options):
+        used.add(plan.estimator)
+        return estimate(plan, *arguments, **options)
+
+    monkeypatch.setattr(Plan, "estimate", watched)
+    kmmd.InvariantClassifier("sex", 0.5, random_state=0).fit(X[:300], PAY[:300] > 0)
+    assert used == {OverCells(Exact.UNBIASED, 4)}

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 from kmmd.backend import Tensor
-from kmmd.engine.batch import GradientRows
+from kmmd.engine.batch import Work
 from kmmd.engine.comparisons import Weigh
 from kmmd.engine.tiles import Sum, Summand
 from kmmd.engine.weights import Rows
@@ -25,7 +25,7 @@ class PairSum(NamedTuple):
     points: tuple[Points, ...]  # one for each view
     rows: Rows
     weigh: Weigh
-    gradient: GradientRows
+    work: Work
     seed: Seed
 
 
@@ -41,6 +41,11 @@ class Estimator:
     def random_seed(self) -> int | None:
         """None for an estimator that draws nothing."""
         return None
+
+    @property
+    def shares_tiles(self) -> bool:
+        """Whether `sum` adds only the part of `problem.work.device`."""
+        return False
 
     def without_seed(self) -> Self:
         """The same for all seeds, so that they share a compiled function."""

@@ -7,7 +7,7 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import ids, tiles
-from kmmd.engine.bands import Layout, add_at, ceil_div, cut, pick
+from kmmd.engine.bands import add_at, ceil_div, pick
 from kmmd.engine.methods import PairSum, RandomEstimator
 from kmmd.engine.tiles import Band, Sum
 from kmmd.engine.weights import Rows
@@ -47,23 +47,23 @@ class Block(RandomEstimator):
             )
 
     def sum(self, problem: PairSum) -> Sum:
-        rows, needed = problem.rows, problem.gradient.needed
+        rows, needed, real = problem.rows, problem.work.gradient, problem.work.used
         total = ops.shape(rows.cell)[0]
-        count = ceil_div(total, self.size)
-        length = ceil_div(total, count)
+        room = ceil_div(total, self.size)
+        if real is None:
+            real, count, length = total, room, ceil_div(total, room)
+        else:  # the blocks are those that the rows would make without their padding
+            count, length = ceil_div(real, self.size), min(self.size, total)
         shuffle = backend.draw("uniform", (total,), *problem.seed)
         order = ids.sort_order(ops.where(ops.max(rows.mass, axis=1) > 0, rows.cell, total), shuffle)
-        hands = ops.transpose(cut(order + 1, Layout(length, count)))  # 0 marks padding
 
         def add_block(i: Tensor, state: Any) -> Any:
             values, used, gradients = state
-            hand = backend.take(hands, i)
-            index = ops.maximum(hand - 1, 0)
-            weights = problem.weigh(_renumbered(pick(rows, index), hand > 0), unbiased=True)
+            places = i + count * ops.arange(length, dtype="int32")
+            index = backend.take(order, ops.minimum(places, total - 1))
+            weights = problem.weigh(_renumbered(pick(rows, index), places < real), unbiased=True)
             band = Band(pick(problem.points, index), weights.factors)
-            found = tiles.lone_tile(
-                problem.summand._replace(weights=weights), band, problem.gradient
-            )
+            found = tiles.lone_tile(problem.summand._replace(weights=weights), band, problem.work)
             if needed:
                 gradients = tuple(add_at(g, i, found.gradients[v]) for v, g in enumerate(gradients))
             used += ops.cast(weights.compared, used.dtype)
@@ -71,18 +71,17 @@ class Block(RandomEstimator):
 
         views = [view.rows for view in problem.points]
         dtype = ops.dtype(views[0])
-        empty = tuple(
-            ops.zeros((count, length, h.shape[1]) if needed else (), dtype) for h in views
-        )
-        start = ops.zeros((count,), dtype), ops.zeros((), dtype), empty
+        empty = tuple(ops.zeros((room, length, h.shape[1]) if needed else (), dtype) for h in views)
+        start = ops.zeros((room,), dtype), ops.zeros((), dtype), empty
         values, used, gradients = ops.fori_loop(0, count, add_block, start)
         share = 1 / ops.maximum(used, 1)
         if not needed:
             return Sum(share * ops.sum(values), [ops.zeros_like(h) for h in views])
         dealt = ids.unsort(positions(order), order)
-        home = dealt % count * length + dealt // count
+        home = ops.where(dealt < real, dealt % count * length + dealt // count, 0)
         flat = [ops.reshape(g, [-1, h.shape[1]]) for g, h in zip(gradients, views, strict=True)]
-        return Sum(share * ops.sum(values), [share * backend.take(g, home) for g in flat])
+        gradients = [ops.where((dealt < real)[:, None], backend.take(g, home), 0) for g in flat]
+        return Sum(share * ops.sum(values), [share * gradient for gradient in gradients])
 
 
 def _renumbered(block: Rows, real: Tensor) -> Rows:

@@ -21,8 +21,12 @@ class Exact(Estimator, enum.StrEnum):
     def unbiased(self) -> bool:
         return self is Exact.UNBIASED
 
+    @property
+    def shares_tiles(self) -> bool:
+        return True
+
     def sum(self, problem: PairSum) -> Sum:
-        return tiles.weighted_sum(problem.summand, problem.points, problem.gradient)
+        return tiles.weighted_sum(problem.summand, problem.points, problem.work)
 
     def get_config(self) -> str:
         return self.value

@@ -60,7 +60,7 @@ class Fourier(RandomEstimator):
             phase = backend.matmul(points, frequencies, transpose_b=True)
             cos, sin = ops.cos(phase) - 1, ops.sin(phase)  # A ignores the shift; rounding gains
             a_cos, a_sin = weights.multiply(cos), weights.multiply(sin)
-            if problem.gradient.needed:
+            if problem.work.gradient:
                 gradient += backend.matmul((cos + 1) * a_sin - sin * a_cos, frequencies)
             return value + ops.sum(cos * a_cos + sin * a_sin), gradient
 

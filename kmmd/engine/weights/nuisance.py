@@ -33,19 +33,20 @@ class NuisanceKernel(NamedTuple):
 
     coefficients: Sequence[float]
     terms: Sequence[Term]
+    used: Tensor | None  # if given, the rows past this many are padding
 
     def between(self, left: Sequence[Points], right: Sequence[Points]) -> Tensor:
-        each = zip(*self, left, right, strict=True)
+        each = zip(self.coefficients, self.terms, left, right, strict=True)
         return sum(c * (term.between(a, b)[0] - term.typical) for c, term, a, b in each)
 
     def with_itself(self, points: Sequence[Points]) -> Tensor:
-        each = zip(*self, points, strict=True)
+        each = zip(self.coefficients, self.terms, points, strict=True)
         return sum(c * (term.with_itself(rows) - term.typical) for c, term, rows in each)
 
     def multiply(self, points: Sequence[Points], columns: Tensor) -> Tensor:
         """Without the pairs `i = j`."""
-        each = zip(*self, points, strict=True)
-        return sum(c * tiles.multiply(term, rows, columns) for c, term, rows in each)
+        each = zip(self.coefficients, self.terms, points, strict=True)
+        return sum(c * tiles.multiply(t, rows, columns, rows=self.used) for c, t, rows in each)
 
 
 class NuisanceFactors(NamedTuple):
