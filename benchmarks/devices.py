@@ -30,11 +30,11 @@ from samples import two_groups  # noqa: E402
 
 import kmmd  # noqa: E402
 
-STEPS = 4
+STEPS = 8
 
 
 class Trainer:
-    """A small penalised network, which takes `STEPS` updates at a time."""
+    """A small penalised network."""
 
     def __init__(self, scope: Callable[[], Any]) -> None:
         self.scope = scope
@@ -46,11 +46,15 @@ class Trainer:
             self.model.compile(keras.optimizers.SGD(0.1), "mse")
 
     def processor_seconds(self) -> float:
-        h, groups = (np.concatenate([part] * STEPS) for part in two_groups(ROWS, WIDTH))
+        """For one update, without what `fit` takes to start."""
+        return (self._fit(1 + STEPS) - self._fit(1)) / STEPS
+
+    def _fit(self, steps: int) -> float:
+        h, groups = (np.concatenate([part] * steps) for part in two_groups(ROWS, WIDTH))
         start = time.process_time()
         with self.scope():
             self.model.fit([h, groups], h[:, :1], ROWS, shuffle=False, verbose=0)
-        return (time.process_time() - start) / STEPS
+        return time.process_time() - start
 
     def weights(self) -> np.ndarray:
         return np.concatenate([w.numpy().ravel() for w in self.model.trainable_weights])

@@ -95,7 +95,7 @@ def penalty_step(case: str, n: int, d: int) -> Callable[[], Any]:
     layer = kmmd.MMDRegularization()
     if case != "layer":
         # A Bottleneck tells the layer after it how many values its code can take.
-        code = kmmd.Bottleneck(2, 4, kernel_initializer=keras.initializers.GlorotUniform(0))
+        code = kmmd.Bottleneck(2, 4, kernel_initializer="identity")
         h = np.asarray(code(h))
         if case == "layer on cells":
             layer(code(keras.Input((d,))), keras.Input((), dtype="int32"))

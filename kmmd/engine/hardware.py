@@ -16,7 +16,7 @@ NARROW_ROWS = 256
 LANES = 4
 #: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
 #: shares the whole tile's products among cores, which gains more.
-HALVED_ROWS = range(160, 300)
+HALVED_ROWS = range(160, 384)
 
 
 def _largest_tile(rows: Any) -> tuple[Any, Any]:
@@ -24,7 +24,7 @@ def _largest_tile(rows: Any) -> tuple[Any, Any]:
     if backend.on_accelerator():
         return 4096, 128
     # Large tiles keep several cores busy, and small ones waste less work on the diagonal.
-    large = int(rows > 3072) if isinstance(rows, int) else ops.cast(rows > 3072, "int32")
+    large = int(rows > 6144) if isinstance(rows, int) else ops.cast(rows > 6144, "int32")
     return 512 + 512 * large, 16 + 48 * large
 
 
@@ -34,6 +34,11 @@ def fits_one_tile(rows: Any) -> bool:
 
 def halves_lone_tile(rows: Any) -> bool:
     return rows in HALVED_ROWS and not backend.on_accelerator()
+
+
+def gains_by_skipping(rows: Any) -> bool:
+    """Whether a branch that skips small steps saves time. An accelerator would wait for it."""
+    return isinstance(rows, int) and not backend.on_accelerator()
 
 
 def layout(rows: Any, step: int = 1) -> Layout:

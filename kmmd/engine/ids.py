@@ -5,6 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from kmmd.backend import Tensor, backend
+from kmmd.engine import hardware
 from kmmd.engine.weights import Rows
 
 
@@ -48,15 +49,31 @@ def unsort(values: Tensor, order: Tensor) -> Tensor:
     return ops.segment_sum(values, order, ops.shape(order)[0])
 
 
+def _numbered(*keys: Tensor) -> list[Tensor]:
+    """For the first key, the first two and so on: ids below the number of rows, in their order."""
+    order = sort_order(*keys)
+    ordered = [backend.take(key, order) for key in keys]
+    return [unsort(number_runs(*ordered[: last + 1]), order) for last in range(len(keys))]
+
+
+def _numbered_groups(groups: Tensor) -> Tensor:
+    """Most batches' ids are small already, and need no sorting."""
+    if not hardware.gains_by_skipping(groups.shape[0]):
+        return _numbered(groups)[0]
+    return ops.cond(
+        ops.cast(ops.max(groups), "float32") < groups.shape[0],
+        lambda: ops.cast(ops.maximum(groups, 0), "int32"),
+        lambda: _numbered(groups)[0],
+    )
+
+
 def identify(groups: Tensor, labels: Tensor | None, weight: Tensor) -> Rows:
     """`labels` are ids, or a matrix of soft labels. A negative id leaves its row out."""
     mass = ops.where((groups >= 0) & (weight > 0), weight, 0)[:, None]
-    if labels is None or len(labels.shape) == 2:
-        order = sort_order(groups)
-        if labels is not None:
-            mass = ops.where(mass > 0, mass * ops.maximum(labels, 0), 0)
-        return Rows(unsort(number_runs(backend.take(groups, order)), order), None, mass)
-    order = sort_order(labels, groups)
-    cell = number_runs(backend.take(labels, order), backend.take(groups, order))
-    label = number_runs(backend.take(labels, order))
-    return Rows(unsort(cell, order), unsort(label, order), ops.where(labels[:, None] < 0, 0, mass))
+    if labels is None:
+        return Rows(_numbered_groups(groups), None, mass)
+    if len(labels.shape) == 2:
+        mass = ops.where(mass > 0, mass * ops.maximum(labels, 0), 0)
+        return Rows(_numbered_groups(groups), None, mass)
+    label, cell = _numbered(labels, groups)
+    return Rows(cell, label, ops.where(labels[:, None] < 0, 0, mass))

@@ -63,7 +63,12 @@ def squared_distances(
     """
     width = a.rows.shape[1]
     if width <= NARROW:
-        return sum(ops.square(a.rows[:, k, None] - b.rows[None, :, k]) for k in range(width))
+        columns = ops.transpose(b.rows)
+        if products is None:
+            # XLA stores a product's result. It would fold a transposition, and all the steps that
+            # made the rows, into its work on each pair, which is seven times slower on a CPU.
+            columns = backend.matmul(ops.eye(width, dtype=ops.dtype(columns)), columns)
+        return sum(ops.square(a.rows[:, k, None] - columns[k]) for k in range(width))
     if products is None:
         products = backend.matmul(a.rows, b.rows, transpose_b=True)
     norms = a.norms[:, None] + b.norms[None, :]

@@ -10,6 +10,11 @@ _ROUNDING_STEPS = 4
 _LEAST_DIFFERENCE = 1e-12
 
 
+def coincide(differences: Any, last_places: Any, numeric: Any) -> Any:
+    """For each of the differences, whether it is rounding only."""
+    return numeric.abs(differences) <= _ROUNDING_STEPS * last_places + _LEAST_DIFFERENCE
+
+
 def has_collapsed(differences: Any, last_places: Any, counted: Any, numeric: Any) -> Any:
     """Whether nearly all pairs of rows differ by rounding only, in every feature.
 
@@ -20,7 +25,7 @@ def has_collapsed(differences: Any, last_places: Any, counted: Any, numeric: Any
         counted: Which pairs count.
         numeric: `numpy` for arrays, or `keras.ops` for tensors.
     """
-    small = numeric.abs(differences) <= _ROUNDING_STEPS * last_places + _LEAST_DIFFERENCE
-    coincide = numeric.where(counted & numeric.all(small, axis=1), 1.0, 0.0)
+    small = coincide(differences, last_places, numeric)
+    same = numeric.where(counted & numeric.all(small, axis=1), 1.0, 0.0)
     pairs = numeric.sum(numeric.where(counted, 1.0, 0.0))
-    return (pairs > 0) & (numeric.sum(coincide) >= COINCIDENT * pairs)
+    return (pairs > 0) & (numeric.sum(same) >= COINCIDENT * pairs)
