@@ -92,6 +92,14 @@ def attack(features: Features, ids: np.ndarray, options: Options) -> Attack | No
     return Attack(categories, target, options.units, readings, trees)
 
 
+def linear_attack(features: Features, ids: np.ndarray, options: Options) -> Reading:
+    """The linear attacker alone, for ids from 0 that each have enough rows."""
+    rows, points = np.arange(len(ids)), arrays.tamed(features.matrix)
+    with _quietly(threads=points.size > 500_000):
+        run = _CrossValidation(rows, ids, np.bincount(ids) / len(ids), options)
+        return run.read({"linear": attackers.linear}, lambda part, _: points[part], 1.0)[0]
+
+
 class _CrossValidation:
     def __init__(
         self, rows: np.ndarray, target: np.ndarray, shares: np.ndarray, options: Options

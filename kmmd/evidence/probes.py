@@ -9,7 +9,7 @@ from scipy import stats
 
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence import leak
-from kmmd.evidence.attack import Attack, Options, attack
+from kmmd.evidence.attack import Attack, Options, attack, linear_attack
 
 
 class Probe(NamedTuple):
@@ -67,6 +67,15 @@ def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Prob
         raise ValueError("There are too few held-out rows in each group for the probes.")
     targets = [leak.Target("groups", group) for group in range(ids.max() + 1)]
     return Probes.of(found), leak.largest(leak.contests(found, targets), options.setup.seed)
+
+
+def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
+    """The linear probe alone, in a small part of the time that all of them take."""
+    ids = np.unique(ids, return_inverse=True)[1]
+    guesses = linear_attack(
+        feature_matrix.read("features", features, ids >= 0), ids, options
+    ).guesses
+    return float(np.mean(np.bincount(ids, guesses == ids) / np.bincount(ids)))
 
 
 def _score(found: Attack, name: str) -> Probe:

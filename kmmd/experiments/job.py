@@ -26,6 +26,8 @@ class Job(Generic[Options]):
     options: Options
     data: Path | None = None
     protocol: str = "clean"
+    #: The settings that `--config` gave.
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def store(self, kind: str, fingerprint: str) -> Path:
         """A folder for work that a later run with the same data and settings can take up."""
@@ -49,6 +51,8 @@ class Outcome(NamedTuple):
 class Experiment(NamedTuple):
     recipes: Mapping[str, Recipe]
     methods: Mapping[str, Sequence[str]]  # for each recipe
+    #: For each recipe, how its settings were chosen. Every report says so.
+    chosen: Mapping[str, str]
     run: Callable[[Job[Any], Path], Outcome]  # writes into the folder that it is given
     search: Callable[[Job[Any]], Problem]
     #: Takes the command's flags that this experiment alone has.

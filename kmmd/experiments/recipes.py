@@ -1,8 +1,9 @@
 """Recipes as checked, frozen data, and the `--config` file that overrides them."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -36,7 +37,14 @@ def settings(cls: type) -> Any:
 
 @settings
 class Recipe:
-    """The Gaussian kernel, which every experiment has."""
+    """The Gaussian kernel, which every experiment has.
+
+    A setting `plain_NAME` takes the place of `NAME` for the control, which is tuned by itself.
+    With None, the control shares `NAME`.
+    """
+
+    #: Settings that files of the first release lack. Their defaults give that release's method.
+    ADDED: ClassVar[tuple[str, ...]] = ()
 
     #: The widest bandwidth: with `relative`, in units of the batch's root mean square distance.
     bandwidth: Positive = 1.0
@@ -48,14 +56,31 @@ class Recipe:
         known = [field.name for field in dataclasses.fields(self)]
         if unknown := [name for name in changes if name not in known]:
             raise ValueError(f"{unknown[0]!r} is not a setting. The settings: {', '.join(known)}")
+        # A setting that is given holds for the control too, unless that is given its own.
+        shared = {f"plain_{name}": None for name in changes if f"plain_{name}" in known}
         try:
-            return dataclasses.replace(self, **changes)
+            return dataclasses.replace(self, **{**shared, **changes})
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             rule = first["msg"].partition("should ")[2].replace("a valid integer", "a whole number")
             raise ValueError(
                 f"`{first['loc'][0]}` must {rule}. Received: {first['input']!r}"
             ) from None
+
+    def without_additions(self) -> Self:
+        return dataclasses.replace(
+            self, **{name: getattr(type(self)(), name) for name in self.ADDED}
+        )
+
+    def for_control(self) -> Self:
+        own = {name: value for name, value in vars(self).items() if name.startswith("plain_")}
+        return self.with_settings(
+            **{
+                name.removeprefix("plain_"): value
+                for name, value in own.items()
+                if value is not None
+            }
+        )
 
     def kernel(self) -> kernels.Gaussian:
         widths = [self.bandwidth * 2 ** (-step / 2) for step in range(self.ladder)]
@@ -69,14 +94,20 @@ class Recipe:
 _HEADER_KEYS = (
     *("format", "experiment", "recipe", "config", "trial", "notes"),
     *("protocol", "seeds", "data", "versions", "warnings", "seconds", "methods"),
+    "settings_chosen",
 )
 
 
-def read_config(path: Path, experiment: str) -> tuple[str | None, dict[str, Any]]:
-    """The recipe that a file is for, if it says, and its settings.
+class Overrides(NamedTuple):
+    """What `--config` holds."""
 
-    The file is a `best.json`, a `metrics.json`, or a plain object of settings.
-    """
+    recipe: str | None = None  # that it is for, if it says
+    changes: Mapping[str, Any] = {}
+    from_run: bool = False  # whether kmmd wrote it, with every setting that it then had
+
+
+def read_config(path: Path, experiment: str) -> Overrides:
+    """The file is a `best.json`, a `metrics.json`, or a plain object of settings."""
     if path.stat().st_size > 2**24:
         raise ValueError(f"{path} is over the limit of 16 MiB for a configuration.")
     content = files.read_json(path)
@@ -90,4 +121,5 @@ def read_config(path: Path, experiment: str) -> tuple[str | None, dict[str, Any]
     if stray := [name for name in header if name not in _HEADER_KEYS]:
         raise ValueError(f'{path} has {stray[0]!r} beside "config". Settings go inside "config".')
     changes = {name.strip().lower(): value for name, value in header["config"].items()}
-    return header.get("recipe"), changes
+    from_run = "experiment" in header and ("trial" in header or "versions" in header)
+    return Overrides(header.get("recipe"), changes, from_run)

@@ -52,6 +52,14 @@ def leak(
     return {**scores, "leak": worst.value, "collapsed": False}
 
 
+def linear_probe(features: np.ndarray, ids: np.ndarray, options: Options | None = None) -> float:
+    """For the many trials of a search. Collapsed features give NaN, which fails the trial."""
+    checks.has_not_diverged(features)
+    return (
+        np.nan if arrays.collapsed(features) else probes.linear(features, ids, options or Options())
+    )
+
+
 def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each number's mean over the runs and its standard deviation, and the runs themselves."""
     result: dict[str, Any] = {}

@@ -1,7 +1,9 @@
 """From a command's options to a finished output folder."""
 
 import contextlib
+import dataclasses
 import importlib
+import json
 import shutil
 import time
 from importlib import metadata
@@ -15,6 +17,10 @@ from kmmd.experiments.job import Experiment, Job, Outcome
 from kmmd.report import pages
 from kmmd.support import checks, files
 from kmmd.support.version import FORMAT, __version__
+from kmmd.tuning.trials import read_record
+
+#: Goes up whenever a recipe's settings or a search's ranges change.
+RECIPES_VERSION = 2
 
 
 def experiment(name: str) -> Experiment:
@@ -36,14 +42,15 @@ def make_job(
 ) -> Job[Any]:
     """`options` are the flags that this experiment alone has."""
     found = experiment(name)
-    made_for, changes = recipes.read_config(config, name) if config else (None, {})
+    made_for, given, from_run = recipes.read_config(config, name) if config else recipes.Overrides()
     if recipe and made_for and recipe != made_for:
         raise ValueError(f"{config} was made for --recipe {made_for}, not {recipe}.")
     recipe = checks.choice("recipe", recipe or made_for or "paper", found.recipes)
+    base = found.recipes[recipe]
     if data is None:
-        changes = {**found.without_data.get(recipe, {}), **changes}
+        base = base.with_settings(**found.without_data.get(recipe, {}))
     try:
-        chosen = found.recipes[recipe].with_settings(**changes)
+        chosen = (base.without_additions() if from_run else base).with_settings(**given)
     except ValueError as error:
         raise ValueError(f"{config}: {error}") from None
     names = found.methods[recipe]
@@ -52,16 +59,49 @@ def make_job(
         asked = {checks.choice("--methods", m, known) for m in methods.strip(", ").split(",")}
         names = [method for method in known if method in asked]
     runs = range(seed, seed + seeds)
-    return Job(name, recipe, chosen, names, runs, output, found.options(**options), data, protocol)
+    own = found.options(**options)
+    return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given)
 
 
 def tune(job: Job[Any], trials: int, algorithm: str) -> tuning.Best:
     """The search for one method of an experiment."""
+    config, version, earlier = vars(job.config), {"recipes": RECIPES_VERSION}, _earlier_search(job)
+    if earlier:
+        print(f"{job.output} was begun with an earlier recipe, and keeps its settings and ranges.")
+        config, version = earlier["config"], {k: v for k, v in earlier.items() if k == "recipes"}
+        job = dataclasses.replace(
+            job, config=job.config.without_additions().with_settings(**config)
+        )
     problem = experiment(job.name).search(job)
-    header = {"experiment": job.name, "recipe": job.recipe, "config": vars(job.config)}
+    header = {"experiment": job.name, "recipe": job.recipe, "config": config}
     settings = {"method": job.methods, "seeds": list(job.seeds), "protocol": job.protocol}
-    problem = problem._replace(identity={**problem.identity, **header, **settings})
+    problem = problem._replace(
+        space=earlier["space"] if earlier else problem.space,
+        identity={**problem.identity, **header, **settings, **version},
+    )
     return tuning.optimise(problem, job.output, trials, algorithm, job.seeds[0], header)
+
+
+def _earlier_search(job: Job[Any]) -> dict[str, Any] | None:
+    """The identity of the output folder's search, if this command began it on older recipes."""
+    if not (job.output / "search.json").exists():
+        return None
+    theirs = read_record(job.output / "search.json")["identity"]
+    same_recipe = (theirs.get("experiment"), theirs.get("recipe")) == (job.name, job.recipe)
+    if not same_recipe or theirs.get("recipes", 1) >= RECIPES_VERSION:
+        return None
+    given = json.loads(json.dumps(job.given))
+    return theirs if given.items() <= theirs["config"].items() else None
+
+
+def _how_chosen(job: Job[Any]) -> str:
+    found = experiment(job.name)
+    text, recipe = found.chosen[job.recipe], found.recipes[job.recipe]
+    if changed := [
+        name for name in job.given if getattr(job.config, name) != getattr(recipe, name)
+    ]:
+        text += f" That does not hold for {', '.join(changed)}, which came from --config."
+    return text
 
 
 def train(job: Job[Any]) -> Outcome:
@@ -82,6 +122,7 @@ def train(job: Job[Any]) -> Outcome:
             "seeds": list(job.seeds),
             "data": outcome.data,
             "config": vars(job.config),
+            "settings_chosen": _how_chosen(job),
             "versions": {**versions, "backend": backend.name},
             "warnings": list(outcome.warnings),
             "seconds": round(time.monotonic() - start),
@@ -93,7 +134,7 @@ def train(job: Job[Any]) -> Outcome:
         sections = [
             pages.Section("Results", "", [outcome.table]),
             *outcome.sections,
-            pages.Section("Settings", "", [pages.Table(["Setting", "Value"], rows)]),
+            pages.Section("Settings", _how_chosen(job), [pages.Table(["Setting", "Value"], rows)]),
         ]
         page = pages.render(outcome.title, outcome.lead, outcome.warnings, sections)
         (folder / "report.html").write_text(page, "utf-8")

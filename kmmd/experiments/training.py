@@ -21,11 +21,21 @@ from kmmd.support.resume import Checkpoint
 ROUND = 200
 
 
+def scheduled_adam(peak: float, steps: int, **options: float) -> keras.Optimizer:
+    """A short rise, since the first updates can kill ReLU units, and a cosine decay."""
+    rise = steps // 30
+    schedule = keras.optimizers.schedules.CosineDecay(
+        peak / 100, steps - rise, warmup_target=peak, warmup_steps=max(rise, 1)
+    )
+    return keras.optimizers.Adam(schedule, epsilon=1e-10, **options)
+
+
 class Reusable:
     """A penalised classifier that is compiled once, and started afresh for each run.
 
     Args:
         build: Makes the untrained network for a seed.
+        labels: As for `attach`.
     """
 
     def __init__(
@@ -34,14 +44,14 @@ class Reusable:
         penalty: MMDRegularization,
         optimizer: keras.Optimizer,
         steps_per_execution: int,
+        *,
+        loss: Any = "sparse_categorical_crossentropy",
+        labels: str | None = None,
     ) -> None:
         self.build, self.penalty, self.network = build, penalty, build(0)
-        self.model = attach(self.network, "hidden", penalty)
+        self.model = attach(self.network, "hidden", penalty, labels=labels)
         self.model.compile(
-            optimizer,
-            "sparse_categorical_crossentropy",
-            jit_compile=True,
-            steps_per_execution=steps_per_execution,
+            optimizer, loss, jit_compile=True, steps_per_execution=steps_per_execution
         )
         optimizer.build(self.model.trainable_variables)
         self._unused = [variable.numpy() for variable in optimizer.variables]

@@ -26,6 +26,7 @@ def classifier(
     *,
     dropout: tuple[float, float, float],
     seed: int = 0,
+    hidden_activation: str = "relu",
 ) -> keras.Model:
     """Two ReLU layers and a softmax. The second, `"hidden"`, is the one to penalise.
 
@@ -34,6 +35,7 @@ def classifier(
 
     Args:
         dropout: The rates on the input and after each ReLU layer.
+        hidden_activation: Takes the place of the second ReLU.
     """
     x = inputs = keras.Input((width,), name="x")
     stack = zip((*units, classes), ("first", "hidden", "probabilities"), dropout, strict=True)
@@ -41,7 +43,7 @@ def classifier(
         if rate:
             x = QuickDropout(rate, seed=6 * seed + i + 1, name=f"{name}_dropout")(x)
         start = keras.initializers.GlorotUniform(6 * seed + i + 4)
-        activation = "relu" if i < 2 else "softmax"
+        activation = ("relu", hidden_activation, "softmax")[i]
         x = layers.Dense(size, activation, kernel_initializer=start, name=name)(x)
     return keras.Model(inputs, x, name="classifier")
 

@@ -139,10 +139,16 @@ def _oracle(
     return oracle
 
 
-def _recorded(identity: dict[str, Any], path: Path) -> list[Entry]:
+def read_record(path: Path) -> dict[str, Any]:
+    """What a `search.json` holds."""
     record = files.read_json(path)
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise ValueError(f"{path} is not a search that this version of kmmd can read.")
+    return record
+
+
+def _recorded(identity: dict[str, Any], path: Path) -> list[Entry]:
+    record = read_record(path)
     theirs = record["identity"]
     if differences := sorted(k for k in {*identity, *theirs} if identity.get(k) != theirs.get(k)):
         raise ValueError(

@@ -37,19 +37,19 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
         "--recipe",
         "best",
     ]
-    assert fakes.command(output, *arguments, "--seeds", 2, steps=50) == 0
+    assert fakes.command(output, *arguments, "--seeds", 2, steps=50, centred=True) == 0
     runs = fakes.metrics(output)["methods"]["linear"]["runs"]
     test = yale_splits.read(output / "split.csv", faces).test
     images = faces.images[test].astype("float32")
     served = tf.saved_model.load(output / "linear/saved_model")
     assert np.mean(np.argmax(served.serve(images), 1) == test // 64) == runs[0]["accuracy"]
-    assert served.features(images).shape == (len(test), 32)
+    assert served.features(images).shape == (len(test), 64)
     model = keras.saving.load_model(output / "linear/model.keras")
     np.testing.assert_allclose(model(images), served.serve(images), atol=1e-5)
 
     (output / "linear/thesis.txt").write_text("mine")
     # A run that reuses a compiled model equals the same run on its own.
-    assert fakes.command(output, *arguments, "--seed", 1, steps=50) == 0
+    assert fakes.command(output, *arguments, "--seed", 1, steps=50, centred=True) == 0
     assert fakes.metrics(output)["methods"]["linear"]["runs"] == runs[1:]
 
     assert (output / "linear/thesis.txt").read_text() == "mine"

@@ -68,7 +68,8 @@ def test_a_released_run_repeats_from_its_metrics_and_its_search_resumes(tmp_path
         arguments = ["train", "autoencoder", "--data", digits, "--methods", "mmd"]
         arguments += ["--config", FOLDER / file, "--output", tmp_path / Path(file).stem]
         assert cli.main(list(map(str, arguments))) == 0
-        assert fakes.metrics(tmp_path / Path(file).stem)["config"] == read(FOLDER / file)["config"]
+        config = fakes.metrics(tmp_path / Path(file).stem)["config"]
+        assert read(FOLDER / file)["config"].items() <= config.items()
     released, now = read(FOLDER / "metrics.json"), fakes.metrics(tmp_path / "metrics")
     assert released.keys() <= now.keys()
     assert released["methods"]["mmd"].keys() <= now["methods"]["mmd"].keys()

@@ -3,4 +3,6 @@
 from kmmd.experiments.amazon import recipes, run, search
 from kmmd.experiments.job import Experiment
 
-EXPERIMENT = Experiment(recipes.RECIPES, recipes.METHODS, run.run, search.search, recipes.Options)
+EXPERIMENT = Experiment(
+    recipes.RECIPES, recipes.METHODS, recipes.CHOSEN, run.run, search.search, recipes.Options
+)

@@ -47,20 +47,20 @@ class Methods:
 
     def __init__(self, config: Config, width: int) -> None:
         self.config, self.width = config, width
-        self._learners: dict[float, training.Reusable] = {}
+        self._learners: dict[Config, training.Reusable] = {}
 
     def fit(self, method: str, counts: Evidence, seed: int) -> Fitted:
         c = self.config
         if method == "nn_mmd_counts":
-            learner = self._adapt(counts, c.counts_bandwidth, c.counts_weight, seed)
-            return self._network(learner, None)
+            own = c.with_settings(bandwidth=c.counts_bandwidth, weight=c.counts_weight)
+            return self._network(self._adapt(own, counts, seed), None)
         tfidf = TfidfTransformer(sublinear_tf=c.sublinear)
         tfidf.fit(sparse.vstack([counts.source, counts.target]))
         parts = ("source", "validation", "target")
         seen = counts._replace(**{p: tfidf.transform(getattr(counts, p)) for p in parts})
         if method in ("nn", "nn_mmd"):
-            weight = c.weight if method == "nn_mmd" else 0
-            return self._network(self._adapt(seen, c.bandwidth, weight, seed), tfidf)
+            own = c if method == "nn_mmd" else c.for_control().with_settings(weight=0)
+            return self._network(self._adapt(own, seen, seed), tfidf)
         if method == "linear_svm":
             predict = baselines.linear_svm(seen.source, seen.labels, c.linear_c)
         elif method == "rbf_svm":
@@ -69,20 +69,20 @@ class Methods:
             predict = baselines.tca(seen.source, seen.labels, seen.target, c.tca_mu, c.tca_c)
         return Fitted(lambda x: predict(tfidf.transform(x)))
 
-    def _learner(self, bandwidth: float) -> training.Reusable:
-        c = self.config
-        if bandwidth not in self._learners:
+    def _learner(self, c: Config) -> training.Reusable:
+        if c not in self._learners:
             shape = (self.width, (c.first_units, c.second_units), 2)
-            self._learners[bandwidth] = training.Reusable(
+            self._learners[c] = training.Reusable(
                 lambda seed: classifier(*shape, dropout=(c.input_dropout, c.dropout, 0), seed=seed),
-                c.with_settings(bandwidth=bandwidth).penalty(0),
+                c.penalty(0),
                 keras.optimizers.Adagrad(c.learning_rate, 0, 1e-10, weight_decay=c.weight_decay),
                 steps_per_execution=15,
+                labels="predicted" if c.within_classes else None,
             )
-        return self._learners[bandwidth]
+        return self._learners[c]
 
-    def _adapt(self, seen: Evidence, bandwidth: float, weight: float, seed: int) -> Any:
-        c, learner = self.config, self._learner(bandwidth)
+    def _adapt(self, c: Config, seen: Evidence, seed: int) -> training.Reusable:
+        learner = self._learner(c)
         sizes = seen.source.shape[0], seen.target.shape[0]
         x = sparse.vstack([seen.source, seen.target]).astype("float32")
         validation = seen.validation.toarray().astype("float32")
@@ -103,7 +103,7 @@ class Methods:
             ]
         labels, domains = np.r_[seen.labels, guesses], np.repeat([0, 1], sizes)
         batches = balanced_batches(x, labels, domains, 2 * BATCH, seed=seed)
-        learner.restart(seed, weight)
+        learner.restart(seed, c.weight)
         # One iterator for all epochs: making one takes as long as five updates.
         plan = {"epochs": c.epochs, "steps_per_epoch": len(batches), "callbacks": callbacks}
         learner.model.fit(batches.repeat(), shuffle=False, verbose=0, **plan)

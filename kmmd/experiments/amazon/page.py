@@ -47,8 +47,8 @@ def outcome(
             for m, result in methods.items()
         ],
         f"Percent, over {len(tasks)} task(s) and {len(job.seeds)} split(s). One setting serves "
-        "all tasks, and the recipe's was chosen on reviews that are in no test part; the paper "
-        "chose by test accuracy. Probes read the domain on the first split; chance is 50.",
+        "all tasks; the paper chose each task's by test accuracy. "
+        "Probes read the domain on the first split; chance is 50.",
     )
     rows = []
     for task in tasks:

@@ -42,7 +42,7 @@ def search(job: Job[Options]) -> Problem:
         "linear_svm": {"linear_c": (0.01, 10.0)},
         "rbf_svm": {"rbf_c": (0.3, 30.0), "rbf_gamma": (0.03, 3.0)},
         "tca": {"tca_mu": (1e-3, 10.0), "tca_c": (0.1, 10.0)},
-        "nn": {"dropout": (0.1, 0.8), "learning_rate": (1e-3, 3e-2)},
+        "nn": {"plain_dropout": (0.1, 0.8), "plain_learning_rate": (1e-3, 3e-2)},
         "nn_mmd_counts": {"counts_weight": (0.2, 10.0), "counts_bandwidth": reach},
         "nn_mmd": {"weight": (0.2, 10.0), "bandwidth": reach},
     }[method]
@@ -59,7 +59,7 @@ def search(job: Job[Options]) -> Problem:
             x = data.counts[np.r_[source, target]]
             features = fitted.features(x) if fitted.features else fitted.predict(x)[:, None]
             domains = np.repeat([0, 1], [len(source), len(target)])
-            bias = probes.quick(features, domains, attack.Options())[0].linear.score
+            bias = probes.linear(features, domains, attack.Options())
             if objective == "reverse":
                 score = accuracy(
                     reverse_validation(fitter, method, seen, fitted, seed), data, source

@@ -22,6 +22,7 @@ def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Aut
         shape,
         config.units,
         hidden=config.hidden,
+        code=config.code,
         noise=config.noise,
         denoise=method.endswith("dae"),
         contraction=config.contraction * (method == "cae"),
@@ -30,7 +31,11 @@ def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Aut
     )
     plain_rate = config.dae_learning_rate if method == "dae" else config.ae_learning_rate
     rate = plain_rate if weight is None else config.learning_rate
-    optimizer = keras.optimizers.SGD(rate, config.momentum, clipnorm=config.clip_norm or None)
+    clipping: dict[str, Any] = {"clipnorm": config.clip_norm or None}
+    if config.optimizer == "adam":
+        optimizer = training.scheduled_adam(rate, config.steps, **clipping)
+    else:
+        optimizer = keras.optimizers.SGD(rate, config.momentum, **clipping)
     model.compile(optimizer, steps_per_execution=50)
     return model
 
@@ -52,9 +57,11 @@ def noisy_copy(images: np.ndarray) -> np.ndarray:
     return images * (np.random.default_rng(0).random(images.shape, "float32") >= NOISE)
 
 
-def score(model: Autoencoder, images: np.ndarray, page: Path | None = None) -> dict[str, Any]:
+def score(
+    model: Autoencoder, images: np.ndarray, page: Path | None = None, probed: int = PROBED
+) -> dict[str, Any]:
     """The denoising loss, and how well the probes tell clean from noisy codes."""
-    noisy, count = noisy_copy(images), min(PROBED, len(images))
+    noisy, count = noisy_copy(images), min(probed, len(images))
     codes = np.asarray(model.encoder(model.images(np.concatenate([images[:count], noisy[:count]]))))
     # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.
     options: dict[str, Any] = {

@@ -14,18 +14,28 @@ PAPER = {"ae": 78.6, "dae": 82.5, "cae": 77.9, "mmd": 61.1, "mmd_dae": 72.9}
 
 def table(methods: dict[str, Any]) -> Table:
     return Table(
-        ["Model", "Paper's SVM", "Linear SVM", "RBF SVM", "Trees", "Network", "Denoising loss"],
+        [
+            "Model",
+            "Paper's SVM",
+            "Linear SVM",
+            "RBF SVM",
+            "Trees",
+            "Network",
+            "Leak",
+            "Denoising loss",
+        ],
         [
             [
                 m,
                 PAPER[m],
                 *(results.cell(r, probe) for probe in results.PROBES),
+                None if r["leak"] is None else f"{r['leak']:.2f}",
                 f"{r['denoising_loss']:.1f}",
             ]
             for m, r in methods.items()
         ],
-        f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step; the recipe was set on "
-        "held-out training digits. Probes tell clean from noisy codes, in percent; chance is 50. "
+        f"Test digits with {NOISE:.0%} of pixels zeroed, at the last step. "
+        "Probes tell clean from noisy codes, in percent; chance is 50. "
         "A dead code would fool them all, and would show in the loss.",
     )
 

@@ -1,10 +1,14 @@
 """The settings of the autoencoder experiment."""
 
+from typing import Literal
+
 from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Sizes, Width, settings
 
 
 @settings
 class Config(Recipe):
+    ADDED = ("code", "optimizer")
+
     weight: Amount = 8320.0
     dae_weight: Amount = 300.0
     standardize: bool = False
@@ -13,6 +17,9 @@ class Config(Recipe):
     digits: Count = 10_000
     units: Width = 100
     hidden: Sizes = ()
+    code: Literal["sigmoid", "sphere"] = "sigmoid"
+    #: SGD has a constant rate and `momentum`, and Adam's rate falls along a cosine.
+    optimizer: Literal["sgd", "adam"] = "sgd"
     steps: Count = 3000
     batch_size: Width = 100
     #: The rate with a penalty. The AE and the CAE share a rate, and the DAE has its own.
@@ -27,13 +34,19 @@ class Config(Recipe):
 RECIPES = {
     "paper": Config(bandwidth=7.17, relative=False),
     "best": Config(
-        bandwidth=0.5,
-        weight=20_000.0,
+        bandwidth=1.0,
+        ladder=3,
+        weight=15_000.0,
         standardize=True,
+        digits=60_000,
         hidden=(128,),
-        batch_size=250,
-        clip_norm=20.0,
-        ae_learning_rate=0.00973,
+        units=32,
+        code="sphere",
+        optimizer="adam",
+        batch_size=128,
+        learning_rate=6e-3,
+        ae_learning_rate=6e-3,
     ),
 }
+CHOSEN = {"paper": "", "best": ""}
 METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}

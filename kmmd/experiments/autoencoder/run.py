@@ -36,7 +36,7 @@ def run(job: Job[None], folder: Path) -> Outcome:
     }
     return Outcome(
         "Noise-insensitive autoencoders",
-        f"{count:,} training images and {job.config.units} sigmoid units.",
+        f"{count:,} training images and a code of {job.config.units} units.",
         about,
         methods,
         page.table(methods),

@@ -3,4 +3,4 @@
 from kmmd.experiments.generator import recipes, run, search
 from kmmd.experiments.job import Experiment
 
-EXPERIMENT = Experiment(recipes.RECIPES, recipes.METHODS, run.run, search.search)
+EXPERIMENT = Experiment(recipes.RECIPES, recipes.METHODS, recipes.CHOSEN, run.run, search.search)

@@ -13,15 +13,6 @@ from kmmd.models.autoencoder import Autoencoder
 from kmmd.models.generator import Generator
 
 
-def _adam(peak: float, steps: int, **options: float) -> keras.Optimizer:
-    """A short rise, since the first updates can kill ReLU units, and a cosine decay."""
-    rise = steps // 30
-    schedule = keras.optimizers.schedules.CosineDecay(
-        peak / 100, steps - rise, warmup_target=peak, warmup_steps=max(rise, 1)
-    )
-    return keras.optimizers.Adam(schedule, epsilon=1e-10, **options)
-
-
 def train_autoencoder(
     config: Config, images: np.ndarray, seed: int, checkpoint: Path | None = None
 ) -> Autoencoder | None:
@@ -32,7 +23,7 @@ def train_autoencoder(
             "code_noise": config.code_noise,
         }
         model = Autoencoder(images.shape[1:], config.code_units, seed=seed, **options)
-        model.compile(_adam(3e-3, config.code_steps), steps_per_execution=50)
+        model.compile(training.scheduled_adam(3e-3, config.code_steps), steps_per_execution=50)
         return model
 
     if not config.code_units:
@@ -64,7 +55,7 @@ def train(
         )
         loss = MMDLoss(config.kernel(), sqrt=config.sqrt)
         # The gradient shrinks with the loss, and Adam's usual long memory would shrink the steps.
-        optimizer = _adam(config.learning_rate, config.steps, beta_2=0.98)
+        optimizer = training.scheduled_adam(config.learning_rate, config.steps, beta_2=0.98)
         model.compile(optimizer, loss, steps_per_execution=50)
         return model
 
@@ -73,4 +64,12 @@ def train(
         "steps": config.steps,
         "label": f"mmd, seed {seed}",
     }
-    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
+    trained = training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
+    last = pixel_layer(trained.model)
+    last.set_weights([config.sharpness * weights for weights in last.get_weights()])
+    return trained
+
+
+def pixel_layer(model: Generator) -> keras.layers.Dense:
+    """The layer that makes the pixels, but for their sigmoid."""
+    return (model.autoencoder.decoder if model.autoencoder else model.network).layers[-2]

@@ -5,6 +5,8 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Recipe, Sizes, Who
 
 @settings
 class Config(Recipe):
+    ADDED = ("sharpness",)
+
     sqrt: bool = False
     digits: Count = 1000
     width: Width = 32
@@ -19,12 +21,14 @@ class Config(Recipe):
     code_hidden: Sizes = (384, 128)
     code_noise: Amount = 0.3
     code_steps: Count = 20_000
+    #: After training, the logits of the pixels are multiplied by this. A decoder draws blurred.
+    sharpness: Positive = 1.0
 
 
 RECIPES = {
     "paper": Config(ladder=4),
     "best": Config(
-        bandwidth=0.5,
+        bandwidth=0.4,
         ladder=5,
         sqrt=True,
         digits=60_000,
@@ -33,7 +37,8 @@ RECIPES = {
         redraw_every=1,
         steps=10_000,
         learning_rate=3e-3,
-        code_units=12,
+        code_units=10,
     ),
 }
+CHOSEN = {"paper": "", "best": ""}
 METHODS = dict.fromkeys(RECIPES, ("mmd",))

@@ -4,5 +4,11 @@ from kmmd.experiments.job import Experiment
 from kmmd.experiments.yale import recipes, run, search
 
 EXPERIMENT = Experiment(
-    recipes.RECIPES, recipes.METHODS, run.run, search.search, recipes.Options, recipes.WITHOUT_DATA
+    recipes.RECIPES,
+    recipes.METHODS,
+    recipes.CHOSEN,
+    run.run,
+    search.search,
+    recipes.Options,
+    recipes.WITHOUT_DATA,
 )

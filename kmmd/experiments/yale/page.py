@@ -3,10 +3,10 @@
 from typing import Any
 
 from kmmd.datasets.yale import GROUPS
-from kmmd.experiments import results, training
+from kmmd.experiments import results
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale.recipes import ROUND, Options
-from kmmd.experiments.yale.study import Study
+from kmmd.experiments.yale.trial import Trial
 from kmmd.report import plots
 from kmmd.report.pages import Picture, Section, Table
 
@@ -17,9 +17,9 @@ SYNTHETIC = (
 )
 
 
-def figure_1(study: Study, learner: training.Reusable, caption: str) -> Picture:
-    rows, _, lighting = study.split(study.job.seeds[0])
-    points = plots.project(learner.features(study.x[rows]))
+def figure_1(trial: Trial, caption: str) -> Picture:
+    study, (rows, _, lighting) = trial.study, trial.split
+    points = plots.project(trial.features(rows))
     tags = [name[-2:] for name in study.everyone[rows]]
     images = study.faces.images[rows, ::4, ::4]
     return plots.thumbnails(points, images, tags, lighting[rows], GROUPS, caption)
@@ -47,8 +47,8 @@ def outcome(
     table = Table(
         ["Method", "Paper", *columns.values()],
         [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
-        f"Percent, on {data['name']}, {stop}. The recipe was chosen on a validation third of the "
-        "real images. Probes read the lighting group from test images; chance is 20. "
+        f"Percent, on {data['name']}, {stop}. "
+        "Probes read the lighting group from test images; chance is 20. "
         "Tight clusters of people can push a probe below chance, so those within people take each "
         "person's mean off first.",
     )

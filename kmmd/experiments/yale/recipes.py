@@ -1,7 +1,7 @@
 """The settings of the Yale experiment."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Width, settings
 
@@ -12,6 +12,11 @@ class Options(NamedTuple):
 
 @settings
 class Config(Recipe):
+    ADDED = (
+        *("centred", "second_activation", "label_smoothing"),
+        *("plain_centred", "plain_dropout", "plain_second_dropout", "plain_learning_rate"),
+    )
+
     weight: Amount = 1.5
     linear_weight: Amount = 0.0964
     steps: Count = 2500
@@ -21,24 +26,57 @@ class Config(Recipe):
     input_dropout: Rate = 0.0
     #: Take 4×4 means through `LocalContrast`, in place of every 8th raw pixel.
     local_contrast: bool = False
+    #: Take the mean of the training images off each image.
+    centred: bool = False
     second_units: Width = 128
+    second_activation: Literal["relu", "tanh"] = "relu"
+    label_smoothing: Rate = 0.0
+    plain_centred: bool | None = None
+    plain_dropout: Rate | None = None
+    plain_second_dropout: Rate | None = None
+    plain_learning_rate: Positive | None = None
 
 
 RECIPES = {
-    "paper": Config(bandwidth=8.0, relative=False, ladder=3),
+    "paper": Config(
+        weight=1.64,
+        bandwidth=8.95,
+        relative=False,
+        ladder=3,
+        centred=True,
+        dropout=0.4,
+        second_dropout=0.3,
+        learning_rate=2e-3,
+        plain_centred=False,
+        plain_dropout=0.548,
+        plain_second_dropout=0.25,
+        plain_learning_rate=1.07e-3,
+    ),
     "best": Config(
         bandwidth=0.5,
         ladder=3,
         weight=5.0,
-        steps=1500,
-        input_dropout=0.7,
+        steps=1000,
+        learning_rate=2e-3,
+        input_dropout=0.8,
         dropout=0.3,
-        second_units=32,
+        second_units=64,
+        second_activation="tanh",
         local_contrast=True,
     ),
 }
 #: The synthetic faces are a first look, which should be quick.
 WITHOUT_DATA = {"paper": {"steps": 1000}}
+CHOSEN = {
+    "paper": "The settings were chosen on the validation images, a fixed third of the real ones, "
+    "under the splits of seeds 100 and 101. The Gaussian penalty's weight and bandwidth come from "
+    "a search of six trials, and so do the plain network's dropout and learning rate. The rest was "
+    "compared by hand on the same images. The linear penalty's weight was searched on the "
+    "validation images of the published split.",
+    "best": "The settings were compared by hand, by accuracy and by probes, on the validation "
+    "images, a fixed third of the real ones, under the split of seed 100. The plain network "
+    "shares them.",
+}
 METHODS = {"paper": ("plain", "linear", "gaussian"), "best": ("plain", "gaussian")}
 #: Updates between two points of a training curve.
 ROUND = 50

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from kmmd.experiments import results
 from kmmd.experiments.job import Job
 from kmmd.experiments.yale.recipes import Options
 from kmmd.experiments.yale.study import Study
+from kmmd.experiments.yale.trial import Trial
 from kmmd.tuning.problem import Problem, Score
 
 
@@ -12,21 +14,22 @@ def search(job: Job[Options]) -> Problem:
     """Validation accuracy less a tenth of the linear probe; for `plain`, the accuracy alone."""
     study, (method,) = Study(job), job.methods
     reach = (0.1, 1.5) if job.config.relative else (3.0, 20.0)
+    network = {"dropout": (0.2, 0.7), "second_dropout": (0.1, 0.7), "learning_rate": (7e-4, 4e-3)}
     space = {
-        "plain": {"dropout": (0.03, 0.7), "learning_rate": (2e-4, 1e-2)},
+        "plain": {f"plain_{name}": span for name, span in network.items()},
         "linear": {"linear_weight": (1e-3, 10.0)},
         "gaussian": {"weight": (0.5, 10.0), "bandwidth": reach},
     }[method]
 
     def evaluate(values: dict[str, float], share: float) -> Score:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
-        learner, scores = study.learner(config, method), []
+        compiled, scores = study.method(config, method), []
         for seed in job.seeds:
-            split = study.split(seed)
-            rows = split.test[study.validation[split.test]]
-            study.train(learner, config, method, seed, [])
-            probe = study.leak(learner, split, rows)["linear_probe"]
-            scores.append((study.accuracy(learner, rows), probe))  # None becomes NaN
+            trial = Trial(study, compiled, seed)
+            trial.train()
+            rows = trial.in_a_group(trial.validation)
+            probe = results.linear_probe(trial.features(rows), trial.split.lighting[rows])
+            scores.append((trial.accuracy(trial.validation), probe))  # None becomes NaN
         accuracy, probe = np.array(scores, float).mean(axis=0)
         return Score(accuracy - 0.1 * probe * (method != "plain"), accuracy, probe)
 
