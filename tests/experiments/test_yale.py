@@ -10,7 +10,7 @@ from helpers import ROOT, python, slow
 from kmmd import cli
 from kmmd.datasets import yale_splits
 from kmmd.experiments import results
-from kmmd.experiments.yale import recipes
+from kmmd.experiments.yale import recipes, study
 from kmmd.support import files
 
 
@@ -39,6 +39,7 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     ]
     assert fakes.command(output, *arguments, "--seeds", 2, steps=50, centred=True) == 0
     runs = fakes.metrics(output)["methods"]["linear"]["runs"]
+    assert "steps, centred, which came from --config" in fakes.metrics(output)["settings_chosen"]
     test = yale_splits.read(output / "split.csv", faces).test
     images = faces.images[test].astype("float32")
     served = tf.saved_model.load(output / "linear/saved_model")
@@ -63,6 +64,13 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     assert fakes.command(output, *arguments, stepz=50) == 2
     assert "'stepz' is not a setting" in capsys.readouterr().err
     assert fakes.contents(output) == before
+
+
+def test_label_smoothing_against_its_formula():
+    probabilities = np.float32([[0.7, 0.2, 0.1], [0.3, 0.3, 0.4]])
+    wanted = 0.9 * np.eye(3)[[0, 2]] + 0.1 / 3
+    found = study.smoothed_cross_entropy(0.1)(np.array([0, 2]), probabilities)
+    np.testing.assert_allclose(found, -np.sum(wanted * np.log(probabilities), axis=1), rtol=1e-5)
 
 
 def test_a_swap_that_fails_half_way_is_undone(tmp_path):

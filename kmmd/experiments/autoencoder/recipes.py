@@ -32,7 +32,14 @@ class Config(Recipe):
 
 
 RECIPES = {
-    "paper": Config(bandwidth=7.17, relative=False),
+    "paper": Config(
+        bandwidth=7.17,
+        relative=False,
+        dae_weight=3280.0,
+        contraction=0.0384,
+        ae_learning_rate=0.00847,
+        dae_learning_rate=0.0478,
+    ),
     "best": Config(
         bandwidth=1.0,
         ladder=3,
@@ -48,5 +55,11 @@ RECIPES = {
         ae_learning_rate=6e-3,
     ),
 }
-CHOSEN = {"paper": "", "best": ""}
+CHOSEN = {
+    "paper": "Each model's own settings come from a search of 12 trials, for the lowest denoising "
+    "loss on held-out training digits. For mmd_dae that loss is lowest with no penalty, so its "
+    "weight is the largest one tried whose loss is within 1 of the lowest.",
+    "best": "The settings were compared by hand, by the denoising loss and by probes on held-out "
+    "training digits. The autoencoder without the penalty shares them.",
+}
 METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}
