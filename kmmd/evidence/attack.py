@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import threadpoolctl
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
@@ -177,17 +178,25 @@ def _with_encoding(fit: Attacker, numbered: tuple[int, ...]) -> Attacker:
     def fit_encoded(x: np.ndarray, target: np.ndarray, setup: Setup) -> Reader:
         if target.max() >= attackers.MOST_BOOSTED or len(x) < 20:
             return fit(x, target, setup)
-        kind = "binary" if target.max() == 1 else "multiclass"
-        encoder = TargetEncoder(
-            target_type=kind, cv=KFold(5, shuffle=True, random_state=setup.seed)
-        )
-        mixes = encoder.fit_transform(x[:, numbered], target)
+        columns, members = x[:, numbered], np.eye(target.max() + 1)[target].T
+        members = members[1:] if len(members) == 2 else members
+
+        def encoder(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+            blank = TargetEncoder(target_type="continuous")
+            each = [clone(blank).fit(columns[rows], member[rows]) for member in members]
+            return lambda columns: np.hstack([one.transform(columns) for one in each])
+
+        # `fit_transform` does this too, but its folds are seeded differently in each release.
+        mixes = np.zeros((len(x), len(members) * len(numbered)))
+        for train, test in KFold(5, shuffle=True, random_state=setup.seed).split(x):
+            mixes[test] = encoder(train)(columns[test])
+        encode = encoder(np.arange(len(x)))
 
         def joined(x: np.ndarray, mix: np.ndarray) -> np.ndarray:
             return np.hstack([x, (mix - mixes.mean(0)) / (mixes.std(0) + 1e-3)], dtype="float32")
 
         reader = fit(joined(x, mixes), target, setup)
-        return lambda x: reader(joined(x, encoder.transform(x[:, numbered])))
+        return lambda x: reader(joined(x, encode(x[:, numbered])))
 
     return fit_encoded if numbered else fit
 

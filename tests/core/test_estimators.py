@@ -1,10 +1,12 @@
 """Values and gradients against float64 NumPy."""
 
+from importlib import metadata
+
 import keras
 import numpy as np
 import pytest
 import reference
-from helpers import assert_matches, shifted_groups, value_and_gradient
+from helpers import BACKEND, assert_matches, shifted_groups, value_and_gradient
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -149,6 +151,9 @@ def test_half_precision_is_computed_in_float32(dtype):
     np.testing.assert_allclose(gradient, expected, rtol=2**-7, atol=1e-6)  # the dtype's rounding
 
 
+@pytest.mark.skipif(
+    BACKEND == "jax" and metadata.version("jax").startswith("0.7."), reason="needs JAX 0.8"
+)
 def test_float64_stays_float64():
     h, groups = shifted_groups()
     mode = keras.config.x64_mode()
