@@ -41,7 +41,8 @@ def main() -> None:
         [[f"{n} rows", *(cell(found[n, d]) for d in given.widths)] for n in given.rows],
     )
     by_backend = list(zip(*found.values(), strict=True))
-    summaries = [cell([*map(how, by_backend)]) for how in (statistics.geometric_mean, min, max)]
+    means = [statistics.geometric_mean(each) for each in by_backend]
+    summaries = [cell(means), cell([*map(min, by_backend)]), cell([*map(max, by_backend)])]
     on_cells = gains(workers, ("layer on cells", "layer on a code"), (8192, 16), given.rounds)
     harness.table(
         ["Geometric mean", "Least", "Most", "8192 rows in 16 cells, against the tiled pass"],

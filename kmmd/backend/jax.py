@@ -117,7 +117,8 @@ class Jax(Backend):
 
         def on_one_device(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
             found = part(jax.lax.axis_index(mesh.axis_names))(wanted, *arguments)
-            return Differentiated(*jax.lax.psum(found[:2], mesh.axis_names), found.extra)
+            value, gradients = jax.lax.psum((found.value, found.gradients), mesh.axis_names)
+            return Differentiated(value, gradients, found.extra)
 
         def on_all(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
             local = functools.partial(on_one_device, wanted)

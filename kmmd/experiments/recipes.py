@@ -57,7 +57,9 @@ class Recipe:
         if unknown := [name for name in changes if name not in known]:
             raise ValueError(f"{unknown[0]!r} is not a setting. The settings: {', '.join(known)}")
         # A setting that is given holds for the control too, unless that is given its own.
-        shared = {f"plain_{name}": None for name in changes if f"plain_{name}" in known}
+        shared: dict[str, Any] = {
+            f"plain_{name}": None for name in changes if f"plain_{name}" in known
+        }
         try:
             return dataclasses.replace(self, **{**shared, **changes})
         except pydantic.ValidationError as error:

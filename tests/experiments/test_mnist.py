@@ -6,10 +6,10 @@ import fakes
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import special, stats
+from scipy import stats
 
 from kmmd.experiments import training
-from kmmd.experiments.generator import methods, recipes, sample_quality
+from kmmd.experiments.generator import sample_quality
 
 
 @pytest.fixture(scope="module")
@@ -46,16 +46,6 @@ def test_the_generator_nears_the_data(digits, tmp_path):
     draws = np.zeros((2, 16), "float32")
     served = tf.saved_model.load(tmp_path / "out/mmd/saved_model")
     assert served.serve(draws).shape == (2, 8, 8)
-
-
-def test_sharpness_scales_the_logits_of_the_pixels():
-    images = np.random.default_rng(0).integers(0, 256, (20, 4, 4), "uint8")
-    config = recipes.Config(steps=2, batch_size=20, hidden=(4,))
-    soft, sharp = (
-        methods.train(config.with_settings(sharpness=s), images, None, 0).model.generate(5, 0)
-        for s in (1, 3)
-    )
-    np.testing.assert_allclose(sharp, special.expit(3 * special.logit(soft)), atol=1e-5)
 
 
 def test_parzen_against_scipy():

@@ -71,9 +71,9 @@ RECIPES = {
 CHOSEN = {
     "paper": "Each method's own settings come from a search of five trials by reverse validation, "
     "which uses no target label, on four of the tasks. The vocabulary, the number of epochs and "
-    "the penalised networks' dropout and learning rate were not searched. They were set by hand, "
-    "with target accuracies in view.",
-    "best": "The settings were compared by hand, by target accuracy on the development reviews, "
+    "the penalised networks' dropout and learning rate were not searched. They were set "
+    "informally, with target accuracies in view.",
+    "best": "The settings were compared informally, by target accuracy on the development reviews, "
     "which are in no test part. The network without the penalty shares them.",
 }
 METHODS = {

@@ -59,7 +59,7 @@ CHOSEN = {
     "paper": "Each model's own settings come from a search of 12 trials, for the lowest denoising "
     "loss on held-out training digits. For mmd_dae that loss is lowest with no penalty, so its "
     "weight is the largest one tried whose loss is within 1 of the lowest.",
-    "best": "The settings were compared by hand, by the denoising loss and by probes on held-out "
-    "training digits. The autoencoder without the penalty shares them.",
+    "best": "The settings were compared informally, by the denoising loss and by probes on "
+    "held-out training digits. The autoencoder without the penalty shares them.",
 }
 METHODS = {"paper": ("ae", "dae", "cae", "mmd", "mmd_dae"), "best": ("ae", "mmd")}

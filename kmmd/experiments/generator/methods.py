@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from kmmd.experiments import training
@@ -64,12 +63,4 @@ def train(
         "steps": config.steps,
         "label": f"mmd, seed {seed}",
     }
-    trained = training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
-    last = pixel_layer(trained.model)
-    last.set_weights([config.sharpness * weights for weights in last.get_weights()])
-    return trained
-
-
-def pixel_layer(model: Generator) -> keras.layers.Dense:
-    """The layer that makes the pixels, but for their sigmoid."""
-    return (model.autoencoder.decoder if model.autoencoder else model.network).layers[-2]
+    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)

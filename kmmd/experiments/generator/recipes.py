@@ -5,8 +5,6 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Recipe, Sizes, Who
 
 @settings
 class Config(Recipe):
-    ADDED = ("sharpness",)
-
     sqrt: bool = False
     digits: Count = 1000
     width: Width = 32
@@ -21,14 +19,12 @@ class Config(Recipe):
     code_hidden: Sizes = (384, 128)
     code_noise: Amount = 0.3
     code_steps: Count = 20_000
-    #: After training, the logits of the pixels are multiplied by this. A decoder draws blurred.
-    sharpness: Positive = 1.0
 
 
 RECIPES = {
     "paper": Config(ladder=4),
     "best": Config(
-        bandwidth=0.4,
+        bandwidth=0.5,
         ladder=5,
         sqrt=True,
         digits=60_000,
@@ -37,8 +33,12 @@ RECIPES = {
         redraw_every=1,
         steps=10_000,
         learning_rate=3e-3,
-        code_units=10,
+        code_units=12,
     ),
 }
-CHOSEN = {"paper": "", "best": ""}
+CHOSEN = dict.fromkeys(
+    RECIPES,
+    "The settings were compared informally, by the scores of the generator's own samples and by "
+    "their MMD from a validation fifth of the test digits. The table is against the rest.",
+)
 METHODS = dict.fromkeys(RECIPES, ("mmd",))

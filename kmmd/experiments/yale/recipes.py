@@ -71,9 +71,9 @@ CHOSEN = {
     "paper": "The settings were chosen on the validation images, a fixed third of the real ones, "
     "under the splits of seeds 100 and 101. The Gaussian penalty's weight and bandwidth come from "
     "a search of six trials, and so do the plain network's dropout and learning rate. The rest was "
-    "compared by hand on the same images. The linear penalty's weight was searched on the "
+    "compared informally on the same images. The linear penalty's weight was searched on the "
     "validation images of the published split.",
-    "best": "The settings were compared by hand, by accuracy and by probes, on the validation "
+    "best": "The settings were compared informally, by accuracy and by probes, on the validation "
     "images, a fixed third of the real ones, under the split of seed 100. The plain network "
     "shares them.",
 }
