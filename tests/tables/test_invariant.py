@@ -92,10 +92,15 @@ def test_the_regressor_on_an_array_with_a_continuous_nuisance():
 
 def test_many_classes_within_which_to_hide():
     x, y = load_digits(return_X_y=True)
-    with pytest.warns(kmmd.MMDWarning, match="finer than the validation rows can resolve"):
-        model = kmmd.InvariantClassifier(-1, 0.1, within_class=True, random_state=0)
-        model.fit(np.c_[x, np.arange(len(x)) % 2][:1400], y[:1400])
+    # A class has some 40 validation rows, which cannot resolve a much finer target.
+    model = kmmd.InvariantClassifier(-1, 0.5, within_class=True, random_state=0)
+    model.fit(np.c_[x, np.arange(len(x)) % 2][:1400], y[:1400])
     assert model.score(x[1400:], y[1400:]) > 0.75 and model.transform(x).shape == (len(x), 4)
+
+
+def test_a_target_finer_than_the_rows_can_resolve_is_told():
+    with pytest.warns(kmmd.MMDWarning, match="finer than the validation rows can resolve"):
+        kmmd.InvariantClassifier("sex", 0.02, random_state=0).fit(X[:300], PAY[:300] > 0)
 
 
 def test_in_a_pipeline_and_a_search():
