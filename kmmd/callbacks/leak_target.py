@@ -58,10 +58,9 @@ class LeakTarget(keras.callbacks.Callback):
         checkpoint: files.PathLike | None = None,
     ) -> None:
         super().__init__()
-        if checks.number("max_leak", max_leak) > 1:
-            raise ValueError(f"`max_leak` must be above 0 and at most 1. Received: {max_leak!r}")
         self.x, self.groups, self.labels, self.continuous = x, groups, labels, continuous
-        self.max_leak, self.layer, self.monitor = float(max_leak), layer, monitor
+        self.max_leak = checks.share("max_leak", max_leak)
+        self.layer, self.monitor = layer, monitor
         self._checkpoint = Checkpoint(
             Path(checkpoint) if checkpoint else None, Progress.read, Progress.write
         )
@@ -115,7 +114,7 @@ class LeakTarget(keras.callbacks.Callback):
             self._predicted_classes = not constant
             self.leak, self.weight = leak, max(weights)
             if not constant:
-                self._consider(leak, self._task_loss(logs), weights)
+                self._consider(found, self._task_loss(logs), weights)
             progress.weights = [
                 rule.next_weight(weight, m.leak, self.max_leak, within_noise=m.within_noise)
                 for rule, weight, m in zip(progress.steerings, weights, found, strict=True)
@@ -139,7 +138,13 @@ class LeakTarget(keras.callbacks.Callback):
         best.restore(self.model)
         self._set_weights(best.weights)
         self.leak, self.weight = best.leak, max(best.weights)
-        if not self.target_met:
+        if not self.target_met and best.within_noise:
+            warn(
+                f"LeakTarget: max_leak={self.max_leak:g} was not met, as far as the validation "
+                f"rows can tell. They show a leak of {best.leak:.3f}, which chance could explain "
+                "in groups so small. Give more rows, or raise max_leak."
+            )
+        elif not self.target_met:
             collapses = self._progress.collapses
             warn(
                 f"LeakTarget: max_leak={self.max_leak:g} was not met. The model ends with the "
@@ -212,13 +217,17 @@ class LeakTarget(keras.callbacks.Callback):
         added = sum(float(p.weight.numpy()) * float(logs[stage + p.name]) for p in every)
         return float(logs[f"{stage}loss"]) - added
 
-    def _consider(self, leak: float, loss: float, weights: list[float]) -> None:
-        """Under the target the lower loss wins, and above it the lower leak."""
+    def _consider(self, found: list["Measurement"], loss: float, weights: list[float]) -> None:
+        now = dataclasses.replace(
+            Snapshot.of(self.model, with_optimizer=False),
+            leak=max(m.leak for m in found),
+            loss=loss,
+            weights=weights,
+            within_noise=all(m.within_noise or m.leak <= self.max_leak for m in found),
+        )
         best = self._progress.best
-        rank = max(leak, self.max_leak), loss
-        if best is None or rank < (max(best.leak, self.max_leak), best.loss):
-            taken = Snapshot.of(self.model, with_optimizer=False)
-            self._progress.best = dataclasses.replace(taken, leak=leak, loss=loss, weights=weights)
+        if best is None or now.rank(self.max_leak) < best.rank(self.max_leak):
+            self._progress.best = now
 
     def _set_weights(self, weights: list[float]) -> None:
         for penalty, weight in zip(self._penalties, weights, strict=True):

@@ -30,11 +30,18 @@ class Snapshot:
     leak: float = math.nan
     loss: float = math.nan
     weights: list[float] = dataclasses.field(default_factory=list)  # of the penalties
+    within_noise: bool = False  # whether chance alone could explain the leak
 
     @classmethod
     def of(cls, model: keras.Model, *, with_optimizer: bool) -> "Snapshot":
         moments = [np.array(v.numpy()) for v in _moments(model)] if with_optimizer else None
         return cls([np.array(v.numpy()) for v in _network_variables(model)], moments)
+
+    def rank(self, max_leak: float) -> tuple[float, ...]:
+        """Lower is better. Leaks that meet the target tie, and so do those that may be noise."""
+        if self.leak <= max_leak:
+            return 0, self.loss
+        return (1, self.loss) if self.within_noise else (2, self.leak, self.loss)
 
     def restore(self, model: keras.Model) -> None:
         for variable, value in zip(_network_variables(model), self.values, strict=True):
@@ -55,13 +62,13 @@ class Progress:
 
     @staticmethod
     def write(path: Path, progress: "Progress") -> None:
-        best = progress.best
+        best, scores = progress.best, ("leak", "loss", "weights", "within_noise")
         state = {
             "format": FORMAT,
             "steerings": [dataclasses.asdict(rule) for rule in progress.steerings],
             "weights": progress.weights,
             "collapses": progress.collapses,
-            "best": best and {"leak": best.leak, "loss": best.loss, "weights": best.weights},
+            "best": best and {name: getattr(best, name) for name in scores},
         }
         with path.open("wb") as file:
             np.savez(file, *(best.values if best else []), state=json.dumps(state))

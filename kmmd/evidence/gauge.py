@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from kmmd.evidence import arrays, certificate, leak, repeats
 from kmmd.evidence import features as feature_matrix
@@ -15,8 +16,10 @@ from kmmd.inputs.categories import Categories
 
 #: A target is resolved if it is this many standard errors above 0.
 RESOLVED = 1.5
-#: An estimate is beyond doubt above this many standard errors.
-BEYOND_DOUBT = 2.5
+#: The chance that, with no leak at all, some group's leak seems beyond doubt at one check.
+FALSE_ALARMS = 0.025
+#: In standard errors. No estimate is below 0, so with no leak their mean can be this far above it.
+MOST_BIAS = 0.5
 #: The attackers on continuous features take this many rows.
 MOST_ATTACKED = 8000
 
@@ -25,12 +28,25 @@ class GroupLeak(NamedTuple):
     target: Target
     value: float
     standard_error: float
+    #: By how much the sample shows more than it would on average with no leak.
+    excess: float
 
 
 class Measurement(NamedTuple):
     leak: float
     #: Whether the leak is so near its own noise that more weight might only chase that.
     within_noise: bool
+
+
+def _beyond_doubt(groups: list[GroupLeak]) -> list[GroupLeak]:
+    """The groups whose leak chance cannot explain; all of them, if it cannot explain their mean."""
+    if not groups:
+        return []
+    threshold = stats.norm.isf(FALSE_ALARMS / len(groups))
+    scores = [group.excess / group.standard_error for group in groups]
+    if np.mean(scores) > MOST_BIAS + threshold / math.sqrt(len(groups)):
+        return groups
+    return [group for group, score in zip(groups, scores, strict=True) if score > threshold]
 
 
 class Gauge:
@@ -68,8 +84,8 @@ class Gauge:
         codes = arrays.distinct_rows(features)
         discrete = repeats.are_discrete(codes)
         found = list(self._of_codes(codes) if discrete else self._of_continuous(features))
-        clear = [g for g in found if g.value > BEYOND_DOUBT * g.standard_error]
         resolved = [g for g in found if RESOLVED * g.standard_error <= self.max_leak]
+        clear = _beyond_doubt([g for g in found if RESOLVED * g.standard_error > self.max_leak])
         # The worst of several groups looks too large. That is left in, since the best of many
         # checks looks too small, and a ceiling should err on the safe side.
         value = max((g.value for g in (resolved + clear if resolved else found)), default=0.0)
@@ -77,7 +93,8 @@ class Gauge:
 
     def _of_codes(self, codes: np.ndarray) -> Iterator[GroupLeak]:
         for c in certificate.comparisons(codes, self.nuisances, self.classes):
-            yield GroupLeak(c.target, c.true_distance, math.sqrt(1 / c.members + 1 / c.others) / 2)
+            error = math.sqrt(1 / c.members + 1 / c.others) / 2
+            yield GroupLeak(c.target, c.true_distance, error, c.distance - c.noise)
 
     def _of_continuous(self, features: np.ndarray) -> Iterator[GroupLeak]:
         table, options = feature_matrix.read("features", features), Options(Setup(), kernel_rows=0)
@@ -92,4 +109,4 @@ class Gauge:
                 targets = [Target(name, group, within) for group in names]
                 for contest in leak.contests(found, targets) if found else ():
                     value = leak.largest([contest]).value
-                    yield GroupLeak(contest.target, value, errors[contest.target])
+                    yield GroupLeak(contest.target, value, errors[contest.target], value)

@@ -32,6 +32,12 @@ def rate(name: str, value: Any) -> float:
     return float(value)
 
 
+def share(name: str, value: Any) -> float:
+    if number(name, value) > 1:
+        raise ValueError(f"`{name}` must be above 0 and at most 1. Received: {value!r}")
+    return float(value)
+
+
 def choice(name: str, value: Any, options: Any) -> str:
     """The option that `value` names, in any letter case."""
     if not isinstance(value, str) or value.strip().lower() not in options:

@@ -88,10 +88,7 @@ class _Invariant(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        if checks.number("max_leak", self.max_leak) > 1:
-            raise ValueError(
-                f"`max_leak` must be above 0 and at most 1. Received: {self.max_leak!r}"
-            )
+        checks.share("max_leak", self.max_leak)
         frame = frames.as_frame(X)
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y)

@@ -92,10 +92,11 @@ def test_the_regressor_on_an_array_with_a_continuous_nuisance():
 
 def test_many_classes_within_which_to_hide():
     x, y = load_digits(return_X_y=True)
-    # A class has some 40 validation rows, which cannot resolve a much finer target.
-    model = kmmd.InvariantClassifier(-1, 0.5, within_class=True, random_state=0)
-    model.fit(np.c_[x, np.arange(len(x)) % 2][:1400], y[:1400])
+    model = kmmd.InvariantClassifier(-1, within_class=True, random_state=0)
+    with pytest.warns(kmmd.MMDWarning, match="finer than|chance could explain"):
+        model.fit(np.c_[x, np.arange(len(x)) % 2][:1400], y[:1400])
     assert model.score(x[1400:], y[1400:]) > 0.75 and model.transform(x).shape == (len(x), 4)
+    assert model.weight_ < 50  # the group is pure noise, in some 40 validation rows of each class
 
 
 def test_a_target_finer_than_the_rows_can_resolve_is_told():
