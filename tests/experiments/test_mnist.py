@@ -6,10 +6,11 @@ import fakes
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import stats
+from scipy import special, stats
 
 from kmmd.experiments import training
-from kmmd.experiments.generator import sample_quality
+from kmmd.experiments.generator import methods, sample_quality
+from kmmd.experiments.generator.recipes import Config
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,21 @@ def test_the_generator_nears_the_data(digits, tmp_path):
     draws = np.zeros((2, 16), "float32")
     served = tf.saved_model.load(tmp_path / "out/mmd/saved_model")
     assert served.serve(draws).shape == (2, 8, 8)
+
+
+@pytest.mark.parametrize("code_units", [0, 3])
+def test_sharpness_multiplies_the_logits_once(code_units, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (20, 4, 4), "uint8")
+    config = Config(steps=2, batch_size=10, code_units=code_units, code_hidden=(), code_steps=2)
+    autoencoder = methods.train_autoencoder(config, images, 0)
+
+    def logits(sharpness):
+        own = config.with_settings(sharpness=sharpness)
+        model = methods.train(own, images, autoencoder, 0, tmp_path / "checkpoint").model
+        return special.logit(model.generate(5, 0))
+
+    sharp, resumed = logits(2.0), logits(1.0)
+    np.testing.assert_allclose(sharp, 2 * resumed, atol=1e-4)
 
 
 def test_parzen_against_scipy():

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from kmmd.experiments import training
@@ -63,4 +64,12 @@ def train(
         "steps": config.steps,
         "label": f"mmd, seed {seed}",
     }
-    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
+    trained = training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
+    for variable in pixel_layer(trained.model).weights:
+        variable.assign(config.sharpness * variable)
+    return trained
+
+
+def pixel_layer(model: Generator) -> keras.layers.Dense:
+    """The layer that gives the logits of the pixels."""
+    return (model.autoencoder.decoder if model.autoencoder else model.network).layers[-2]

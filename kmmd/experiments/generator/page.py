@@ -6,6 +6,7 @@ import numpy as np
 
 from kmmd.experiments import training
 from kmmd.experiments.generator import sample_quality
+from kmmd.experiments.generator.methods import pixel_layer
 from kmmd.experiments.generator.sample_quality import Judge
 from kmmd.models.generator import Generator
 from kmmd.report import plots
@@ -42,9 +43,8 @@ def pictures(
     def grid(rows: np.ndarray, columns: int, caption: str, signed: bool = False) -> Picture:
         return plots.grid(rows.reshape(-1, *model.image_shape), columns, caption, signed=signed)
 
-    last = (model.autoencoder.decoder if model.autoencoder else model.network).layers[-2]
     figure_2 = [
-        grid(last.kernel.numpy()[:100], 10, "Weights of the last layer", signed=True),
+        grid(pixel_layer(model).kernel.numpy()[:100], 10, "Weights of the last layer", signed=True),
         grid(samples[:100], 10, "The first 100 samples, unpicked"),
         grid(gaussian[:100], 10, "A fitted Gaussian, for comparison"),
     ]

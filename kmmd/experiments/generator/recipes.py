@@ -5,6 +5,8 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Recipe, Sizes, Who
 
 @settings
 class Config(Recipe):
+    ADDED = ("sharpness",)
+
     sqrt: bool = False
     digits: Count = 1000
     width: Width = 32
@@ -19,13 +21,16 @@ class Config(Recipe):
     code_hidden: Sizes = (384, 128)
     code_noise: Amount = 0.3
     code_steps: Count = 20_000
+    #: Multiplies the pixels' logits after training. A decoder draws the mean of the digits that
+    #: share a code, which is greyer than any of them.
+    sharpness: Positive = 1.0
 
 
 RECIPES = {
     "paper": Config(ladder=4),
     "best": Config(
-        bandwidth=0.5,
-        ladder=5,
+        bandwidth=0.35,
+        ladder=4,
         sqrt=True,
         digits=60_000,
         width=16,
@@ -33,7 +38,10 @@ RECIPES = {
         redraw_every=1,
         steps=10_000,
         learning_rate=3e-3,
-        code_units=12,
+        code_units=10,
+        code_noise=0.4,
+        code_steps=12_000,
+        sharpness=1.6,
     ),
 }
 CHOSEN = dict.fromkeys(
