@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from kmmd import kernels
 from kmmd.evidence import arrays, certificate, gaps, leak, nuisances, repeats, two_sample
@@ -80,14 +78,14 @@ def audit(
 
     kept = np.any([found.ids >= 0 for found in named.values()], axis=0)
     table = feature_matrix.read("features", features, kept)
-    distinct = np.full(rows, -1)
-    distinct[kept] = arrays.distinct_rows(table.matrix[kept])
+    distinct = repeats.numbered(table.matrix, kept)
     owners = None if units is None else _units(units, rows)
     is_copy = np.zeros(rows, bool)
-    if (same := _copies(table.matrix, distinct, named)) is not None:
+    all_ids = np.column_stack([found.ids for found in named.values()])
+    if (same := repeats.copies(table.matrix, distinct, all_ids)) is not None:
         is_copy[:] = True
         is_copy[np.unique(same, return_index=True)[1]] = False
-        owners = same if owners is None else _merged(owners, same)
+        owners = repeats.merged(owners, same)
         alerts.append(
             f"{is_copy.sum():,} rows repeat an earlier row, in its features and its group; the "
             f"first is row {is_copy.argmax()}. A probe could simply remember such repeats, so each "
@@ -149,30 +147,6 @@ def _units(units: Any, rows: int) -> np.ndarray:
         checks.every_row("units", np.isfinite(values), "an id in every row", values)
         values = np.unique(values, return_inverse=True)[1]
     return categories.categories("units", values, rows).ids + 1
-
-
-def _copies(
-    matrix: np.ndarray, distinct: np.ndarray, named: Mapping[Any, Categories]
-) -> np.ndarray | None:
-    kept = distinct >= 0
-    groups = np.column_stack([found.ids[kept] for found in named.values()])
-    found = (
-        repeats.copies(matrix, distinct[kept], groups, np.flatnonzero(kept)) if kept.any() else None
-    )
-    if found is None:
-        return None
-    same = len(distinct) + np.arange(len(distinct))
-    same[kept] = found
-    return same
-
-
-def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Units such that rows which share either kind of unit share these."""
-    size = first.max() + second.max() + 2
-    links = sparse.coo_matrix(
-        (np.ones(len(first)), (first, first.max() + 1 + second)), (size, size)
-    )
-    return csgraph.connected_components(links, directed=False)[1][first]
 
 
 def _task(material: Material, kept: np.ndarray) -> Probes | None:

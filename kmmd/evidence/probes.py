@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from kmmd.evidence import features as feature_matrix
-from kmmd.evidence import leak
+from kmmd.evidence import leak, repeats
 from kmmd.evidence.attack import Attack, Options, attack, linear_attack
 
 
@@ -62,7 +62,8 @@ class Probes:
 
 def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Probes, leak.Leak]:
     """The probes and the leak without the rest of an audit, for ids from 0."""
-    found = attack(feature_matrix.read("features", features, ids >= 0), ids, options)
+    table = feature_matrix.read("features", features, ids >= 0)
+    found = attack(table, ids, _copies_in_one_fold(table.matrix, ids, options))
     if found is None:
         raise ValueError("There are too few held-out rows in each group for the probes.")
     targets = [leak.Target("groups", group) for group in range(ids.max() + 1)]
@@ -72,10 +73,16 @@ def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Prob
 def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
     """The linear probe alone, in a small part of the time that all of them take."""
     ids = np.unique(ids, return_inverse=True)[1]
-    guesses = linear_attack(
-        feature_matrix.read("features", features, ids >= 0), ids, options
-    ).guesses
+    table = feature_matrix.read("features", features, ids >= 0)
+    guesses = linear_attack(table, ids, _copies_in_one_fold(table.matrix, ids, options)).guesses
     return float(np.mean(np.bincount(ids, guesses == ids) / np.bincount(ids)))
+
+
+def _copies_in_one_fold(matrix: np.ndarray, ids: np.ndarray, options: Options) -> Options:
+    same = repeats.copies(matrix, repeats.numbered(matrix, ids >= 0), ids)
+    if same is None:
+        return options
+    return dataclasses.replace(options, units=repeats.merged(options.units, same))
 
 
 def _score(found: Attack, name: str) -> Probe:

@@ -85,6 +85,17 @@ def test_copied_rows_are_named_and_codes_are_not():
     assert result.leak > 0.95 and not result.warnings and result.certificate.leak == 1
 
 
+@pytest.mark.parametrize("units", [None, np.arange(400) // 2])
+def test_copied_rows_fool_no_quick_probe(units):
+    z, g = noise(200, 80)
+    z, g = np.tile(z, (2, 1)), np.tile(g, 2)
+    found, worst = quick(z, g, units=units)
+    assert found.best.score < 0.62 and worst.low == 0
+    assert probes.linear(z, g, attack.Options(units=units)) < 0.6
+    with pytest.warns(kmmd.MMDWarning, match="200 rows repeat"):
+        assert found == kmmd.audit(z, g, units=units).probes
+
+
 def test_units_widen_the_interval():
     (centres, g), units = noise(30, 4), np.arange(300) // 10
     z = centres[units] + 0.05 * noise(300, 4, 1)[0]
