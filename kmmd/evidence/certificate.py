@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from kmmd.evidence import arrays, features, nuisances
+from kmmd.evidence import features, nuisances, repeats
 from kmmd.evidence.leak import Target
 from kmmd.inputs import categories
 from kmmd.inputs.categories import Categories
@@ -146,8 +146,7 @@ def certify(
         if message := categories.left_out(str(name), found):
             warn(message)
     kept = np.any([found.ids >= 0 for found in named.values()], axis=0)
-    cells = np.full(rows, -1)
-    cells[kept] = arrays.distinct_rows(features.read("codes", codes, kept).matrix[kept])
+    cells = repeats.numbered(features.read("codes", codes, kept).matrix, kept)
     result = of_cells(cells, nuisances.with_intersection(named), classes, confidence)
     if result is None:
         where = "" if labels is None else " within some class"
