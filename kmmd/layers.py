@@ -1,7 +1,8 @@
 """The penalties and the bottleneck, as Keras layers."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -17,6 +18,8 @@ from kmmd.support.registry import register
 from kmmd.training.penalty import Observation, Penalty, penalties
 
 __all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty", "penalties"]
+
+MOST_LEVELS = 2**16
 
 
 @register
@@ -171,10 +174,42 @@ class Bottleneck(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.supports_masking = True
         self.units = checks.count("units", units)
-        self.levels = checks.count("levels", levels, 2, 2**16)
+        self.levels = checks.count("levels", levels, 2, MOST_LEVELS)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.saturation_cost = checks.number("saturation_cost", saturation_cost, zero=True)
+
+    @classmethod
+    def for_classes(cls, classes: int, **kwargs: Any) -> Self:
+        """A bottleneck with room for every class of a task.
+
+        It has units of two levels, which train best, and as few of them as leave a quarter of the
+        cells spare. A code that the classes nearly fill tends to lose some of them in training.
+
+        >>> code = kmmd.Bottleneck.for_classes(10, name="code")
+        >>> code.units, code.levels, code.cells
+        (4, 2, 16)
+
+        Args:
+            classes: How many classes the layers after it must tell apart.
+            **kwargs: Any argument of `Bottleneck` but `units`. Here `levels` is 2 and
+                `saturation_cost` is 0.01 unless they are given.
+
+        Returns:
+            A new layer.
+
+        Raises:
+            ValueError: If `classes` is not a whole number of 2 or more, or `units` is given.
+        """
+        classes = checks.count("classes", classes, 2)
+        if "units" in kwargs:
+            raise ValueError(
+                "`for_classes` chooses `units` itself. To set it, use Bottleneck(units, levels). "
+                f"Received: units={kwargs['units']!r}"
+            )
+        levels = checks.count("levels", kwargs.pop("levels", 2), 2, MOST_LEVELS)
+        units = next(n for n in itertools.count(1) if classes <= 0.75 * levels**n)
+        return cls(units, levels, **{"saturation_cost": 0.01, **kwargs})
 
     @property
     def cells(self) -> int:

@@ -37,8 +37,9 @@ def problems(health: Health, *, fixed_bandwidth: bool) -> dict[str, str]:
         ),
         "collapsed": (
             "the features have collapsed: nearly all rows are the same. A low MMD then says "
-            "nothing about invariance. Lower the weight or the learning rate, or warm the weight "
-            "up with kmmd.callbacks.WarmUp."
+            "nothing about invariance. Lower the learning rate, or start from a smaller weight. If "
+            "LeakTarget steers the weight, allow a larger `max_leak`; if nothing does, "
+            "kmmd.callbacks.WarmUp can raise it slowly."
         ),
         "too_narrow": f"the bandwidth is far too small, so the penalty has no effect. {narrow}",
         "too_wide": f"the bandwidth is far too large, so the penalty has no effect. {wide}",
