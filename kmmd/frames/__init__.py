@@ -1,0 +1,1 @@
+"""Files and frames of any library as typed columns: reading, the schema and writing."""
