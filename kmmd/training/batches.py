@@ -11,7 +11,7 @@ from scipy import sparse
 from kmmd.inputs import categories
 from kmmd.support import checks
 from kmmd.support.warning import warn
-from kmmd.training import unlabelled
+from kmmd.training import batcher, unlabelled
 
 
 def balanced_batches(
@@ -91,19 +91,10 @@ def balanced_batches(
         # Groups alternate within a batch, so that every replica's shard holds them all.
         yield np.stack(streams, axis=1).reshape(steps, -1)
 
-    size = each * len(members)
     inputs = (*x, groups, *classes) if isinstance(x, list) else (x, groups, *classes)
-    readers = tree.map_structure(
-        _reader, (inputs, tree.lists_to_tuples(targets), labelled.astype("float32"))
-    )
-
-    def batch(rows: Any) -> tuple[Any, ...]:
-        inputs, y, known = tree.map_structure(lambda read: read(rows), readers)
-        return inputs, y, unlabelled.sample_weights(known, y)
-
-    signature = tf.TensorSpec((steps, size), "int64")
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature).unbatch()
-    dataset = dataset.map(batch).apply(tf.data.experimental.assert_cardinality(steps))
+    arrays = (inputs, tree.lists_to_tuples(targets), labelled.astype("float32"))
+    dataset = batcher.batches_of(arrays, epoch, each * len(members))
+    dataset = dataset.map(unlabelled.weighted).apply(tf.data.experimental.assert_cardinality(steps))
     return dataset if labelled.all() else unlabelled.marked(dataset)
 
 
@@ -175,24 +166,3 @@ def _classes(labels: Any, withheld: np.ndarray) -> np.ndarray:
         return _zeroed(np.nan_to_num(values).astype("float32"), withheld)
     values = np.nan_to_num(values, nan=-1) if values.dtype.kind == "f" else values
     return np.where(withheld, -1, categories.categories("labels", values).ids).astype("int32")
-
-
-def _reader(values: Any) -> Callable[[Any], Any]:
-    """A function from row numbers to those rows. A sparse matrix stays sparse until then."""
-    import tensorflow as tf
-
-    with tf.device("CPU"):
-        if not sparse.issparse(values):
-            return functools.partial(tf.gather, tf.constant(values))
-        starts = values.indptr.astype("int64")
-        columns = tf.RaggedTensor.from_row_splits(values.indices.astype("int64"), starts)
-        entries = tf.RaggedTensor.from_row_splits(values.data, starts)
-
-    def read(rows: Any) -> Any:
-        taken = tf.gather(columns, rows)
-        places = tf.stack([taken.value_rowids(), taken.values], axis=1)
-        return tf.scatter_nd(
-            places, tf.gather(entries, rows).values, (rows.shape[0], values.shape[1])
-        )
-
-    return read

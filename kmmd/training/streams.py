@@ -7,7 +7,7 @@ from keras import tree
 
 from kmmd.support import checks
 from kmmd.training import unlabelled as unlabelled_rows
-from kmmd.training.datasets import is_dataset
+from kmmd.training.datasets import Layout, is_dataset, parse
 
 
 def domain_batches(
@@ -78,7 +78,7 @@ def domain_batches(
     )
     fixed = all(spec.shape.is_fully_defined() for spec in tree.flatten(rows.element_spec))
     batches = (rows.batch if fixed else rows.padded_batch)(each * len(domains), drop_remainder=True)
-    batches = batches.map(lambda x, y, known: (x, y, unlabelled_rows.sample_weights(known, y)))
+    batches = batches.map(unlabelled_rows.weighted)
 
     # One iterator serves all epochs. It has threads of its own, as the epoch's wait for it.
     options = tf.data.Options()
@@ -105,20 +105,17 @@ def _datasets(name: str, given: Any) -> list[Any]:
 
 def _specs(sources: list[Any], targets: list[Any]) -> tuple[Any, Any]:
     """Those of `x` and `y`, which all domains must share."""
-    if not sources or not all(
-        isinstance(s.element_spec, tuple) and len(s.element_spec) == 2 for s in sources
+    if not sources:
+        raise ValueError("`labelled` must hold a data set of rows (x, y). Received: none")
+    first = parse("labelled", sources[0].element_spec, Layout.WITH_TARGETS)
+    for name, layout, spec, datasets in (
+        ("labelled", Layout.WITH_TARGETS, (first.x, first.y), sources),
+        ("unlabelled", Layout.INPUTS, first.x, targets),
     ):
-        raise ValueError(
-            f"`labelled` must yield rows (x, y). Received: {[s.element_spec for s in sources]}"
-        )
-    x_spec, y_spec = sources[0].element_spec
-    expected = [("labelled", (x_spec, y_spec), sources), ("unlabelled", x_spec, targets)]
-    for name, spec, datasets in expected:
         for dataset in datasets:
             if dataset.element_spec != spec:
-                what = "(x, y)" if name == "labelled" else "x alone"
                 raise ValueError(
-                    f"`{name}` must yield single rows of {what} like those of the first labelled "
-                    f"set, {spec}. Received: {dataset.element_spec}"
+                    f"`{name}` must yield single rows of {layout.value} like those of the first "
+                    f"labelled set, {spec}. Received: {dataset.element_spec}"
                 )
-    return x_spec, y_spec
+    return first.x, first.y

@@ -12,16 +12,20 @@ from kmmd.training.datasets import is_dataset
 _MARK = "kmmd_has_unlabelled_rows"
 
 
-def sample_weights(known: Any, y: Any) -> Any:
-    """For a batch: weights that make the task's loss the mean over the rows that `known` marks."""
+def weighted(x: Any, y: Any, known: Any) -> tuple[Any, Any, Any]:
+    """The batch with weights that make the task's loss the mean over the rows marked `known`."""
     import tensorflow as tf  # on the JAX backend, only the batches need it
 
     weights = known * tf.cast(tf.size(known), "float32") / tf.maximum(tf.reduce_sum(known), 1)
     if all(len(part.shape) <= 2 for part in tree.flatten(y)):
-        return weights
+        return x, y, weights
     # Keras adds one axis to the weights at most, and a mask or an image has more.
-    return tree.map_structure(
-        lambda part: tf.reshape(weights, [-1] + [1] * max(len(part.shape) - 2, 0)), y
+    return (
+        x,
+        y,
+        tree.map_structure(
+            lambda part: tf.reshape(weights, [-1] + [1] * max(len(part.shape) - 2, 0)), y
+        ),
     )
 
 

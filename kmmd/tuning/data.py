@@ -1,6 +1,5 @@
 """The rows of a search, whether they come as arrays or as a data set."""
 
-import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,53 +9,37 @@ from keras import tree
 
 from kmmd.inputs.categories import categories
 from kmmd.training import batches, datasets
+from kmmd.training.datasets import Layout, Parts
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
+    """Training or validation rows, with their groups."""
+
     x: Any
     y: Any
     groups: Any
-    labels: Any = None  # for a class-conditional penalty
-    labelled: Any = None  # which rows have a target
+    labels: Any  # for a class-conditional penalty, or None
+    labelled: np.ndarray  # which rows have a target
+    #: Of a data set, the `x` of each batch: they may be padded to different lengths.
+    x_by_batch: list[Any] | None = None
 
     @classmethod
-    def of(cls, name: str, given: Any, *, with_labels: bool) -> "Rows":
+    def of(cls, name: str, given: Any, *, with_labels: bool) -> "Examples":
         """Of a data set, the first rows."""
         if datasets.is_dataset(given):
-            return cls.of_batch(name, datasets.first_rows(given), with_labels=with_labels)
+            layout = Layout.FOR_CLASS_PENALTY if with_labels else Layout.FOR_PENALTY
+            each = [datasets.parse(name, batch, layout) for batch in datasets.first_batches(given)]
+            whole = datasets.joined(each)
+            x_by_batch = [parts.x for parts in each]
+            return cls(whole.x, whole.y, whole.groups, whole.labels, _labelled(whole), x_by_batch)
         if not isinstance(given, tuple | list) or len(given) not in (3, 4):
             raise ValueError(
                 f"`{name}` must be (x, y, groups), (x, y, groups, labels) or a tf.data set. "
                 f"Received: {type(given).__name__}"
             )
-        x, y, groups, *labels = given
-        return cls(
-            x,
-            y,
-            groups,
-            labels[0] if labels else y if with_labels else None,
-            batches.labelled_rows(y),
-        )
-
-    @classmethod
-    def of_batch(cls, name: str, batch: Any, *, with_labels: bool) -> "Rows":
-        inputs, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
-        x: Any
-        if isinstance(inputs, dict) and "groups" in inputs:
-            x = {key: value for key, value in inputs.items() if key not in ("groups", "labels")}
-            groups, labels = inputs["groups"], inputs.get("labels")
-        elif isinstance(inputs, tuple | list) and len(inputs) >= 2 + with_labels and y is not None:
-            *parts, groups, labels = inputs if with_labels else (*inputs, None)
-            parts = tree.flatten(parts) if isinstance(parts[0], tuple) else parts
-            x = parts[0] if len(parts) == 1 else parts
-        else:
-            raise ValueError(
-                f"`{name}` must yield batches ((x, groups), y), with or without sample weights."
-            )
-        labelled = (
-            np.ones(len(groups), bool) if weights is None else tree.flatten(weights)[0].ravel() > 0
-        )
-        return cls(x, y, groups, labels, labelled)
+        x, y, groups, *more = given
+        labels = more[0] if more else y if with_labels else None
+        return cls(x, y, groups, labels, batches.labelled_rows(y))
 
     @property
     def ids(self) -> np.ndarray:
@@ -72,19 +55,19 @@ class Rows(NamedTuple):
         extras = [groups] if self.labels is None else [groups, self.labels]
         return [*(self.x if isinstance(self.x, list) else [self.x]), *extras]
 
+    def predicted_by(self, network: keras.Model, batch_size: int) -> Any:
+        """The outputs for all rows, of a network that takes no groups."""
+        if self.x_by_batch is None:
+            return network.predict(self.x, batch_size, verbose=0)
+        return datasets.joined([network.predict_on_batch(x) for x in self.x_by_batch])
 
-def digest(*parts: Any) -> str:
-    """Of arrays, their content. A data set may be endless or random, so of it only the form."""
-    found = hashlib.sha256()
-    for leaf in tree.flatten(list(parts)):
-        if datasets.is_dataset(leaf):
-            found.update(f"{leaf.element_spec}{int(leaf.cardinality())}".encode())
-            continue
-        array = np.ascontiguousarray(leaf)
-        if array.dtype.kind in "OT":  # their bytes are pointers
-            array = np.array([repr(value) for value in array.ravel().tolist()]).reshape(array.shape)
-        found.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
-    return found.hexdigest()
+
+def _labelled(batch: Parts) -> np.ndarray:
+    """The rows that have a sample weight, at any step if they are sequences."""
+    if batch.sample_weight is None:
+        return np.ones(len(batch.groups), bool)
+    weights = tree.flatten(batch.sample_weight)[0]
+    return (weights.reshape(len(weights), -1) > 0).any(axis=1)
 
 
 def reversed_batches(dataset: Any, teacher: keras.Model) -> Iterator[Any]:
@@ -100,10 +83,12 @@ def reversed_batches(dataset: Any, teacher: keras.Model) -> Iterator[Any]:
         return prediction.reshape(like.shape).astype(like.dtype)
 
     for batch in dataset.repeat().as_numpy_iterator():
-        rows = Rows.of_batch("train", batch, with_labels=False)
-        said = zip(
-            tree.flatten(teacher.predict_on_batch(rows.x)), tree.flatten(rows.y), strict=True
+        parts = datasets.parse("train", batch, Layout.FOR_PENALTY)
+        said = tree.flatten(teacher.predict_on_batch(parts.x))
+        y = [target(*pair) for pair in zip(said, tree.flatten(parts.y), strict=True)]
+        unlabelled = ~_labelled(parts)
+        weight = (unlabelled / max(np.mean(unlabelled), 1e-9)).astype("float32")
+        weights = tree.map_structure(
+            lambda w, new=weight: new.reshape(w.shape), parts.sample_weight
         )
-        y = tree.pack_sequence_as(rows.y, [target(*pair) for pair in said])
-        weights = (~rows.labelled / max(np.mean(~rows.labelled), 1e-9)).astype("float32")
-        yield batch[0], y, tree.map_structure(lambda w, new=weights: new.reshape(w.shape), batch[2])
+        yield batch[0], tree.pack_sequence_as(parts.y, y), weights

@@ -7,9 +7,10 @@ import keras
 
 from kmmd import estimators, layers
 from kmmd.layers import MMDRegularization
+from kmmd.support import checks
 from kmmd.training import datasets
 from kmmd.tuning import data
-from kmmd.tuning.data import Rows
+from kmmd.tuning.data import Examples
 from kmmd.tuning.problem import penalty_for
 
 #: What `cardinality` gives for a data set that repeats without end.
@@ -29,16 +30,14 @@ class Trainer:
         *,
         with_labels: bool,
     ) -> None:
-        self.build, self.epochs, self.batch_size, self.estimator = (
-            build,
-            epochs,
-            batch_size,
-            estimator,
-        )
+        self.build = build
+        self.epochs = checks.count("epochs", epochs)
+        self.batch_size = batch_size
+        self.estimator = estimator
         self.dataset = train if datasets.is_dataset(train) else None
         if self.dataset is not None and int(train.cardinality()) == _ENDLESS:
             raise ValueError("`train` must end after an epoch. Received: an endless data set")
-        self.rows = Rows.of(
+        self.rows = Examples.of(
             "train", train if self.dataset is None else train.take(50), with_labels=with_labels
         )
 

@@ -1,7 +1,6 @@
 """The search for a user's own model."""
 
-import hashlib
-import json
+import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +11,14 @@ import numpy as np
 from keras import tree
 
 from kmmd import estimators
-from kmmd.backend import keras_private
 from kmmd.editing import stripping
 from kmmd.evidence import arrays, probes
 from kmmd.evidence.attack import Options
 from kmmd.evidence.attackers import Setup
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
-from kmmd.tuning import data
-from kmmd.tuning.data import Rows
+from kmmd.tuning import identity
+from kmmd.tuning.data import Examples
 from kmmd.tuning.problem import Best, Problem, Score
 from kmmd.tuning.trainer import Trainer
 from kmmd.tuning.trials import optimise
@@ -66,95 +64,131 @@ def search(
 
     Args:
         build: Takes the penalty layer, and returns a new compiled model of `[x, groups]`.
-        train, validation: Each `(x, y, groups)` or `(x, y, groups, labels)`, where `x` may be a
-            list and a `y` of -1 marks an unlabelled row; or a finite `tf.data` set of batches,
-            as `kmmd.domain_batches` makes. Of a validation set, up to 100,000 rows are read once.
-        weight, bandwidth: The ranges, searched on log scales. `bandwidth` is a factor on the
-            default, automatic bandwidths.
+        train: `(x, y, groups)` or `(x, y, groups, labels)`, where `x` may be a list and a `y` of
+            -1 marks an unlabelled row; or a finite `tf.data` set of batches, as
+            `kmmd.domain_batches` makes.
+        validation: The same. Of a data set, up to 100,000 rows are read once.
+        output: The folder for `search.json`, `best.json` and `trade_off.png`.
+        trials: How many the folder should hold in the end.
+        epochs: Those of one trial.
+        batch_size: For arrays. A data set keeps its own batches.
+        weight: The range of the penalty's weight, searched on a log scale.
+        bandwidth: The same for a factor on the default, automatic bandwidths.
+        algorithm: `"bayesian"`, `"hyperband"` or `"random"`.
         score: `score(y, predictions)`, higher for better. By default the accuracy.
+        bias_cost: What a point of the probe above chance costs, in points of the score.
+        seed: That of the search, and of each trial's first run.
         seeds: Each trial is the mean of this many runs, from `seed` on.
         labels: Whether the model has a labels input after the groups. Arrays give it `y`.
+        estimator: As for `kmmd.mmd`.
         objective: `"reverse"` uses no label of an unlabelled domain. It labels that domain with the
             model, trains a second model back from those labels, and takes its score on the
             labelled validation rows.
         return_model: Train the winner once more, and return it as the result's `model`.
+
+    Returns:
+        The best trial.
+
+    Raises:
+        ValueError: If an argument is invalid, or `output` holds another search.
+        OSError: If another run is using `output`.
+        FloatingPointError: If every trial diverges or collapses.
     """
     if not isinstance(labels, bool):
         raise ValueError(
             "`labels` must be True or False. Give other labels than `y` as (x, y, groups, labels)."
         )
-    reverse = checks.choice("objective", objective, ("validation", "reverse")) == "reverse"
-    checks.count("epochs", epochs)
-    checks.number("bias_cost", bias_cost, zero=True)
-    runs = range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000))
     trainer = Trainer(
         build, train, epochs, batch_size, estimators.get(estimator), with_labels=labels
     )
-    held = Rows.of("validation", validation, with_labels=labels)
-    if not held.labelled.any():
-        raise ValueError("`validation` must hold labelled rows to score on. Received: none")
-    if reverse and (trainer.rows.labelled.all() or trainer.rows.labels is not None):
-        raise ValueError(
-            'objective="reverse" needs unlabelled rows in `train`, marked by a `y` of -1 or a '
-            'sample weight of 0, and no labels input. Use attach(..., labels="predicted").'
-        )
-    # Reverse validation needs no second domain among the validation rows.
-    probed = trainer.rows if reverse and held.ids.max() < 1 else held
-    ids = probed.ids
+    scorer = _Scorer(
+        trainer,
+        Examples.of("validation", validation, with_labels=labels),
+        score or _accuracy,
+        checks.number("bias_cost", bias_cost, zero=True),
+        range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000)),
+        reverse=checks.choice("objective", objective, ("validation", "reverse")) == "reverse",
+    )
+    settings = identity.of_search(
+        (train, validation),
+        trainer.model({"weight": 1, "bandwidth": 1}, seed),
+        epochs=epochs,
+        batch_size=batch_size,
+        score=getattr(score, "__qualname__", None),
+        bias_cost=bias_cost,
+        seeds=seeds,
+        labels=labels,
+        estimator=estimators.serialize(estimator),
+        objective=objective,
+    )
+    space = {"weight": weight, "bandwidth": bandwidth}
+    problem = Problem(space, scorer.trial, settings, scorer.name, "the best probe")
+    best = optimise(problem, Path(output), trials, algorithm, seed)
+    best.estimator = trainer.estimator
+    best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
+    return best
 
-    def once(values: dict[str, float], share: float, seed: int) -> Score:
-        model = trainer.fit(values, share, seed)
-        features = stripping.feature_model(model).predict(probed.x, batch_size, verbose=0)
-        features = features.reshape(len(ids), -1)[ids >= 0]
-        checks.has_not_diverged(features)
+
+@dataclasses.dataclass(frozen=True)
+class _Scorer:
+    """Trains a trial's models, and rates them on the validation rows."""
+
+    trainer: Trainer
+    held: Examples
+    score: Callable[[np.ndarray, np.ndarray], float]
+    bias_cost: float
+    seeds: range
+    reverse: bool
+
+    def __post_init__(self) -> None:
+        if not self.held.labelled.any():
+            raise ValueError("`validation` must hold labelled rows to score on. Received: none")
+        training = self.trainer.rows
+        if self.reverse and (training.labelled.all() or training.labels is not None):
+            raise ValueError(
+                'objective="reverse" needs unlabelled rows in `train`, marked by a `y` of -1 or a '
+                'sample weight of 0, and no labels input. Use attach(..., labels="predicted").'
+            )
+
+    @property
+    def name(self) -> str:
+        return "reverse validation score" if self.reverse else "validation score"
+
+    def trial(self, values: dict[str, float], share: float) -> Score:
+        return _mean([self._run(values, share, seed) for seed in self.seeds])
+
+    def _run(self, values: dict[str, float], share: float, seed: int) -> Score:
+        model = self.trainer.fit(values, share, seed)
+        features, ids = self._features(model)
         found = probes.quick(features, ids[ids >= 0], Options(Setup(seed)))[0]
-        if reverse:
-            model = trainer.fit(values, share, seed, teacher=stripping.strip(model))
-        predictions = stripping.strip(model).predict(held.x, batch_size, verbose=0)
-        y = held.y if isinstance(held.y, dict | tuple) else np.asarray(held.y)
-        known = tree.map_structure(lambda part: np.asarray(part)[held.labelled], (y, predictions))
-        task = float((score or _accuracy)(*known))
+        if self.reverse:
+            model = self.trainer.fit(values, share, seed, teacher=stripping.strip(model))
+        task, cost = self._task_score(model), 0 if self.reverse else self.bias_cost
 
         def scored(bias: float) -> Score:
             bias = math.nan if arrays.collapsed(features) else bias
-            return Score(task - (not reverse) * bias_cost * (bias - found.chance), task, bias)
+            return Score(task - cost * (bias - found.chance), task, bias)
 
         return scored(found.best.score)._replace(
             by_two_probes=scored(max(found.linear, found.rbf).score)
         )
 
-    def evaluate(values: dict[str, float], share: float) -> Score:
-        return _mean([once(values, share, run) for run in runs])
+    def _features(self, model: keras.Model) -> tuple[np.ndarray, np.ndarray]:
+        """The penalised features of the rows that have a group, and the ids of all rows."""
+        # Reverse validation needs no second domain among the validation rows.
+        rows = self.trainer.rows if self.reverse and self.held.ids.max() < 1 else self.held
+        ids = rows.ids
+        features = rows.predicted_by(stripping.feature_model(model), self.trainer.batch_size)
+        features = features.reshape(len(ids), -1)[ids >= 0]
+        checks.has_not_diverged(features)
+        return features, ids
 
-    more = {
-        "seeds": seeds,
-        "labels": labels,
-        "estimator": estimators.serialize(estimator),
-        "objective": objective,
-    }
-    defaults = (1, False, "biased", "validation")
-    identity = {
-        "data": data.digest(train, validation),
-        "model": _describe(trainer.model({"weight": 1, "bandwidth": 1}, seed)),
-        "epochs": epochs,
-        "batch_size": batch_size,
-        "score": getattr(score, "__qualname__", None),
-        "bias_cost": bias_cost,
-        # A default adds no key, so that a folder from before the option still resumes.
-        **{
-            key: value
-            for (key, value), usual in zip(more.items(), defaults, strict=True)
-            if value != usual
-        },
-    }
-    name = "reverse validation score" if reverse else "validation score"
-    problem = Problem(
-        {"weight": weight, "bandwidth": bandwidth}, evaluate, identity, name, "the best probe"
-    )
-    best = optimise(problem, Path(output), trials, algorithm, seed)
-    best.estimator = trainer.estimator
-    best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
-    return best
+    def _task_score(self, model: keras.Model) -> float:
+        held = self.held
+        predictions = held.predicted_by(stripping.strip(model), self.trainer.batch_size)
+        y = held.y if isinstance(held.y, dict | tuple) else np.asarray(held.y)
+        known = tree.map_structure(lambda part: np.asarray(part)[held.labelled], (y, predictions))
+        return float(self.score(*known))
 
 
 def _mean(scores: list[Score]) -> Score:
@@ -170,21 +204,3 @@ def _accuracy(y: np.ndarray, predictions: np.ndarray) -> float:
         return float(np.mean((predictions.ravel() > 0.5) == y.ravel()))
     truth = y.argmax(axis=-1) if y.shape == predictions.shape else y.ravel()
     return float(np.mean(predictions.argmax(axis=-1) == truth))
-
-
-def _describe(model: keras.Model) -> str:
-    """A digest of a model's layers and training set-up, without the names that Keras makes up."""
-
-    def plain(config: Any) -> Any:
-        if not isinstance(config, dict):
-            return [plain(entry) for entry in config] if isinstance(config, list) else config
-        return {k: plain(v) for k, v in config.items() if k not in ("name", "shared_object_id")}
-
-    leaves = [
-        layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)
-    ]
-    parts = [[type(layer).__name__, layer.get_config()] for layer in leaves]
-    text = json.dumps(
-        plain([parts, model.get_compile_config()]), default=lambda v: type(v).__name__
-    )
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -14,7 +14,8 @@ from kmmd import tuning
 from kmmd.cli.arguments import EXPERIMENTS
 from kmmd.experiments import runner
 from kmmd.support import files
-from kmmd.tuning import data
+from kmmd.tuning import identity
+from kmmd.tuning.data import Examples
 from kmmd.tuning.problem import Problem, Score
 
 
@@ -79,7 +80,7 @@ def test_a_failed_first_trial_and_other_seeds(tmp_path):
 
 def test_the_digest_of_names_is_that_of_their_text():
     first, second = (np.array([f"site {i}" for i in range(9)], object) for _ in range(2))
-    assert data.digest(first) == data.digest(second) != data.digest(first[::-1])
+    assert identity.digest(first) == identity.digest(second) != identity.digest(first[::-1])
 
 
 def test_reverse_validation_on_streams_returns_the_winner(tmp_path):
@@ -127,3 +128,13 @@ def test_each_experiment_writes_a_configuration(name, tmp_path):
     expected = {**settings, **json.loads(best.read_text())["trial"]["values"]}
     config = runner.make_job(name, output=tmp_path, config=best).config
     assert {key: getattr(config, key) for key in expected} == expected
+
+
+def test_a_model_is_scored_on_padded_batches_of_text_as_they_come():
+    words = keras.Input((None,), dtype="string")
+    numbers = keras.layers.Lambda(tf.strings.length, lambda shape: shape)(words)
+    network = keras.Model(words, keras.ops.mean(keras.ops.cast(numbers, "float32"), axis=1))
+    rows = tf.data.Dataset.range(1, 5).map(lambda n: ((tf.fill([n], "ab"), n % 2), n))
+    held = Examples.of("validation", rows.padded_batch(2), with_labels=False)
+    assert held.predicted_by(network, 128) == pytest.approx([1, 2, 1.5, 2])
+    assert held.ids.tolist() == [1, 0, 1, 0] and held.labelled.all()

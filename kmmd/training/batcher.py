@@ -1,0 +1,64 @@
+"""Rows of arrays as `tf.data` batches, in an order that NumPy draws."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from keras import tree
+from scipy import sparse
+
+
+def batches_of(arrays: Any, orders: Callable[[], Iterator[np.ndarray]], size: int) -> Any:
+    """A data set whose elements have the structure of `arrays`.
+
+    Args:
+        arrays: Arrays or CSR matrices with equally many rows, in tuples or dicts.
+        orders: Called for each pass. It yields row numbers of shape `(batches, size)`, for many
+            batches at a time, since each call into Python costs more than a small batch.
+        size: The rows in a batch.
+    """
+    import tensorflow as tf  # on the JAX backend, only the batches need it
+
+    readers = tree.map_structure(_reader, arrays)
+    signature = tf.TensorSpec((None, size), "int64")
+    rows = tf.data.Dataset.from_generator(orders, output_signature=signature).unbatch()
+    return rows.map(lambda numbers: tree.map_structure(lambda read: read(numbers), readers))
+
+
+def shuffled_batches(arrays: Any, size: int, seed: int) -> Any:
+    """Endless batches of `arrays`, which pass through the rows in a new order each time."""
+    import tensorflow as tf
+
+    rows = tree.flatten(arrays)[0].shape[0]
+
+    def orders() -> Iterator[np.ndarray]:
+        random, passes = np.random.default_rng(seed), -(-50 * size // rows)
+        while True:
+            order = np.concatenate([random.permutation(rows) for _ in range(passes)])
+            yield order[: len(order) // size * size].reshape(-1, size)
+
+    options = tf.data.Options()
+    options.autotune.enabled = False  # closing the iterator would wait for the tuner to wake up
+    return batches_of(arrays, orders, size).prefetch(10).with_options(options)
+
+
+def _reader(values: Any) -> Callable[[Any], Any]:
+    """A function from row numbers to those rows. A sparse matrix stays sparse until then."""
+    import tensorflow as tf
+
+    with tf.device("CPU"):
+        if not sparse.issparse(values):
+            return functools.partial(tf.gather, tf.constant(values))
+        starts = values.indptr.astype("int64")
+        columns = tf.RaggedTensor.from_row_splits(values.indices.astype("int64"), starts)
+        entries = tf.RaggedTensor.from_row_splits(values.data, starts)
+
+    def read(rows: Any) -> Any:
+        taken = tf.gather(columns, rows)
+        places = tf.stack([taken.value_rowids(), taken.values], axis=1)
+        return tf.scatter_nd(
+            places, tf.gather(entries, rows).values, (rows.shape[0], values.shape[1])
+        )
+
+    return read

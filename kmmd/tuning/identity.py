@@ -1,0 +1,55 @@
+"""What tells one search from another, so that a folder resumes only the search that it holds."""
+
+import hashlib
+import json
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from kmmd.backend import keras_private
+from kmmd.training import datasets
+
+#: These add no key at their default, so that a folder from before the option still resumes.
+_LATER_DEFAULTS = {"seeds": 1, "labels": False, "estimator": "biased", "objective": "validation"}
+
+
+def of_search(data: tuple[Any, Any], model: keras.Model, **settings: Any) -> dict[str, Any]:
+    """As `search.json` holds it, from the training and validation data and an untrained model."""
+    told = {
+        key: value for key, value in settings.items() if (key, value) not in _LATER_DEFAULTS.items()
+    }
+    return {"data": digest(*data), "model": _describe(model), **told}
+
+
+def digest(*parts: Any) -> str:
+    """Of arrays, their content. A data set may be endless or random, so of it only the form."""
+    found = hashlib.sha256()
+    for leaf in tree.flatten(list(parts)):
+        if datasets.is_dataset(leaf):
+            found.update(f"{leaf.element_spec}{int(leaf.cardinality())}".encode())
+            continue
+        array = np.ascontiguousarray(leaf)
+        if array.dtype.kind in "OT":  # their bytes are pointers
+            array = np.array([repr(value) for value in array.ravel().tolist()]).reshape(array.shape)
+        found.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
+    return found.hexdigest()
+
+
+def _describe(model: keras.Model) -> str:
+    """A digest of a model's layers and training set-up, without the names that Keras makes up."""
+
+    def plain(config: Any) -> Any:
+        if not isinstance(config, dict):
+            return [plain(entry) for entry in config] if isinstance(config, list) else config
+        return {k: plain(v) for k, v in config.items() if k not in ("name", "shared_object_id")}
+
+    leaves = [
+        layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)
+    ]
+    parts = [[type(layer).__name__, layer.get_config()] for layer in leaves]
+    text = json.dumps(
+        plain([parts, model.get_compile_config()]), default=lambda v: type(v).__name__
+    )
+    return hashlib.sha256(text.encode()).hexdigest()
