@@ -1,6 +1,8 @@
 """The command's flags. This imports nothing heavy, so that the launcher can run it by itself."""
 
 import argparse
+import datetime
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -72,6 +74,24 @@ def _experiment_options(parser: argparse.ArgumentParser, name: str, *, tune: boo
         add("--protocol", type=str.lower, choices=["clean", "paper"], default="clean", help=text)
 
 
+def _date_format(text: str) -> str:
+    try:
+        if "%" in text:
+            datetime.datetime.strptime(datetime.datetime.now(datetime.UTC).strftime(text), text)
+            return text
+    except (ValueError, re.error):
+        pass
+    raise argparse.ArgumentTypeError(f"must be a format such as %d/%m/%Y, not {text!r}")
+
+
+def _cell_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    text = "the decimal mark, a point or a comma, where a CSV file leaves it in doubt"
+    add("--decimal", choices=[".", ","], metavar="MARK", help=text)
+    text = "the format of its dates, such as %%d/%%m/%%Y"
+    add("--date-format", type=_date_format, metavar="FORMAT", help=text)
+
+
 def _audit_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=_existing, help="a CSV or Parquet table, or an .npz file of arrays")
@@ -80,6 +100,7 @@ def _audit_options(parser: argparse.ArgumentParser) -> None:
     add("--features", metavar="A,B", help=text)
     add("--labels", metavar="NAME", help="the task's classes: the leak is then taken within each")
     add("--predictions", metavar="NAME", help="a model's classes, for the parity and odds gaps")
+    add("--scores", metavar="NAME", help="a model's real-valued outputs, for the gap in scores")
     add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
     add("--continuous", metavar="A,B", help="nuisances to cut at their quartiles")
     add("--ignore", metavar="A,B", help="columns that are no features")
@@ -134,5 +155,7 @@ def parser(version: str) -> argparse.ArgumentParser:
         ("hide", "train a classifier that hides columns of a table", _hide_options),
         ("predict", "apply such a classifier to new rows", _predict_options),
     ):
-        add_options(commands.add_parser(command, help=text, description=f"{text.capitalize()}."))
+        sub = commands.add_parser(command, help=text, description=f"{text.capitalize()}.")
+        add_options(sub)
+        _cell_options(sub)
     return top

@@ -4,10 +4,18 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmmd.datasets import npz, tables
 from kmmd.evidence import auditing, nuisances
 from kmmd.evidence.findings import Audit
-from kmmd.support import files
+from kmmd.frames import npz
+from kmmd.frames.reading import Hints, TableFile, split_names
+from kmmd.support import files, released
+
+_RELEASED_KEYS = (
+    "format verdict leak leak_interval found nuisance group pooled_leak certified_leak "
+    "linear_probe rbf_probe tree_probe mlp_probe chance mmd pvalue collapsed columns parity_gap "
+    "parity_interval odds_gap odds_interval group_accuracy sizes group_leaks nuisances "
+    "intersection warnings notes"
+)
 
 
 class Roles(NamedTuple):
@@ -17,6 +25,7 @@ class Roles(NamedTuple):
     groups: str | None
     labels: str | None
     predictions: str | None
+    scores: str | None
     units: str | None
     continuous: str | None
     ignore: str | None
@@ -30,21 +39,31 @@ def run(
     max_leak: float | None,
     max_rows: int,
     seed: int,
+    hints: Hints,
     **names: str | None,
 ) -> int:
     page = output or file.with_suffix(".audit.html")
-    for flag, path in (("--output", page), ("--json", json)):
-        if path and (path.is_dir() or path.resolve() == file.resolve() or json == page):
+    paths = [path.resolve() for path in (page, json) if path]
+    for flag, path in zip(("--output", "--json"), paths, strict=False):
+        if path.is_dir() or [file.resolve(), *paths].count(path) > 1:
             raise ValueError(f"{flag} must name a file of its own. Received: {path}")
+    results = files.Results("audit", paths, _is_released)
+    results.check()
     roles = Roles(**names)
     is_npz = file.suffix.lower() == ".npz" or (zipfile.is_zipfile(file) and npz.holds_arrays(file))
-    given = _from_arrays(file, roles) if is_npz else _from_table(file, roles)
+    given = _from_arrays(file, roles) if is_npz else _from_table(file, roles, hints)
     result = auditing.audit(**given, seed=seed, max_rows=max_rows)
-    result.to_html(page)
-    if json:
-        files.write_json(json, result.to_dict())
+    with results.writing() as scratch:
+        result.to_html(scratch[0])
+        if json:
+            files.write_json(scratch[1], result.to_dict())
     print(f"{result}\nWrote {page}{f' and {json}' if json else ''}.")
     return int(not _passes(result, max_probe, max_leak))
+
+
+def _is_released(path: Path) -> bool:
+    is_page = released.is_page(path, "<title>Feature audit<")
+    return is_page or released.is_json(path, _RELEASED_KEYS.split())
 
 
 def _passes(result: Audit, max_probe: float | None, max_leak: float | None) -> bool:
@@ -65,34 +84,36 @@ def _from_arrays(file: Path, roles: Roles) -> dict[str, Any]:
     if roles.ignore:
         raise ValueError("--ignore names columns of a table, and an .npz file has none.")
     keys = {"features": roles.features, "labels": roles.labels}
-    keys |= {role: key for role in ("predictions", "units") if (key := getattr(roles, role))}
-    names = tables.split_names(roles.groups) or ["groups"]
+    keys |= {
+        role: key for role in ("predictions", "scores", "units") if (key := getattr(roles, role))
+    }
+    names = split_names(roles.groups) or ["groups"]
     groups = {name: npz.read(file, {"groups": name})["groups"] for name in names}
-    continuous = tables.split_names(roles.continuous)
+    continuous = split_names(roles.continuous)
     return {**npz.read(file, keys), "groups": groups, "continuous": continuous}
 
 
-def _from_table(file: Path, roles: Roles) -> dict[str, Any]:
+def _from_table(file: Path, roles: Roles, hints: Hints) -> dict[str, Any]:
     roles = roles._replace(groups=roles.groups or roles.continuous or "groups")
-    wanted = [name for names in roles for name in tables.split_names(names)]
-    as_names = (roles.groups, roles.labels, roles.predictions, roles.units)
-    table = tables.read(file, wanted, [name for x in as_names for name in tables.split_names(x)])
-    chosen = {role: tables.find_all(file, table, names) for role, names in roles._asdict().items()}
-    chosen["groups"] = list(dict.fromkeys(chosen["groups"] + chosen["continuous"]))
-    taken = [name for role, names in chosen.items() if role != "features" for name in names]
-    features = chosen["features"] or [name for name in table if name not in taken]
+    source = TableFile(file, [name for names in roles for name in split_names(names)], hints)
+    chosen = {role: source.find_all(names) for role, names in roles._asdict().items()}
+    cut, taken = chosen["continuous"], {name for names in chosen.values() for name in names}
+    groups = list(dict.fromkeys(chosen["groups"] + cut))
+    features = chosen["features"] or source.others(taken)
     if not features:
         raise ValueError(f"{file} has no column left to be a feature.")
-    given: dict[str, Any] = {"features": table[features], "continuous": chosen["continuous"]}
-    tables.require_values(file, table, chosen["groups"])
-    given["groups"] = {
-        name: table[name] if name in chosen["continuous"] else nuisances.as_names(table[name])
-        for name in chosen["groups"]
-    }
-    for role in ("labels", "predictions", "units"):
+    single = {}
+    for role in ("labels", "predictions", "scores", "units"):
         if len(chosen[role]) > 1:
             raise ValueError(f"--{role} takes one column. Received: {', '.join(chosen[role])}")
-        tables.require_values(file, table, chosen[role])
         if chosen[role]:
-            given[role] = nuisances.as_names(table[chosen[role][0]])
+            single[role] = chosen[role][0]
+    complete = [*groups, *single.values()]
+    table = source.read(list(dict.fromkeys(features + complete)), complete)
+    given: dict[str, Any] = {"features": table[features], "continuous": cut}
+    given["groups"] = {
+        name: table[name] if name in cut else nuisances.as_names(table[name]) for name in groups
+    }
+    for role, name in single.items():
+        given[role] = table[name] if role == "scores" else nuisances.as_names(table[name])
     return given

@@ -30,7 +30,13 @@ def _tune(trials: int, algorithm: str, **options: Any) -> int:
 
 
 def _in_module(name: str) -> Callable[..., int]:
-    return lambda **options: importlib.import_module(f"kmmd.cli.{name}").run(**options)
+    def run(decimal: str | None, date_format: str | None, **options: Any) -> int:
+        from kmmd.frames.reading import Hints
+
+        command = importlib.import_module(f"kmmd.cli.{name}")
+        return command.run(**options, hints=Hints(decimal, date_format))
+
+    return run
 
 
 COMMANDS: dict[str, Callable[..., int]] = {

@@ -14,11 +14,13 @@ from sklearn.base import clone
 from kmmd.backend import backend
 from kmmd.cli import hide_report
 from kmmd.cli.hide_report import Findings
-from kmmd.datasets import tables
 from kmmd.evidence import auditing, certificate, nuisances
+from kmmd.frames import schema
+from kmmd.frames.columns import as_text
+from kmmd.frames.reading import Hints, TableFile, respelt, split_names
 from kmmd.support import files
 from kmmd.support.warning import MMDWarning, warn
-from kmmd.tables import InvariantClassifier, columns, saving, splitting
+from kmmd.tables import InvariantClassifier, saving, splitting
 from kmmd.tables.network import Predictor
 
 #: Without --test, this share of the rows is set aside before anything else is done.
@@ -27,7 +29,7 @@ LEAST_ROWS = 100
 MOST_CLASSES = 100
 
 
-class Rows(NamedTuple):
+class Labelled(NamedTuple):
     frame: pd.DataFrame  # the features and the hidden columns
     labels: pd.Series
 
@@ -43,21 +45,22 @@ def run(
     max_leak: float,
     within_class: bool,
     seed: int,
+    hints: Hints,
 ) -> int:
     start = time.monotonic()
     backend.require_tensorflow(ValueError("kmmd hide needs KERAS_BACKEND=tensorflow."))
-    written = (*saving.FILES, "metrics.json", "report.html")
-    files.require_ours(output, written, "certified_leak")
-    named = [label, *tables.split_names(hide), *tables.split_names(continuous)]
-    table = tables.read(file, [*named, *tables.split_names(ignore)], named)
-    label, cut = tables.find(file, table, label), tables.find_all(file, table, continuous)
-    hidden = list(dict.fromkeys(tables.find_all(file, table, hide) + cut))
-    ignored = tables.find_all(file, table, ignore)
+    results = saving.results(output)
+    results.check()
+    named = [label, *split_names(hide), *split_names(continuous), *split_names(ignore)]
+    source = TableFile(file, named, hints)
+    label, cut, ignored = source.find(label), source.find_all(continuous), source.find_all(ignore)
+    hidden = list(dict.fromkeys(source.find_all(hide) + cut))
     _check_roles(label, hidden, ignored)
-    given = _rows(file, table.drop(columns=ignored), label, hidden)
+    table = source.read(source.others(ignored), [label, *hidden])
+    given = _labelled(table, label)
     _check_labels(file, given.labels, table[label])
     if test:
-        training, held = given, _test_rows(test, given, label, hidden)
+        training, held = given, _test_rows(test, hints, table, label, hidden)
     else:
         training, held = _set_aside(given, hidden, cut, seed)
 
@@ -70,7 +73,8 @@ def run(
     }
     options: dict[str, Any] = {"continuous": cut, "labels": held.labels if within_class else None}
     certificate.certify(np.zeros(len(held.labels)), groups, **options)  # refuses before training
-    with files.reserved(output), files.staging(output) as folder:
+    with files.reserved(output), results.writing() as scratch:
+        folder = scratch[0].parent
         with _also_recorded() as caught:
             model.fit(*training)
         with warnings.catch_warnings():
@@ -97,7 +101,6 @@ def run(
         seconds = round(time.monotonic() - start)
         files.write_json(folder / "metrics.json", {**findings.metrics(), "seconds": seconds})
         (folder / "report.html").write_text(findings.page(), "utf-8")
-        files.swap(sorted(folder.iterdir()), output)
     print(
         f"\n{findings.summary()}\nWrote {output / 'report.html'}, with metrics.json and the model "
         "beside it."
@@ -130,9 +133,10 @@ def _check_roles(label: str, hidden: list[str], ignored: list[str]) -> None:
         raise ValueError(f"The column {both[0]!r} cannot be both hidden and ignored.")
 
 
-def _rows(path: Path, table: pd.DataFrame, label: str, hidden: list[str]) -> Rows:
-    tables.require_values(path, table, [label, *hidden])
-    return Rows(table.drop(columns=label), columns.as_text(table[label]))
+def _labelled(table: pd.DataFrame, label: str) -> Labelled:
+    return Labelled(
+        table.drop(columns=label), pd.Series(as_text(table[label]), table.index, name=label)
+    )
 
 
 def _check_labels(path: Path, labels: pd.Series, as_read: pd.Series) -> None:
@@ -151,17 +155,16 @@ def _check_labels(path: Path, labels: pd.Series, as_read: pd.Series) -> None:
         )
 
 
-def _test_rows(path: Path, training: Rows, label: str, hidden: list[str]) -> Rows:
-    names = [*training.frame, label]
-    texts = [name for name, values in training.frame.items() if values.dtype.kind not in "biufmM"]
-    table = tables.read(path, names, [label, *hidden], never_numbers=texts)
-    table = table[[tables.find(path, table, name) for name in names]].set_axis(names, axis=1)
-    frame, labels = _rows(path, table, label, hidden)
-    for name in texts:
-        frame[name] = tables.respelt(frame[name], training.frame[name].dropna().unique())
-    for column in columns.describe(training.frame):
-        column.numbers(frame[column.name])  # refuses text among numbers before training
-    labels = tables.respelt(labels, training.labels.unique())
+def _test_rows(
+    path: Path, hints: Hints, given: pd.DataFrame, label: str, hidden: list[str]
+) -> Labelled:
+    training, columns = _labelled(given, label), schema.infer(given)
+    table = TableFile(path, list(given), hints).read(columns, [label, *hidden])
+    schema.as_matrix(columns, table)  # refuses text among numbers before training
+    for column in columns:
+        if column.kind == "text":
+            table[column.name] = respelt(table[column.name], given[column.name].unique())
+    frame, labels = _labelled(table, label)
     if unknown := sorted(set(labels) - set(training.labels)):
         message = (
             f"{path} has the class {unknown[0]!r}, and the training rows have only "
@@ -177,13 +180,15 @@ def _test_rows(path: Path, training: Rows, label: str, hidden: list[str]) -> Row
             f"The rows of {path} are training rows too, so they can certify nothing. Leave out "
             "--test."
         )
-    return Rows(frame, labels)
+    return Labelled(frame, labels)
 
 
-def _set_aside(given: Rows, hidden: list[str], cut: list[str], seed: int) -> tuple[Rows, Rows]:
+def _set_aside(
+    given: Labelled, hidden: list[str], cut: list[str], seed: int
+) -> tuple[Labelled, Labelled]:
     groups = nuisances.read({n: given.frame[n] for n in hidden}, len(given.labels), cut)
     strata = [found.ids for found in groups.values()]
     training, held = splitting.split(len(given.labels), TEST_SHARE, strata, seed)
-    return Rows(given.frame.iloc[training], given.labels.iloc[training]), Rows(
+    return Labelled(given.frame.iloc[training], given.labels.iloc[training]), Labelled(
         given.frame.iloc[held], given.labels.iloc[held]
     )

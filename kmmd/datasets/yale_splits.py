@@ -10,8 +10,10 @@ import numpy as np
 
 from kmmd.datasets import yale
 from kmmd.datasets.yale import GROUPS, Faces
+from kmmd.frames.csv_files import CsvFile, key
 
 MOST_BYTES = 10 * 2**20
+_COLUMNS = ("file", "split", "lighting")
 _PARTS = {"train": True, "training": True, "test": False, "testing": False}
 
 
@@ -96,35 +98,15 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     """The table's rows by line number, whatever its separator and whatever stands above it."""
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is over the limit of {MOST_BYTES:,} bytes for a split.")
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-
-    def cells(line: str, separator: str) -> list[str]:
-        try:
-            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        except csv.Error as error:
-            raise ValueError(f"{path} is not a CSV file: {error}") from None
-        return [cell.strip().strip("'") for cell in row]
-
-    for start, line in enumerate(lines[:100], 1):
-        for separator in ",;\t| ":
-            header = [cell.lower() for cell in cells(line, separator)]
-            if {"file", "split"} <= set(header) and (separator != " " or len(header) <= 3):
-                if any(header.count(name) > 1 for name in ("file", "split", "lighting")):
-                    raise ValueError(f"{path}, line {start}: a column's name appears twice.")
-                rows = [
-                    (n, cells(text, separator)) for n, text in enumerate(lines[start:], start + 1)
-                ]
-                return [
-                    (n, dict(zip(header, row + [""] * len(header), strict=False)))
-                    for n, row in rows
-                    if any(row)
-                    and not row[0].startswith("#")
-                    and [c.lower() for c in row] != header
-                ]
-    raise ValueError(f"{path} has no header row with the columns file, split and lighting.")
+    table = CsvFile(path, _COLUMNS, separators=",;\t| ")
+    header = list(map(key, table.header))
+    if not {"file", "split"} <= set(header):
+        raise ValueError(f"{path} has no header row with the columns file, split and lighting.")
+    if any(header.count(name) > 1 for name in _COLUMNS):
+        raise ValueError(f"{path}: a column's name appears twice.")
+    rows = [(line, [cell.strip().strip("'") for cell in row]) for line, row in table.rows()]
+    padding = [""] * len(header)
+    return [(n, dict(zip(header, row + padding, strict=False))) for n, row in rows if any(row)]
 
 
 def _checked(faces: Faces, split: Split) -> Split:

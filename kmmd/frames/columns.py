@@ -53,7 +53,7 @@ def numbers_or_text(values: pd.Series) -> np.ndarray:
         return _of_arrow(values)
     if isinstance(dtype, pd.CategoricalDtype):
         if dtype.categories.dtype.kind in "iu" or isinstance(dtype.categories, pd.IntervalIndex):
-            return _text(values)
+            return as_text(values)
         found = numbers_or_text(pd.Series(dtype.categories, name=values.name))
         missing = None if found.dtype == object else np.nan
         return np.append(found, np.array([missing]))[values.cat.codes.to_numpy()]
@@ -65,13 +65,19 @@ def numbers_or_text(values: pd.Series) -> np.ndarray:
     if dtype.kind in "mM":
         return _seconds(pa.array(values))
     if isinstance(dtype, pd.StringDtype):
-        return _text(values)
+        return as_text(values)
     if dtype.kind in "biuf" or pd.api.types.infer_dtype(values) in _PLAIN_NUMBERS:
         return values.to_numpy("float64", na_value=np.nan)
     codes, distinct = _factorized(values)
     if all(isinstance(value, _QUANTITIES) for value in distinct):
         return np.array([*map(_number, distinct), np.nan])[codes]
-    return _text(values)
+    return as_text(values)
+
+
+def as_text(values: pd.Series) -> np.ndarray:
+    """A column of any type as names, with None for a missing one."""
+    codes, distinct = _factorized(values)
+    return np.array([*map(_name, distinct), None], object)[codes]
 
 
 def _wrapped(x: Any) -> Any:
@@ -85,6 +91,10 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
         is_exact = pa.types.is_time(kind) or pa.types.is_decimal(kind)
         return pd.ArrowDtype(kind) if is_exact else None
 
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):  # Arrow 16 cannot convert Polars's unsigned indices
+            signed = pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
+            table = table.set_column(place, field.name, table.column(place).cast(signed))
     return table.to_pandas(
         date_as_object=False, integer_object_nulls=True, types_mapper=kept_in_arrow
     )
@@ -117,11 +127,6 @@ def _factorized(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
             "string or a number. Give each entry a column of its own."
         ) from None
     return codes, distinct.tolist()
-
-
-def _text(values: pd.Series) -> np.ndarray:
-    codes, distinct = _factorized(values)
-    return np.array([*map(_name, distinct), None], object)[codes]
 
 
 def _name(value: Any) -> str:

@@ -1,11 +1,13 @@
-"""Writing files and folders so that a failure leaves what was there before."""
+"""Writing files and folders, so that a failure leaves what was there and no user's file is lost."""
 
 import contextlib
+import dataclasses
+import hashlib
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +84,77 @@ def require_ours(folder: Path, names: Iterable[str], key: str) -> None:
             f"{folder} already holds {', '.join(taken)}, which this command did not write. "
             "Use another --output."
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """The files or folders that a command writes. It replaces only its own, unchanged ones.
+
+    Beside each lies a hidden record, `.NAME.kmmd`, with the command and the files' digests.
+
+    Args:
+        command: Such as "predict". One command does not replace another's results.
+        is_released: Whether a path with no record is what a release that kept none wrote.
+    """
+
+    command: str
+    paths: Sequence[Path]
+    is_released: Callable[[Path], bool] = lambda path: False
+
+    def check(self) -> None:
+        """Call it before long work too, so that a refusal comes at once.
+
+        Raises:
+            FileExistsError: If writing would lose something that this command did not write.
+        """
+        for path in self.paths:
+            is_empty = path.is_file() and not path.stat().st_size
+            if os.path.lexists(path) and not is_empty and not self._is_ours(path):
+                raise FileExistsError(
+                    f"{path} exists, and `kmmd {self.command}` did not write it, or it has been "
+                    "changed since. Move it, or name another output."
+                )
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[list[Path]]:
+        """A scratch path for each of the paths. They take their places if the block succeeds."""
+        self.check()
+        with contextlib.ExitStack() as stack:
+            folders = {path.parent for path in self.paths}
+            scratch = {folder: stack.enter_context(staging(folder)) for folder in folders}
+            new = [scratch[path.parent] / path.name for path in self.paths]
+            yield new
+            for path in new:
+                record = {"command": self.command, "sha256": _digests(path)}
+                _record_of(path).write_text(json.dumps(record), "utf-8")
+            self.check()
+            for folder, staged in scratch.items():
+                swap(sorted(staged.iterdir()), folder)
+
+    def _is_ours(self, path: Path) -> bool:
+        try:
+            if not _record_of(path).exists():
+                return self.is_released(path)
+            record, now = read_json(_record_of(path)), _digests(path)
+            # What a user has added to a folder is carried over, so only kmmd's files count.
+            shared = now.keys() & record["sha256"].keys()
+            is_same = all(now[name] == record["sha256"][name] for name in shared)
+            return record["command"] == self.command and is_same and bool(shared)
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return False
+
+
+def _record_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.kmmd")
+
+
+def _digests(path: Path) -> dict[str, str]:
+    found = {}
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        found[file.relative_to(path.parent).as_posix()] = digest
+    return found
 
 
 @contextlib.contextmanager

@@ -3,3 +3,5 @@
 __version__ = "0.2.0"
 #: The version of `metrics.json`, `best.json` and the tuner's folder.
 FORMAT = 1
+#: The version of `columns.json`.
+SCHEMA_FORMAT = 2

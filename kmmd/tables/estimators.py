@@ -20,13 +20,16 @@ from sklearn.utils.validation import (
 from kmmd.evidence import auditing, nuisances
 from kmmd.evidence.findings import Audit
 from kmmd.evidence.gauge import Gauge
+from kmmd.frames import schema, selecting
+from kmmd.frames.columns import is_frame, to_pandas
 from kmmd.inputs import categories
 from kmmd.support import checks, files
 from kmmd.support.warning import warn
-from kmmd.tables import columns, frames, network, screening, splitting, training
+from kmmd.tables import network, screening, serving, splitting, training
+from kmmd.tables.encoding import encoding
 from kmmd.tables.network import Predictor, Shape
 from kmmd.tables.tasks import Classes, Numbers, Task
-from kmmd.tables.training import Goal, Rows
+from kmmd.tables.training import Examples, Goal
 
 MOST_CLASSES = 1000
 #: More validation rows than this would only take time.
@@ -89,33 +92,34 @@ class _Invariant(TransformerMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         checks.share("max_leak", self.max_leak)
-        frame = frames.as_frame(X)
-        y = column_or_1d(y, warn=True)
+        X = to_pandas(X)
+        frame = selecting.as_frame(X)
+        y = column_or_1d(to_pandas(y), warn=True)
         check_consistent_length(frame, y)
         target, task = self._target(y)
         hidden, features = self._split_columns(X, frame)
         groups = self._groups(X, frame, hidden)
         screening.check_groups(groups, target)
-        screening.check_features(features, target)
 
         seed = int(check_random_state(self.random_state).randint(2**24))
         train, held = self._split_rows(target, groups, seed)
-        schema = columns.describe(features.iloc[train])
-        rows = Rows(columns.as_matrix(schema, features), target, groups)
+        columns = schema.infer(features, train)
+        screening.check_features(features, target)
+        rows = Examples(schema.as_matrix(columns, features), target, groups)
         classes = self.classes_.astype(str) if self.within_class else None
         goal = (
             Goal(self.max_leak, self.within_class, classes)
             if groups and self.max_leak < 1
             else None
         )
-        encoding = columns.encoding(schema, rows.matrix[train])
-        net = network.build(encoding, len(schema), self._shape(task), len(train), seed)
+        encoder = encoding(columns, rows.matrix[train])
+        net = network.build(encoder, len(columns), self._shape(task), len(train), seed)
         label = ("hiding" if goal else "training") if self.verbose else None
         parts = rows.take(train), rows.take(held)
         steered, self.history_ = training.train(net, task, goal, parts, seed, label)
 
-        self.model_ = network.with_raw_columns(net, schema)
-        self.columns_, self.hidden_ = schema, hidden
+        self.model_ = serving.with_raw_columns(net, columns)
+        self.columns_, self.hidden_ = columns, hidden
         self.n_features_in_ = frame.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X):
@@ -178,23 +182,24 @@ class _Invariant(TransformerMixin, BaseEstimator):
 
     def _features(self, X: Any) -> pd.DataFrame:
         """A frame's columns go by name. An array has all columns, or all but the hidden ones."""
-        frame, names = frames.as_frame(X), [column.name for column in self.columns_]
-        by_name = hasattr(self, "feature_names_in_") or set(names) <= set(frame)
-        if not (isinstance(X, pd.DataFrame) and by_name):
-            if frame.shape[1] not in (self.n_features_in_, len(names)):
-                raise ValueError(
-                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input"
-                )
-            frame.columns = self._all_columns if frame.shape[1] == self.n_features_in_ else names
-        return frames.select(frame, names)
+        X, names = to_pandas(X), [column.name for column in self.columns_]
+        if is_frame(X) and (hasattr(self, "feature_names_in_") or set(names) <= set(map(str, X))):
+            return X
+        frame = selecting.as_frame(X)
+        if frame.shape[1] not in (self.n_features_in_, len(names)):
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        frame.columns = self._all_columns if frame.shape[1] == self.n_features_in_ else names
+        return frame
 
     def _split_columns(self, X: Any, frame: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
         if self.hide is None and self.continuous is None:
             warn("`hide` names no column, so nothing is hidden.")
-        hidden = frames.chosen("hide", self.hide, X, frame)
+        hidden = selecting.chosen("hide", self.hide, X, frame)
         hidden += [
-            c for c in frames.chosen("continuous", self.continuous, X, frame) if c not in hidden
+            c for c in selecting.chosen("continuous", self.continuous, X, frame) if c not in hidden
         ]
         if len(hidden) == frame.shape[1]:
             raise ValueError(
@@ -207,7 +212,7 @@ class _Invariant(TransformerMixin, BaseEstimator):
     ) -> dict[Any, categories.Categories]:
         if not hidden:
             return {}
-        cut = frames.chosen("continuous", self.continuous, X, frame)
+        cut = selecting.chosen("continuous", self.continuous, X, frame)
         given = {
             name: frame[name] if name in cut else nuisances.as_names(frame[name]) for name in hidden
         }

@@ -1,26 +1,23 @@
 """The Keras model of a table: raw columns, their encoding, a small discrete code, and a head."""
 
-import contextlib
 import dataclasses
 import functools
-import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 from keras import layers, ops
 
 from kmmd.backend import backend
 from kmmd.editing import exporting
+from kmmd.frames import schema, selecting
+from kmmd.frames.schema import Column
 from kmmd.layers import Bottleneck
 from kmmd.models.table_encoding import TableEncoding
 from kmmd.support import files
-from kmmd.tables import columns as table_columns
-from kmmd.tables.columns import Column
+from kmmd.tables.serving import keys_unlike_names
 
 _BATCH = 8192
 #: The weight of the squared weights in the loss, times the number of rows.
@@ -78,43 +75,9 @@ def calibrate(network: keras.Model, matrix: np.ndarray, target: np.ndarray) -> N
     network.get_layer("output").set_weights([last[:-1], last[-1]])
 
 
-def with_raw_columns(network: keras.Model, columns: Sequence[Column]) -> keras.Model:
-    """The network behind one input for each column, by name.
-
-    JAX has no strings, so there a column of categories takes their places in its vocabulary.
-    """
-    inputs: dict[str, keras.KerasTensor] = {}
-    numbers = []
-    for index, column in enumerate(columns):
-        # A signature's names are identifiers, and differ in more than their letter case.
-        name = re.sub(r"\W", "_", column.name, flags=re.ASCII)
-        taken = {x.name.lower() for x in inputs.values()} | {"network"}
-        name = (
-            name if name[:1].isalpha() and name.lower() not in taken else f"column_{index}_{name}"
-        )
-        is_text = column.vocabulary is not None and backend.has_strings
-        x = inputs[column.name] = keras.Input(
-            (), dtype="string" if is_text else "float32", name=name
-        )
-        if is_text:
-            words = list(column.vocabulary or ["\0"])
-            x = ops.cast(layers.StringLookup(vocabulary=words, oov_token="\0unknown")(x), "float32")
-        numbers.append(x)
-    with keys_unlike_names():
-        return keras.Model(inputs, network(ops.stack(numbers, axis=1)), name="table_model")
-
-
-@contextlib.contextmanager
-def keys_unlike_names() -> Iterator[None]:
-    """Keras warns where a column's name is not that of its input. The keys work all the same."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        yield
-
-
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """A trained model of raw columns, applied to frames that have those columns in that order."""
+    """A trained model of raw columns, applied by name to frames of any library."""
 
     model: keras.Model
     columns: Sequence[Column]
@@ -123,14 +86,15 @@ class Predictor:
     def network(self) -> keras.Model:
         return self.model.get_layer("network")
 
-    def encoded(self, frame: pd.DataFrame) -> np.ndarray:
-        return apply(self.network, ["encoding"], table_columns.as_matrix(self.columns, frame))
+    def encoded(self, frame: Any) -> np.ndarray:
+        return apply(self.network, ["encoding"], self._matrix(frame))
 
-    def codes(self, frame: pd.DataFrame) -> np.ndarray:
-        return codes_of(self.network, table_columns.as_matrix(self.columns, frame))
+    def codes(self, frame: Any) -> np.ndarray:
+        return codes_of(self.network, self._matrix(frame))
 
     def outputs(self, codes: np.ndarray) -> np.ndarray:
-        return outputs_of(self.network, codes)
+        starts = range(0, len(codes), _BATCH)
+        return np.concatenate([outputs_of(self.network, codes[i : i + _BATCH]) for i in starts])
 
     def export(self, path: files.PathLike) -> None:
         if any(column.vocabulary is not None for column in self.columns):
@@ -139,6 +103,10 @@ class Predictor:
             )
         with keys_unlike_names():
             exporting.export(self.model, Path(path), features="network/code")
+
+    def _matrix(self, frame: Any) -> np.ndarray:
+        names = [column.name for column in self.columns]
+        return schema.as_matrix(self.columns, selecting.select(frame, names))
 
 
 def apply(network: keras.Model, names: Sequence[str], matrix: np.ndarray) -> np.ndarray:

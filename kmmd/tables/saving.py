@@ -1,19 +1,23 @@
 """A fitted classifier as a folder that holds no pickle."""
 
-import dataclasses
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
 
-from kmmd.support import files
-from kmmd.support.version import FORMAT
-from kmmd.tables import network
-from kmmd.tables.columns import Column
+from kmmd.frames import schema
+from kmmd.support import files, released
+from kmmd.support.version import SCHEMA_FORMAT
+from kmmd.tables import serving
 from kmmd.tables.network import Predictor
 
-FILES = ("model.keras", "saved_model", "columns.json")
+FILES = ("model.keras", "saved_model", "columns.json", "metrics.json", "report.html")
+_RELEASED_METRICS = (
+    "format accuracy plain_accuracy majority_accuracy leak leak_interval plain_leak certified_leak "
+    "target_met parity_gap odds_gap max_leak validation_leak weight hidden within_class rows seed "
+    "warnings version seconds"
+)
 
 
 class Saved(NamedTuple):
@@ -24,10 +28,22 @@ class Saved(NamedTuple):
 def write(folder: Path, saved: Saved) -> None:
     saved.predictor.model.save(folder / "model.keras")
     saved.predictor.export(folder / "saved_model")
-    columns = [dataclasses.asdict(column) for column in saved.predictor.columns]
-    files.write_json(
-        folder / "columns.json", {"format": FORMAT, "classes": saved.classes, "columns": columns}
-    )
+    about = {"classes": saved.classes, "columns": schema.to_json(saved.predictor.columns)}
+    files.write_json(folder / "columns.json", {"format": SCHEMA_FORMAT, **about})
+
+
+def results(folder: Path) -> files.Results:
+    """What `kmmd hide` writes into a folder."""
+
+    def is_released(path: Path) -> bool:
+        checks = {
+            "report.html": lambda: released.is_page(path, "<title>Hiding "),
+            "columns.json": lambda: released.is_json(path, ("format", "classes", "columns")),
+        }
+        is_their_folder = released.is_json(folder / "metrics.json", _RELEASED_METRICS.split())
+        return is_their_folder and (path.name not in checks or checks[path.name]())
+
+    return files.Results("hide", [folder / name for name in FILES], is_released)
 
 
 def read(folder: Path) -> Saved:
@@ -37,11 +53,11 @@ def read(folder: Path) -> Saved:
             "columns.json."
         )
     about = files.read_json(folder / "columns.json")
-    if isinstance(about, dict) and about.get("format", FORMAT) != FORMAT:
+    if isinstance(about, dict) and about.get("format", 1) not in (1, SCHEMA_FORMAT):
         raise ValueError(f"{folder} has format {about['format']!r}. Upgrade kmmd to read it.")
     try:
-        columns = [Column(**column) for column in about["columns"]]
-        with network.keys_unlike_names():
+        columns = schema.from_json(about["columns"])
+        with serving.keys_unlike_names():
             model = keras.saving.load_model(folder / "model.keras", compile=False)
         return Saved(Predictor(model, columns), about["classes"])
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kmmd.frames import schema
 from kmmd.inputs.categories import Categories
 from kmmd.support.warning import warn
 
@@ -70,4 +71,4 @@ def _determines(codes: np.ndarray, target: np.ndarray) -> bool:
 def _could_be_an_id(values: pd.Series) -> bool:
     if values.dtype.kind == "f":
         return bool((values == values.round()).all())
-    return values.dtype.kind not in "mM"
+    return schema.kind_of(values) not in ("date", "time")

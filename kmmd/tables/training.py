@@ -23,14 +23,14 @@ LEAST_IN_BATCH = 2
 LEARNING_RATE = 4e-3
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     matrix: np.ndarray
     target: np.ndarray  # class numbers, or standardised values
     groups: Mapping[Any, Categories]
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> "Examples":
         groups = {name: found._replace(ids=found.ids[rows]) for name, found in self.groups.items()}
-        return Rows(self.matrix[rows], self.target[rows], groups)
+        return Examples(self.matrix[rows], self.target[rows], groups)
 
     @property
     def named_groups(self) -> dict[Any, np.ndarray]:
@@ -70,7 +70,7 @@ def train(
     network: keras.Model,
     task: Task,
     goal: Goal | None,
-    rows: tuple[Rows, Rows],
+    rows: tuple[Examples, Examples],
     seed: int,
     label: str | None,
 ) -> Trained:
@@ -144,7 +144,7 @@ def _keeping_the_best(rounds: int) -> keras.callbacks.Callback:
 
 
 def _penalised(
-    network: keras.Model, training: Rows, goal: Goal, batch_size: int
+    network: keras.Model, training: Examples, goal: Goal, batch_size: int
 ) -> tuple[keras.Model, list[np.ndarray]]:
     """The model with a penalty on each nuisance and on their intersection, and its inputs."""
     penalty = MMDRegularization(2.0, estimator="unbiased", name="mmd")

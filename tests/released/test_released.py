@@ -13,9 +13,11 @@ import toys
 from helpers import tensorflow_only
 
 from kmmd import cli
+from kmmd.experiments.autoencoder.recipes import Config
 
 FOLDER = Path(__file__).with_name("format_1")
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
+SECOND = json.loads((FOLDER.with_name("format_2") / "interface.json").read_text())
 MODELS = json.loads((FOLDER / "models.json").read_text())
 
 
@@ -43,9 +45,17 @@ def test_a_model_loads_predicts_and_trains_on(name):
         assert found["logs"][key] == pytest.approx(values, rel=1e-3, abs=1e-6), key
 
 
-@pytest.mark.parametrize("name", INTERFACE["signatures"])
-def test_a_released_call_means_the_same(name):
-    released, now = INTERFACE["signatures"][name], toys.signature(name)
+def of_each_release(part):
+    return [
+        pytest.param(name, released, id=f"{number}-{name}")
+        for number, interface in enumerate((INTERFACE, SECOND), 1)
+        for name, released in interface[part].items()
+    ]
+
+
+@pytest.mark.parametrize(("name", "released"), of_each_release("signatures"))
+def test_a_released_call_means_the_same(name, released):
+    now = toys.signature(name)
     for place, (parameter, kind, default) in enumerate(released):
         if kind == "POSITIONAL_OR_KEYWORD":
             assert now[place][:2] == [parameter, kind]
@@ -55,10 +65,10 @@ def test_a_released_call_means_the_same(name):
     assert all(default is not None for parameter, _, default in now if parameter not in known)
 
 
-@pytest.mark.parametrize("command", INTERFACE["commands"])
-def test_released_flags_keep_their_defaults(command):
+@pytest.mark.parametrize(("command", "released"), of_each_release("commands"))
+def test_released_flags_keep_their_defaults(command, released):
     now = toys.flags(cli.parser(), command.split())
-    assert INTERFACE["commands"][command].items() <= now.items()
+    assert released.items() <= now.items()
 
 
 @tensorflow_only
@@ -69,7 +79,10 @@ def test_a_released_run_repeats_from_its_metrics_and_its_search_resumes(tmp_path
         arguments += ["--config", FOLDER / file, "--output", tmp_path / Path(file).stem]
         assert cli.main(list(map(str, arguments))) == 0
         config = fakes.metrics(tmp_path / Path(file).stem)["config"]
-        assert read(FOLDER / file)["config"].items() <= config.items()
+        # The settings added since take the values that give the released method.
+        added = {name: getattr(Config(), name) for name in Config.ADDED}
+        assert (added["code"], added["optimizer"]) == ("sigmoid", "sgd")
+        assert config == json.loads(json.dumps(added)) | read(FOLDER / file)["config"]
     released, now = read(FOLDER / "metrics.json"), fakes.metrics(tmp_path / "metrics")
     assert released.keys() <= now.keys()
     assert released["methods"]["mmd"].keys() <= now["methods"]["mmd"].keys()

@@ -1,14 +1,19 @@
 """`kmmd hide` and `kmmd predict`."""
 
 import json
+from pathlib import Path
 
 import fakes
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import tensorflow as tf
 from people import people
 
 from kmmd import cli
+from kmmd.tables import saving
 
 
 def table(rows, seed):
@@ -53,6 +58,76 @@ def test_hide_then_predict(tmp_path, monkeypatch, capsys):
     (tmp_path / "out/columns.json").write_text(json.dumps({**about, "format": 99}))
     assert run("predict", "out", "new.csv", "--output", "other.csv") == 2
     assert "Upgrade kmmd" in capsys.readouterr().err
+
+
+def test_every_door_obeys_the_stored_schema(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    random, rows = np.random.default_rng(0), 500
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 360, rows), "D")
+    typed = pd.DataFrame(
+        {
+            "class": random.random(rows) < 0.5,
+            "self": random.integers(1000, 9000, rows) + random.choice([0, 0.5], rows),
+            "cast": days,
+            "stack": random.choice(["Köln", "Bonn"], rows),
+            "string_lookup": random.choice(["a", None], rows),
+        }
+    )
+    votes = [typed["class"], typed["self"] > 5000, days.month > 6, typed["stack"] == "Köln"]
+    band = np.sum(votes, axis=0) >= 2
+    train = typed.assign(band=band, sex=random.choice(["f", "m"], rows), salary="$2458.35")
+    train.loc[::2, "salary"] = [f"${i}.35" for i in range(rows // 2)]
+    saved = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "index": False}
+    train.to_csv("train.csv", **saved)
+    hide = ["hide", "train.csv", "--label", "band", "--hide", "sex", "--ignore", "salary"]
+    assert run(*hide, "--max-leak", 1, "--output", "out") == 0
+    columns = json.loads(Path("out/columns.json").read_text())["columns"]
+    assert [(column["kind"], column["format"]) for column in columns[:3]] == [
+        ("boolean", None),
+        ("number", ","),
+        ("date", "%d/%m/%Y"),
+    ]
+
+    # By themselves, these rows' dates and numbers would be ambiguous.
+    new = typed[days.day <= 12].round({"self": 0})
+    new["stack"] = new["stack"].str.upper().str.normalize("NFD")
+    new.iloc[:7, 3] = "Paris"
+    written = new.copy()
+    written["self"] = new["self"].map("{:,.0f}".format).str.replace(",", ".")
+    lines = written.to_csv(**saved).splitlines()
+    Path("new.csv").write_text("\n".join([*lines[:-1], ";;;;", "", lines[-1]]), "utf-8")
+    capsys.readouterr()
+    assert run("predict", "out", "new.csv", "--output", "scored.csv") == 0
+    told = capsys.readouterr().err
+    assert f"In 8 of the {len(new) + 1} rows" in told and "In 1 of the" in told
+    scored = pd.read_csv("scored.csv").drop(len(new) - 1)
+    assert np.mean(scored.prediction == band[new.index]) > 0.8
+
+    predictor = saving.read(Path("out")).predictor
+    for frame in (new, pl.from_pandas(new.iloc[:, ::-1]), pa.table(new)):
+        np.testing.assert_allclose(predictor.codes(frame)[:, 0], scored.code_0, atol=1e-6)
+    raw = new.assign(cast=(new.cast - pd.Timestamp(0)).dt.total_seconds()).fillna("")
+    tensors = {
+        c["name"]: tf.constant(raw[c["name"]].to_numpy(object if c["vocabulary"] else "float32"))
+        for c in columns
+    }
+    served = tf.saved_model.load("out/saved_model")
+    by_served_name = {c["served_name"]: tensors[c["name"]] for c in columns}
+    (signed,) = served.signatures["serving_default"](**by_served_name).values()
+    for found in (served.serve(tensors), signed):
+        np.testing.assert_allclose(found[:, 1], scored.probability_True, atol=1e-5)
+
+    saving.results(Path("out")).check()
+    pd.read_csv("scored.csv").assign(note="mine").to_csv("scored.csv", index=False)
+    Path("out/saved_model/saved_model.pb").write_text("mine")
+    train.assign(prediction=1).to_csv("clash.csv", **saved)
+    before = fakes.contents(tmp_path)
+    assert run("predict", "out", "new.csv", "--output", "scored.csv") == 2
+    assert run("predict", "out", "clash.csv", "--output", "o.csv", "--keep", "prediction") == 2
+    assert run("audit", "train.csv", "--groups", "sex", "--json", "out/columns.json") == 2
+    assert run(*hide, "--output", "out") == 2
+    assert capsys.readouterr().err.count("has been changed since") == 3
+    assert fakes.contents(tmp_path) == before
 
 
 def test_a_target_that_only_a_constant_meets_exits_with_1(tmp_path):

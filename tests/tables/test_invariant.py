@@ -3,6 +3,8 @@
 import joblib
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import python, tensorflow_only
 from people import people
@@ -32,7 +34,7 @@ def fitted():
 
 def test_it_meets_the_target_on_new_rows_and_keeps_what_it_may(fitted):
     truth = np.where(NEW_PAY > 0, "hi", "lo")
-    plain = kmmd.InvariantClassifier("sex", 1, random_state=0).fit(X, PAY > 0)
+    plain = kmmd.InvariantClassifier("sex", 1, random_state=0).fit(pl.from_pandas(X), PAY > 0)
     assert plain.weight_ == 0 and leak(plain) > 0.2 and plain.leak_ > 0.15
     assert fitted.target_met_ and fitted.leak_ <= 0.06 and leak(fitted) < 0.11
     assert fitted.score(NEW, truth) > 0.83 and fitted.weight_ > 0
@@ -48,6 +50,8 @@ def test_new_rows_in_any_form(fitted, tmp_path):
     joblib.dump(fitted, tmp_path / "model")
     for form in (rows.iloc[:, :0:-1], rows.assign(more=1), rows.to_numpy(), rows.to_numpy()[:, 1:]):
         np.testing.assert_array_equal(joblib.load(tmp_path / "model").predict_proba(form), expected)
+    for frame in (pl.from_pandas(rows.iloc[:, ::-1]), pa.table(rows.assign(tags=[[1]] * 50))):
+        np.testing.assert_array_equal(fitted.predict_proba(frame), expected)
     assert np.isfinite(fitted.predict_proba(rows.assign(town="Paris", member=None))).all()
     with pytest.raises(ValueError, match=r"lacks the column 'job'.*'Job'"):
         fitted.predict(rows.rename(columns={"job": "Job"}))

@@ -1,13 +1,22 @@
-"""Tables as people save them, and `kmmd audit` on them."""
+"""Tables as people save them."""
 
-import json
+import datetime
+import decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from kmmd import MMDWarning, cli
-from kmmd.datasets import tables
+from kmmd import MMDWarning
+from kmmd.frames import schema, writing
+from kmmd.frames.cells import Cells
+from kmmd.frames.columns import numbers_or_text
+from kmmd.frames.reading import Hints, TableFile
+from kmmd.frames.schema import Column
 
 CLEAN = (
     "site,height,kind,day\nnorth,1.5,red,2024-01-31\nNA,,blue,2024-02-01\nsouth,-2.25,,2024-12-01\n"
@@ -16,7 +25,8 @@ CLEAN = (
 
 def read(text, tmp_path):
     (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    return tables.read(tmp_path / "t.csv", ["site"], ["site"]).reset_index(drop=True)
+    source = TableFile(tmp_path / "t.csv", ["site"])
+    return source.read(source.others([]), ["site"]).reset_index(drop=True)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +53,7 @@ def test_files_as_people_save_them(retype, tmp_path):
     assert list(table) == ["site", "height", "kind", "day"]
     assert table.site.tolist() == ["north", "NA", "south"]
     np.testing.assert_array_equal(table.height, [1.5, np.nan, -2.25])
-    assert table.kind.fillna("").tolist() == ["red", "blue", ""]
+    assert table.kind.astype(object).fillna("").tolist() == ["red", "blue", ""]
     assert table.day.dt.month.tolist() == [1, 2, 12]
 
 
@@ -56,7 +66,15 @@ def test_files_as_people_save_them(retype, tmp_path):
         ("site,x,x\na,1,2\n", "two columns named 'x'"),
         ("site,x\na,1\nb,2\nc,3,4,5\nd,1\n", "line 4|more cells"),
         ("site;x\na;1,234\nb;2,500\n", "line 2.*decimals or thousands"),
-        ("site;x;y\na;1,5;2.130\n", "may mark thousands"),
+        ("site;x;y\na;1,5;2.130\n", "'2.130'.*decimals or thousands"),
+        ("site;x\na;950\nb;1.200\nc;12.500\n", "line 3.*--decimal"),
+        ("site,day\na,2024-01-31\nb,01/02/2024\n", "line 3.*--date-format"),
+        ("site,day\na,31/01/24\n", "--date-format"),
+        ("site,day\na,2024-01-31\nb,2024-02-30\n", "line 3.*no date"),
+        ("site,day\na,13/01/2024\nb,01/13/2024\n", "line 3.*no date"),
+        ('"site,x"\n"a,1"\n', "one quoted cell"),
+        ('site,x\n"a,1"\n', "line 2: a quote makes one cell"),
+        ('site,x,y\na,1,"2\nb\n', "line 2: a quote is never closed"),
         ("site,day\na,01/02/2024\n", "day or with the month"),
         ("site,x\n" + "".join(f"a,{i}\n" for i in range(30)) + "b,5 kg\n", "line 32: '5 kg'"),
     ],
@@ -72,38 +90,144 @@ def test_letter_case_and_a_saved_index_are_told(tmp_path):
     assert table.to_dict("list") == {"site": ["North"] * 3} and len(told) == 2
 
 
-def test_the_audit_command(tmp_path, capsys):
-    random = np.random.default_rng(0)
-    wide = random.integers(0, 2, 300)
-    table = pd.DataFrame(
+def column(cells, tmp_path, separator=";", known=None, **hints):
+    """A column of these cells, as numbers or text, and its format."""
+    path = tmp_path / "t.csv"
+    path.write_text("".join(f'a{separator}"{cell}"\n' for cell in ["x", *cells]), "utf-8")
+    frame = TableFile(path, ["x"], Hints(**hints)).read([known or "x"])
+    return numbers_or_text(frame.x).tolist(), schema.infer(frame)[0].format
+
+
+def seconds(*dates):
+    return np.array(dates, "datetime64[s]").astype(float).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected", "form"),
+    [
+        (["950", "1.200", "12.500"], {"decimal": ","}, [950, 1200, 12500], ","),
+        (["950", "1.200"], {"decimal": "."}, [950, 1.2], "."),
+        (["950", "1.200"], {"separator": ","}, [950, 1.2], "."),
+        (["950", "1,200"], {"separator": ","}, [950, 1200], "."),
+        (["0.950", "1.200"], {}, [0.95, 1.2], "."),
+        (["1.200.000", "1.200"], {}, [1.2e6, 1200], ","),
+        (["1\u00a0200,5", "−3", "+1'000", "1e3"], {}, [1200.5, -3, 1000, 1000], ","),
+        (["1.200"], {"known": Column("x", None, "number", ",")}, [1200], ","),
+        (["TRUE", "false"], {}, [1, 0], None),
+        (["true", "0"], {"known": Column("x", None, "boolean")}, [1, 0], None),
+        (["9999-12-31", "1600-01-01"], {}, seconds("9999-12-31", "1600-01-01"), None),
+        (["31.12.9999", "1.2.1600"], {}, seconds("9999-12-31", "1600-02-01"), "%d/%m/%Y"),
+        (["2024-02-01", "13/01/2024"], {}, seconds("2024-02-01", "2024-01-13"), "%d/%m/%Y"),
+        (["1/31/24", "2/1/24"], {}, seconds("2024-01-31", "2024-02-01"), "%m/%d/%y"),
+        (["01/02/2024"], {"date_format": "%m/%d/%Y"}, seconds("2024-01-02"), "%m/%d/%Y"),
+        (["20240102"], {"date_format": "%Y%m%d"}, seconds("2024-01-02"), "%Y%m%d"),
+        (
+            ["01/02/2024 1:30 PM"],
+            {"known": Column("x", None, "date", "%d/%m/%Y")},
+            seconds("2024-02-01T13:30"),
+            "%d/%m/%Y",
+        ),
+        (["5 Mar 2024", "March 6, 2024"], {}, seconds("2024-03-05", "2024-03-06"), None),
+        (
+            ["2024-01-01T02:00:00+02:00", "2024-01-01 00:00:01.000Z"],
+            {},
+            seconds("2024-01-01", "2024-01-01T00:00:01"),
+            None,
+        ),
+        (
+            ["1:30", "00:00:05", "1 days 00:00:00"],
+            {"known": Column("x", None, "time")},
+            [5400, 5, 86_400],
+            None,
+        ),
+        ([f"0:{i:02}" for i in range(30)], {}, list(range(0, 1800, 60)), None),
+        (["1 200,000"], {"separator": ","}, [1200], ","),
+        (["1 Sept 2024 02:00:00+02"], {}, seconds("2024-09-01"), None),
+        (["e\u0301", "é"], {}, ["é", "é"], "any case"),
+        (["45-67-89", "12-34-56"], {}, ["45-67-89", "12-34-56"], "any case"),
+        ([f"w{i}" for i in range(30)], {}, [f"w{i}" for i in range(30)], "any case"),
+        (["007"], {"known": Column("x", ["007", "A"], "text")}, ["007"], "any case"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*two digits")
+def test_cells_and_their_formats(cells, options, expected, form, tmp_path):
+    assert column(cells, tmp_path, **options) == (expected, form)
+
+
+def test_a_stored_format_yields_only_to_cells_that_refute_it_and_says_so(tmp_path):
+    with pytest.warns(MMDWarning, match="'%m/%d/%Y', since '%d/%m/%Y' does not fit"):
+        found, _ = column(["01/31/2024"], tmp_path, known=Column("x", None, "date", "%d/%m/%Y"))
+    assert found == seconds("2024-01-31")
+    with pytest.raises(ValueError, match="'20240131' is no date"):
+        column(["20240131"], tmp_path, known=Column("x", None, "date"))
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5),
+    st.sampled_from([",.", ".,", " ,"]),
+)
+def test_numbers_come_back_from_any_locale(cents, marks):
+    cells = [f"{cent / 100:,.2f}".translate(str.maketrans(",.", marks)) for cent in cents]
+    found = Cells(pd.Series(cells), "x").numbers(None)
+    assert (found.values.tolist(), found.format) == ([cent / 100 for cent in cents], marks[1])
+
+
+def test_a_few_numbers_beside_a_stray_word_are_categories_with_a_warning(tmp_path):
+    with pytest.warns(MMDWarning, match="categories, since '4 or more'"):
+        assert column(["1", "2", "3", "4 or more"], tmp_path)[0][0] == "1"
+
+
+@pytest.mark.filterwarnings("ignore:.*read as categories")
+def test_a_lone_quote_in_a_tab_separated_file_swallows_no_row(tmp_path):
+    for last in ('7"', "7"):
+        table = read(f'site\tsize\na\t"5\nb\t6\nc\t{last}\nd\t8\n', tmp_path)
+        assert table["size"].tolist() == ['"5', "6", last, "8"]
+    assert read('site\tnote\na\t"two\nlines"\n', tmp_path).note.tolist() == ["two\nlines"]
+
+
+@pytest.mark.parametrize("last", ["Total,3", "Gesamt,45"])
+def test_a_row_of_totals_is_told(last, tmp_path):
+    with pytest.warns(MMDWarning, match="line 12 seems to hold.*total"):
+        read("site,x\n" + "".join(f"a,{i}\n" for i in range(10)) + last, tmp_path)
+
+
+def test_parquet_columns_mean_what_they_say(tmp_path):
+    day = datetime.date(1970, 1, 2)
+    frame = pd.DataFrame(
         {
-            "id": np.arange(300) + 1000 * wide,
-            "<b>width</b>": random.normal(size=300) * (1 + 9 * wide),
-            "gaps": np.where(random.random(300) < 0.2, np.nan, random.random(300)),
-            "Site": 2 * wide - 1,
-            "said": wide,
+            "day": [day, None],
+            "month": pd.array(["1970-02", None], "period[M]"),
+            "clock": [datetime.time(0, 1), None],
+            "price": [decimal.Decimal("1.5"), None],
+            "member": [True, None],
+            "tags": [[1], []],
         }
     )
-    table.to_csv(tmp_path / "t.csv", index=False)
-    table.to_parquet(tmp_path / "t.parquet")
+    frame.rename_axis("id").to_parquet(tmp_path / "t.parquet")
+    source = TableFile(tmp_path / "t.parquet")
+    table = source.read(source.others(["tags"]))
+    columns = schema.infer(table)
+    assert [c.kind for c in columns] == ["number", "date", "date", "time", "number", "boolean"]
+    expected = [[0, 86_400, 31 * 86_400, 60, 1.5, 1], [1, *[np.nan] * 5]]
+    np.testing.assert_array_equal(schema.as_matrix(columns, table), expected)
+    with pytest.raises(ValueError, match="'tags' holds lists"):
+        source.read(["tags"])
+    with pytest.raises(ValueError, match="holds numbers, and training had dates"):
+        source.read([Column("id", None, "date")])
 
-    def audit(name, *more):
-        flags = ["--groups", "site", "--ignore", "id", "--predictions", "said"]
-        return cli.main(["audit", str(tmp_path / name), *flags, *map(str, more)])
 
-    assert audit("t.csv", "--max-probe", 0.6, "--json", tmp_path / "csv.json") == 1
-    assert audit("t.parquet", "--max-leak", 0.99, "--json", tmp_path / "parquet.json") == 0
-    assert audit("t.csv", "--max-leak", 0.3) == 1
-    found, same = (json.loads((tmp_path / f"{n}.json").read_text()) for n in ("csv", "parquet"))
-    assert found["leak"] == pytest.approx(same["leak"], abs=0.02) and 0.65 < found["leak"] < 0.9
-    assert set(found["sizes"]) == {"-1", "1"} and found["parity_gap"] == 1
-    assert found["columns"] == ["<b>width</b>", "gaps"]
-    page = (tmp_path / "t.audit.html").read_text()
-    assert "<b>" not in page and page.index("Leak of each") < page.index("Certif") < page.index(
-        "Probes"
-    )
-
-    assert audit("t.csv", "--units", "idd") == audit("t.csv", "--labels", "gaps") == 2
-    assert audit("t.csv", "--json", tmp_path / "t.csv") == 2
-    errors = capsys.readouterr().err
-    assert "Did you mean 'id'" in errors and "'gaps' has no value" in errors
+def test_kept_columns_are_copied_untouched(tmp_path):
+    ids = ["NA", "-", "Ab3X", "aB3x", "2023-12-08", "007", " 1.50", "", "+49"]
+    pd.DataFrame({"id": ids, "x": 1}).to_csv(tmp_path / "t.csv", index=False)
+    big = pa.table({"id": [2**53 + 1, None], "day": [datetime.date(2023, 12, 8), None]})
+    pq.write_table(big, tmp_path / "t.parquet")
+    for source, names, lines in (
+        ("t.csv", ["id", "x"], [f"{name},1" for name in ids]),
+        ("t.parquet", ["id", "day"], ["9007199254740993,2023-12-08", ","]),
+    ):
+        kept = pa.table(TableFile(tmp_path / source).untouched(names))
+        writing.write(tmp_path / "out.csv", kept)
+        assert (tmp_path / "out.csv").read_text().splitlines()[1:] == lines
+    writing.write(tmp_path / "out.parquet", kept)
+    assert pq.read_table(tmp_path / "out.parquet").equals(big)
+    assert writing.guarded(["=1+1", " @a", "-1+2", "-1.5"]) == ["'=1+1", "' @a", "'-1+2", "-1.5"]

@@ -1,4 +1,4 @@
-"""What scikit-learn passes as `X`, as a frame with named columns."""
+"""What scikit-learn passes as `X`, as a pandas frame with named columns."""
 
 import difflib
 import numbers
@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_array
+
+from kmmd.frames.columns import is_frame, to_pandas
 
 MOST_COLUMNS = 5000
 
 
 def as_frame(x: Any) -> pd.DataFrame:
     """An array's columns are called x0, x1 and so on."""
-    if not isinstance(x, pd.DataFrame):
+    if is_frame(x):
+        x = to_pandas(x)
+    else:
+        from sklearn.utils.validation import check_array  # reading a file needs none of it
+
         # In a list of rows with some text, NumPy would turn the numbers into text too.
         mixed = isinstance(x, list | tuple) and np.asarray(x).dtype.kind in "US"
         array = check_array(
@@ -30,12 +35,6 @@ def as_frame(x: Any) -> pd.DataFrame:
         raise ValueError(
             f"X has two columns named {frame.columns[frame.columns.duplicated()][0]!r}."
         )
-    for name in frame.columns[frame.dtypes == np.dtype(object)]:
-        if stray := [v for v in frame[name] if isinstance(v, dict | list | set | np.ndarray)]:
-            raise TypeError(
-                f"In the column {name!r}, each argument must be a string or a number. "
-                f"Received: {stray[0]!r}"
-            )
     return frame
 
 
@@ -54,21 +53,25 @@ def chosen(argument: str, given: Any, x: Any, frame: pd.DataFrame) -> list[str]:
         else:
             raise ValueError(
                 f"`{argument}` must name columns of X, or give their indices. Received: {entry!r}. "
-                f"X has {len(labels)} feature(s){_nearest(str(entry), list(frame))}"
+                f"X has {len(labels)} feature(s). {nearest(str(entry), list(frame))}"
             )
     return list(dict.fromkeys(found))
 
 
-def select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def select(x: Any, names: Sequence[str]) -> pd.DataFrame:
+    """Those columns of a frame. Its other columns may hold anything, and have any names."""
+    frame = to_pandas(x).rename(columns=str)
     for name in names:
         if name not in frame:
             raise ValueError(
-                f"X lacks the column {name!r}, which training had{_nearest(name, list(frame))}"
+                f"X lacks the column {name!r}, which training had. {nearest(name, list(frame))}"
             )
-    return frame[list(names)]
+    return as_frame(frame[list(names)])
 
 
-def _nearest(name: str, names: list[str]) -> str:
-    folded = {other.casefold(): other for other in names}
-    near = [folded[key] for key in difflib.get_close_matches(name.casefold(), folded)]
-    return f". Did you mean {', '.join(map(repr, near))}?" if near else f": {names[:20]}"
+def nearest(name: str, names: list[str]) -> str:
+    """A sentence of advice on a name that is not among `names`."""
+    folded = difflib.get_close_matches(name.casefold(), {n.casefold() for n in names}, cutoff=0.5)
+    near = [other for close in folded for other in names if other.casefold() == close]
+    listed = ", ".join(map(repr, near or names[:20]))
+    return f"Did you mean {listed}?" if near else f"Its columns include {listed}."

@@ -1,0 +1,221 @@
+"""The text of a column as numbers, dates or times, in an explicit format."""
+
+import functools
+from collections.abc import Collection
+from typing import Literal, NamedTuple, NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmmd.frames.columns import numbers_or_text
+from kmmd.support.warning import warn
+
+Kind = Literal["number", "boolean", "date", "time", "text"]
+TEXT = pd.StringDtype("pyarrow")
+#: Beside numbers, and among features, these mean that a value is missing.
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--", ".")
+#: A column of numbers with stray words is read as categories, if it has at most this many values.
+MOST_CATEGORIES = 20
+
+#: A number, for each decimal mark. The other mark, a space or an apostrophe may group its digits.
+_NUMBER = {
+    mark: rf"[+-]?((\d+|[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([ ']\d{{3}})+))([{mark}]\d*)?"
+    rf"|[{mark}]\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
+    for mark, other in (".,", ",.")
+}
+_WITH_UNIT = r"[$€£¥(+\-' ]*\d[\d.,' ]*[%$€£¥)\- ]*"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?, \d{4}"
+)
+_CLOCK = r",?[ T]\d\d?:\d\d.*"
+_TIME = r"(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
+_PLAIN_DAYS = ("%Y-%m-%d", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%d-%b-%y", "%Y-%m")
+#: One day can fit several of these, so a column must fit one alone, or be told which.
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
+_CLOCKS = [
+    f"{hour}:%M{second}{end}"
+    for hour, end in (("%H", ""), ("%H", "%z"), ("%I", "%p"))
+    for second in (":%S", "", ":%S.%f")
+]
+
+
+class Parsed(NamedTuple):
+    values: np.ndarray  # for each row, as `numbers_or_text` gives them; NaN where none fits
+    format: str | None  # the decimal mark or the date format, where the cells needed one
+
+
+class Cells:
+    """A column of text. Each distinct cell is parsed once.
+
+    Args:
+        text: Its index numbers the rows, and is named "line" or "row".
+        place: What messages call the column.
+    """
+
+    def __init__(self, text: pd.Series, place: str) -> None:
+        self.place, self._rows = place, text.index
+        self.codes, distinct = pd.factorize(text.astype(TEXT).fillna(""))
+        self.distinct = pd.Series(distinct).str.strip()
+        plain = pc.utf8_normalize(pa.array(self.distinct), "NFKC")
+        plain = pd.Series(plain, dtype=TEXT).str.replace("−", "-").str.replace("’", "'")
+        self._present = plain[~plain.str.lower().isin(MISSING)]
+
+    def kind(self, date_format: str | None = None) -> Kind:
+        """What all the cells are. Measurements with stray text among them are refused."""
+        present = self._present
+        if present.empty:
+            return "number"
+        if date_format and not np.isnan(_seconds(present[:100], date_format)).any():
+            return "date"
+        if self.marks:
+            return "number"
+        if self._all("(?i:true|false)"):
+            return "boolean"
+        is_varied = len(present) > MOST_CATEGORIES
+        if is_varied and self._all(_TIME):
+            return "time"
+        if self._all(r"\d\d?\W\w+\W\d\d"):  # with no full year, these may be mere codes
+            fits = any(np.isfinite(_days(present, order)).all() for order in _ORDERS)
+            return "date" if fits and self._all(_DAY) else self._text_kind(is_varied)
+        if self._share(f"({_DAY})({_CLOCK})?") >= (0.9 if is_varied else 1):
+            return "date"
+        return self._text_kind(is_varied)
+
+    @functools.cached_property
+    def marks(self) -> list[str]:
+        """The decimal marks with which every cell is a number."""
+        return [mark for mark, pattern in _NUMBER.items() if self._all(pattern)]
+
+    def numbers(self, told: str | None, shown: Collection[str] = ()) -> Parsed:
+        """True and false are 1 and 0.
+
+        Args:
+            told: The decimal mark to take where the cells allow both.
+            shown: The decimal marks that the file's other columns leave no doubt of.
+        """
+        cells = self._present.str.lower().replace({"true": "1", "false": "0"})
+        mark = self.marks[0] if len(self.marks) == 1 else told
+        if not mark and self.marks and (marked := _fits(cells, ".*[.,].*")).any():
+            mark = "." if _fits(cells, r".*\..*").any() else ","
+            if set(shown) != {mark}:
+                self._refuse(
+                    cells.index[marked][0],
+                    f"is ambiguous: its {mark!r} may mark decimals or thousands. Name the decimal "
+                    "mark with --decimal . or --decimal ,",
+                )
+        used = mark or "."
+        if used not in self.marks:
+            cells = cells.where(_fits(cells, _NUMBER[used]))
+        for grouping in {".", ",", " ", "'"} - {used}:
+            cells = cells.str.replace(grouping, "", regex=False)
+        numbers = pa.array(cells.str.replace(",", ".", regex=False)).cast(pa.float64())
+        return Parsed(self._by_row(numbers.to_numpy(zero_copy_only=False)), mark)
+
+    def dates(self, told: str | None) -> Parsed:
+        """In the format `told` if the cells fit it, or else in the only one that they do fit."""
+        cells = self._present
+        if told and np.isfinite(found := _seconds(cells, told)).all():
+            return Parsed(self._by_row(found), told)
+        codes, distinct = pd.factorize(cells.str.replace(f"{_CLOCK}$", "", regex=True))
+        readings = {order: _days(pd.Series(distinct), order) for order in (told, *_ORDERS) if order}
+        fitting = [order for order, days in readings.items() if np.isfinite(days).all()]
+        best = max(readings, key=lambda order: np.isfinite(readings[order]).sum())
+        order: str | None = best
+        if not _fits(pd.Series(distinct), r"\d\d?\W\d\d?\W.*").any():
+            order = told
+        elif told not in fitting:
+            for other in fitting:
+                if (differs := (readings[other] != readings[best])[codes]).any():
+                    self._refuse(
+                        cells.index[differs][0],
+                        "may start with the day or with the month, or even the year. Name its "
+                        f"format, such as --date-format {best} or --date-format {other}",
+                    )
+            if fitting and "%y" in best:
+                warn(f"{self.place}: years of two digits are read as 1969 to 2068.")
+        clocks = cells.str.replace(f"^({_DAY}|.*?$),?[ T]?", "", regex=True).str.replace(" ", "")
+        clocks = clocks.str.replace("UTC|GMT", "Z", regex=True).replace("", "0:00")
+        since_midnight = _first_fit("1970-01-01 " + clocks, [f"%Y-%m-%d {c}" for c in _CLOCKS])
+        return Parsed(self._by_row(readings[best][codes] + since_midnight), order)
+
+    def times(self) -> Parsed:
+        """Times of day and durations."""
+        cells = self._present.where(_fits(self._present, _TIME))
+        cells = cells.mask(_fits(cells, "[^:]*:[^:]*"), cells + ":00").astype(object)
+        return Parsed(self._by_row(numbers_or_text(pd.to_timedelta(cells, errors="coerce"))), None)
+
+    def require(self, values: np.ndarray, kind: Kind) -> None:
+        """Refuse the first cell that was neither parsed nor missing."""
+        if (failed := self.failed(values)).any():
+            advice = {
+                "date": "is no date. Write it as 2024-01-31, or name its --date-format.",
+                "time": "is no time. Write it as 13:45:00.",
+            }.get(
+                kind,
+                "is not a plain number, though the column seems to hold numbers. Write them "
+                "without units, with one decimal mark (--decimal), and leave a missing one empty. "
+                "Or train and audit without the column, with --ignore.",
+            )
+            self._refuse(self.codes[failed.argmax()], advice)
+
+    def failed(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values) & ~np.isnan(self._by_row(np.zeros(len(self._present))))
+
+    def _text_kind(self, is_varied: bool) -> Kind:
+        """As names, measurements would lose their order in silence."""
+        share = self._share(f"{_NUMBER['.']}|{_NUMBER[',']}|{_WITH_UNIT}")
+        if share >= 0.75:
+            numbers = self.numbers(max(_NUMBER, key=lambda mark: self._share(_NUMBER[mark]))).values
+            if is_varied and share >= 0.9:
+                self.require(numbers, "number")
+            stray = self.distinct[self.codes[self.failed(numbers).argmax()]]
+            warn(f"{self.place} is read as categories, since {stray!r} is not a plain number.")
+        return "text"
+
+    def _share(self, pattern: str) -> float:
+        counts = np.bincount(self.codes)[self._present.index]
+        return float(np.average(_fits(self._present, pattern), weights=counts))
+
+    def _all(self, pattern: str) -> bool:
+        return all(_fits(cells, pattern).all() for cells in (self._present[:20], self._present))
+
+    def _by_row(self, of_present: np.ndarray) -> np.ndarray:
+        values = np.full(len(self.distinct), np.nan)
+        values[self._present.index] = of_present
+        return values[self.codes]
+
+    def _refuse(self, code: int, fault: str) -> NoReturn:
+        row = f"{self._rows.name} {self._rows[np.argmax(self.codes == code)]}"
+        raise ValueError(f"{self.place}, {row}: {self.distinct[code]!r} {fault}")
+
+
+def _fits(cells: pd.Series, pattern: str) -> np.ndarray:
+    return cells.str.fullmatch(f"({pattern})").to_numpy(bool, na_value=False)
+
+
+def _seconds(cells: pd.Series, form: str) -> np.ndarray:
+    return numbers_or_text(pd.to_datetime(cells, format=form, errors="coerce", utc=True))
+
+
+def _first_fit(cells: pd.Series, forms: list[str]) -> np.ndarray:
+    found = np.full(len(cells), np.nan)
+    for form in forms:
+        if (left := np.isnan(found)).any():
+            found[left] = _seconds(cells[left], form)
+    return found
+
+
+def _days(cells: pd.Series, order: str) -> np.ndarray:
+    """Days in that order or in one of the plain forms, whichever marks stand between the parts."""
+    cells = cells.str.replace("[-/., ]+", "-", regex=True).str.replace("Sept-", "Sep-")
+    forms = [*_PLAIN_DAYS, order.split()[0].translate(str.maketrans("/.", "--"))]
+    found = _first_fit(cells, forms)
+    for form in forms:  # pandas 2 knows only the years 1677 to 2262
+        if (left := np.isnan(found) & _fits(cells, r".*\d{4}.*")).any():
+            far = pc.strptime(pa.array(cells[left]), form, "s", error_is_null=True)
+            seconds = numbers_or_text(far.to_pandas())
+            found[left] = np.where(np.abs(seconds) > 9.2e9, seconds, np.nan)
+    return found

@@ -1,0 +1,163 @@
+"""The schema: what each column holds, inferred once and obeyed from then on."""
+
+import dataclasses
+import datetime
+import json
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kmmd.frames.cells import MISSING, Cells, Kind
+from kmmd.frames.columns import as_text, numbers_or_text
+from kmmd.support.warning import warn
+
+#: The columns' categories number about this many at most, in all.
+MOST_CATEGORIES = 3000
+#: A category is known once it occurs this often in training.
+LEAST_COUNT = 8
+#: The key in the `attrs` of a frame that was read from a file, for its columns' formats as JSON.
+FORMATS = "kmmd_formats"
+#: The format of text from a file: neither its letter case nor the word for "missing" matters.
+ANY_CASE = "any case"
+
+_KINDS: dict[Kind, Any] = {
+    "boolean": bool | np.bool_,
+    "date": datetime.date | np.datetime64 | pd.Period,
+    "time": datetime.time | datetime.timedelta | np.timedelta64,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One column of the schema. Release 0.2 stored only the first two fields."""
+
+    name: str
+    #: The categories that training knew, with "" for a missing one; None for all but text.
+    vocabulary: Sequence[str] | None = None
+    kind: Kind | None = None
+    #: How the training file wrote it: a decimal mark, a date format or `ANY_CASE`.
+    format: str | None = None
+    #: Its name in the SavedModel's default signature.
+    served_name: str | None = None
+
+    def numbers(self, values: pd.Series) -> np.ndarray:
+        """With NaN for a missing number. A category is its place from 1, or 0 if unknown."""
+        if self.vocabulary is not None:
+            codes, names = pd.factorize(values if values.dtype != object else as_text(values))
+            return self.places([*as_text(pd.Series(names)), ""])[codes]
+        found = numbers_or_text(values)
+        failed = np.zeros(len(found), bool)
+        if found.dtype == object:
+            cells = Cells(pd.Series(found).rename_axis("row"), f"The column {self.name!r}")
+            parse = {"date": cells.dates, "time": lambda _: cells.times()}
+            found = parse.get(self.kind or "", cells.numbers)(self.format).values
+            failed = cells.failed(found)
+        if (bad := failed | (np.abs(found) > 1e37)).any():
+            expected = f"{self.kind}s" if self.kind in ("date", "time") else "finite numbers"
+            raise ValueError(
+                f"The column {self.name!r} must hold {expected} or missing values. "
+                f"Received: {values.iloc[bad.argmax()]!r} in row {bad.argmax()}"
+            )
+        return found
+
+    def places(self, names: Sequence[str]) -> np.ndarray:
+        known = [unicodedata.normalize("NFC", word) for word in self.vocabulary or ()]
+        exact = {word: place for place, word in reversed(list(enumerate(known, 1)))}
+        loose = {}
+        if self.format == ANY_CASE:
+            loose = dict.fromkeys(set(MISSING) - {"none"}, exact.get("", 0))
+            loose |= {word.casefold(): place for word, place in exact.items()}
+        found = [exact.get(name) or loose.get(name.strip().casefold(), 0) for name in names]
+        return np.array(found, "float32")
+
+    def spellings(self) -> dict[str, float]:
+        """The place of each known category, under the usual ways to write it."""
+        words = [*(self.vocabulary or ()), *MISSING]
+        words += [case(word) for case in (str.lower, str.upper, str.title) for word in words]
+        return {
+            unicodedata.normalize(form, word): place
+            for word, place in zip(words, self.places(words), strict=True)
+            for form in ("NFC", "NFD")
+            if place
+        }
+
+
+def infer(frame: pd.DataFrame, training: np.ndarray | slice = slice(None)) -> list[Column]:
+    """The schema of a frame. Its vocabularies hold the common categories of the `training` rows."""
+    most = int(np.clip(MOST_CATEGORIES // frame.shape[1], 16, 1000))
+    formats = json.loads(frame.attrs.get(FORMATS, "{}"))
+    schema = []
+    for name, served_name in zip(frame, _served_names(list(frame)), strict=True):
+        found, vocabulary = numbers_or_text(frame[name]), None
+        kind = "text" if found.dtype == object else kind_of(frame[name])
+        if kind == "text":
+            names = pd.Series(found[training], dtype=object).fillna("")
+            counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+            least = min(LEAST_COUNT, max(2, len(names) // 100))
+            vocabulary = counts.index[counts >= least][:most].tolist()
+        schema.append(Column(name, vocabulary, kind, formats.get(name), served_name))
+    return schema
+
+
+def kind_of(values: pd.Series) -> Kind:
+    """Which of the quantities a column holds. It does not tell text from numbers."""
+    first = values.iloc[values.notna().argmax()]
+    kinds = [kind for kind, types in _KINDS.items() if isinstance(first, types)]
+    return kinds[0] if kinds else "number"
+
+
+def to_json(schema: Sequence[Column]) -> list[dict[str, Any]]:
+    return list(map(dataclasses.asdict, schema))
+
+
+def from_json(entries: list[dict[str, Any]]) -> list[Column]:
+    """Release 0.2 stored no formats, and matched categories in any letter case."""
+    return [
+        Column(**{"format": ANY_CASE if entry["vocabulary"] else None, **entry})
+        for entry in entries
+    ]
+
+
+def as_matrix(schema: Sequence[Column], frame: pd.DataFrame) -> np.ndarray:
+    """The frame's columns by name, as float32 in the schema's order."""
+    matrix = np.empty((len(frame), len(schema)), "float32")
+    for index, column in enumerate(schema):
+        matrix[:, index] = column.numbers(frame[column.name])
+    return matrix
+
+
+def warn_of_unknowns(schema: Sequence[Column], matrix: np.ndarray, source: str) -> None:
+    """Count the rows of `as_matrix` that hold an unknown category, or no value at all."""
+    is_empty = np.ones(len(matrix), bool)
+    for column, values in zip(schema, matrix.T, strict=True):
+        if column.vocabulary is None:
+            is_empty &= np.isnan(values)
+            continue
+        is_empty &= values == column.places([""])
+        if count := np.sum(values == 0):
+            warn(
+                f"In {count:,} of the {len(matrix):,} rows of {source}, the column {column.name!r} "
+                "holds a value, or an empty cell, that training saw seldom or never."
+            )
+    if count := is_empty.sum():
+        warn(f"In {count:,} of the {len(matrix):,} rows of {source}, no feature has a known value.")
+
+
+def _served_names(names: Sequence[str]) -> Iterator[str]:
+    """A signature's names are those of arguments, and differ in more than their letter case."""
+    taken = {"network"}
+    for index, name in enumerate(names):
+        name = re.sub(r"\W", "_", name, flags=re.ASCII)
+        while not name[:1].isalpha() or name.lower() in taken or _is_reserved(name):
+            name = f"column_{index}_{name}"
+        taken.add(name.lower())
+        yield name
+
+
+def _is_reserved(name: str) -> bool:
+    return keyword.iskeyword(name) or name == "self"

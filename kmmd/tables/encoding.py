@@ -1,0 +1,44 @@
+"""How each column of a schema's matrix becomes inputs of a network."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from kmmd.frames.schema import LEAST_COUNT, Column
+from kmmd.models.table_encoding import TableEncoding
+
+#: The encoding has about this many outputs at most, shared among the columns.
+MOST_OUTPUTS = 3000
+
+
+def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
+    """Finer for more rows, so that a small table is not given the means to memorise them."""
+    rows, budget = len(matrix), MOST_OUTPUTS // len(columns)
+    pieces = int(np.clip(min(rows // (30 * len(columns)), rows**0.5 / 12, budget), 1, 16))
+    ramps, indicators, missing = [], [], []
+    for index, column in enumerate(columns):
+        if column.vocabulary is not None:
+            indicators += [(index, place + 1) for place in range(len(column.vocabulary))]
+            continue
+        values = matrix[:, index][~np.isnan(matrix[:, index])]
+        missing += [index] * (0 < len(values) < rows)
+        distinct, counts = np.unique(values, return_counts=True)
+        if len(distinct) < 2:
+            continue
+        # A value that fills much of a column, such as an amount of 0, must not use up its knots.
+        capped = np.repeat(distinct, np.minimum(counts, -(-len(values) // (4 * pieces))))
+        knots = np.unique(
+            np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
+        )
+        knots = knots if len(knots) > 1 else distinct[[0, -1]]
+        for low, high in itertools.pairwise(knots):
+            ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
+        if 2 < len(distinct) <= min(rows // 100, budget):  # the numbers may be codes
+            indicators += [(index, value) for value in distinct[counts >= LEAST_COUNT]]
+    if not (ramps or indicators or missing):
+        raise ValueError(
+            "No feature varies, or has a value that occurs more than once, so there is nothing to "
+            f"learn from. Received: {rows} sample(s) of {len(columns)} feature(s)"
+        )
+    return TableEncoding(ramps, indicators, missing, name="encoding")

@@ -1,0 +1,112 @@
+"""Toy tables and runs, written against the second release. `format_2` was made from them."""
+
+import keras
+import numpy as np
+import pandas as pd
+import toys
+
+import kmmd
+
+
+def table(rows, seed):
+    """Synthetic people, with a column of each kind, and their pay."""
+    random = np.random.default_rng(seed)
+    male, skill = random.random(rows) < 0.5, random.normal(size=rows)
+    frame = pd.DataFrame(
+        {
+            "sex": np.where(male, "m", "f"),
+            "skill": np.where(random.random(rows) < 0.1, np.nan, skill.round(2)),
+            "job title": np.where(male ^ (random.random(rows) < 0.3), "mason", "nurse"),
+            "member": random.random(rows) < 0.5,
+            "hired": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(random.integers(0, 999, rows), "D"),
+        }
+    )
+    later = (frame.hired > "2021-06-01").to_numpy()
+    return frame, skill + 0.5 * male + 2.0 * frame.member.to_numpy() + 2.0 * later - 2.2
+
+
+def estimators():
+    frame, pay = table(400, 0)
+    options = {"hidden_units": 4, "random_state": 0}
+    classifier = kmmd.InvariantClassifier("sex", 0.3, **options)
+    classifier.fit(frame, np.where(pay > 0, "high", "low"))
+    assert classifier.audit_  # once read, it is pickled too
+    regressor = kmmd.InvariantRegressor("sex", 1, **options).fit(frame, pay)
+    return {"classifier": classifier, "regressor": regressor}
+
+
+def observe_estimator(model):
+    new = table(20, 1)[0]
+    outputs = getattr(model, "predict_proba", model.predict)(new)
+    kept = ("leak_", "weight_", "target_met_", "hidden_", "n_features_in_", "history_")
+    return {
+        "outputs": outputs.tolist(),
+        "codes": model.transform(new).tolist(),
+        "attributes": {name: getattr(model, name) for name in kept},
+    }
+
+
+def bottleneck():
+    x, age = keras.Input((4,), name="x"), keras.Input((), name="age")
+    code = kmmd.Bottleneck(2, 3, name="code")(x)
+    model = kmmd.Model([x, age], keras.layers.Dense(2, "softmax", name="head")(code))
+    model.add_loss(kmmd.HSICRegularization(2.0, name="hsic")(code, age))
+    model.compile(keras.optimizers.SGD(0.1, 0.9), "sparse_categorical_crossentropy")
+    return model
+
+
+def observe_bottleneck(model):
+    x = [toys.X, toys.X[:, 1]]
+    return {
+        "variables": [[v.name, list(v.shape)] for v in model.variables],
+        "predictions": model.predict(x, verbose=0).tolist(),
+        "logs": model.fit(x, toys.Y, batch_size=24, epochs=2, shuffle=False, verbose=0).history,
+    }
+
+
+def predicted_classes():
+    x = keras.Input((4,), name="x")
+    hidden = keras.layers.Dense(3, "tanh", name="hidden")(x)
+    base = keras.Model(x, keras.layers.Dense(2, "softmax", name="head")(hidden))
+    return kmmd.attach(base, "hidden", labels="predicted", confidence=0.5)
+
+
+def steer(model, checkpoint, first, last):
+    """Train those epochs under a `LeakTarget` that keeps its state in `checkpoint`."""
+    x = np.random.default_rng(0).normal(size=(400, 4)).astype("float32")
+    target = kmmd.callbacks.LeakTarget(x, x[:, 1], 0.9, checkpoint=checkpoint)
+    options = {"initial_epoch": first, "epochs": last, "batch_size": 400, "verbose": 0}
+    return model.fit([x, x[:, 1]], x[:, 0] > 0, callbacks=[target], **options).history
+
+
+DOCUMENTED = [
+    *toys.DOCUMENTED,
+    *"""
+    joint_mmd hsic certify domain_batches Bottleneck HSICRegularization HSICRegularization.call
+    callbacks.LeakTarget InvariantClassifier InvariantRegressor InvariantClassifier.predict_proba
+    """.split(),  # noqa: SIM905
+    *(
+        f"Invariant{kind}.{method}"
+        for kind in ("Classifier", "Regressor")
+        for method in ("fit", "predict", "transform", "encode", "export", "get_feature_names_out")
+    ),
+]
+COMMANDS = [*toys.COMMANDS, ["hide"], ["predict"]]
+AUDIT = """
+    leak leak_interval found worst.target.group worst.target.nuisance worst.value worst.low
+    worst.high group_leaks pooled.value certificate columns column_leaks parity_gap odds_gap
+    group_accuracy gaps.parity gaps.odds nuisances intersection linear_probe rbf_probe tree_probe
+    mlp_probe chance probes.linear.score mmd group_mmd pair_mmd pvalue witnesses task within_class
+    accuracy_cost collapsed warnings notes name sizes verdict to_dict to_html
+""".split()  # noqa: SIM905
+CERTIFICATE = "leak accuracy confidence rows cells assumes statement rows_needed".split()  # noqa: SIM905
+
+
+def evidence():
+    """An audit with every part, and a certificate."""
+    frame, pay = table(200, 2)
+    code = (frame[["job title"]] == "mason").to_numpy(float)
+    groups = frame[["sex", "member"]]
+    found = kmmd.audit(code, groups, labels=frame.hired > "2021-06-01", predictions=pay > 0)
+    return found, kmmd.certify(code, groups)

@@ -1,0 +1,78 @@
+"""`kmmd audit` on tables."""
+
+import json
+
+import fakes
+import numpy as np
+import pandas as pd
+import pytest
+
+from kmmd import cli
+from kmmd.evidence import auditing
+
+
+def test_the_audit_command(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    wide = random.integers(0, 2, 300)
+    table = pd.DataFrame(
+        {
+            "id": np.arange(300) + 1000 * wide,
+            "<b>width</b>": random.normal(size=300) * (1 + 9 * wide),
+            "gaps": np.where(random.random(300) < 0.2, np.nan, random.random(300)),
+            "Site": 2 * wide - 1,
+            "said": wide,
+        }
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    table.to_parquet(tmp_path / "t.parquet")
+
+    def audit(name, *more):
+        flags = ["--groups", "site", "--ignore", "id", "--predictions", "said"]
+        return cli.main(["audit", str(tmp_path / name), *flags, *map(str, more)])
+
+    assert audit("t.csv", "--max-probe", 0.6, "--json", tmp_path / "csv.json") == 1
+    assert audit("t.parquet", "--max-leak", 0.99, "--json", tmp_path / "parquet.json") == 0
+    assert audit("t.csv", "--max-leak", 0.3) == 1
+    found, same = (json.loads((tmp_path / f"{n}.json").read_text()) for n in ("csv", "parquet"))
+    assert found["leak"] == pytest.approx(same["leak"], abs=0.02) and 0.65 < found["leak"] < 0.9
+    assert set(found["sizes"]) == {"-1", "1"} and found["parity_gap"] == 1
+    assert found["columns"] == ["<b>width</b>", "gaps"]
+    page = (tmp_path / "t.audit.html").read_text()
+    assert "<b>" not in page and page.index("Leak of each") < page.index("Certif") < page.index(
+        "Probes"
+    )
+
+    assert audit("t.csv", "--units", "idd") == audit("t.csv", "--labels", "gaps") == 2
+    assert audit("t.csv", "--json", tmp_path / "t.csv") == 2
+    errors = capsys.readouterr().err
+    assert "Did you mean 'id'" in errors and "'gaps' has no value" in errors
+
+    (tmp_path / "precious.csv").write_text("mine")
+    with (tmp_path / "csv.json").open("a") as file:
+        file.write(" ")
+    before = fakes.contents(tmp_path)
+    assert audit("t.csv", "--output", tmp_path / "precious.csv") == 2
+    assert audit("t.csv", "--json", tmp_path / "csv.json") == 2
+    assert fakes.contents(tmp_path) == before
+
+
+def test_columns_reach_the_audit_with_their_types(tmp_path, monkeypatch):
+    given = {}
+
+    def audit(**arguments):
+        given.update(arguments)
+        raise ValueError
+
+    monkeypatch.setattr(auditing, "audit", audit)
+    (tmp_path / "t.csv").write_text(
+        "x;dose;y;said;risk;who;pay;pay\n"
+        "1.200;0,5;1;0;-1;9007199254740993;$1;$2\n950;1,5;0;1;2;9007199254740992;$3;$4\n"
+    )
+    flags = "--groups dose --labels y --predictions said --units who --ignore pay --decimal ,"
+    cli.main(["audit", str(tmp_path / "t.csv"), *flags.split()])
+    assert "scores" not in given and list(given["features"]) == ["x", "risk"]
+    cli.main(["audit", str(tmp_path / "t.csv"), *flags.split(), "--scores", "risk"])
+    assert given["features"].to_dict("list") == {"x": [1200, 950]}
+    assert given["groups"]["dose"].tolist() == [0.5, 1.5] and given["units"].nunique() == 2
+    found = [given[role].tolist() for role in ("labels", "predictions", "scores")]
+    assert found == [[1, 0], [0, 1], [-1, 2]]
