@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -6,18 +7,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# The tests' arrays are small, so their time goes into compiling. These flags cut that by half.
-QUICK_COMPILER = (
+# The tests' arrays are small, so their time goes into compiling. XLA aborts on a flag that it does
+# not know, but passes over an unknown extra option, so what only some versions have goes there.
+os.environ.setdefault(
+    "XLA_FLAGS",
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1"
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options="
+    "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_tiled_emitter=true",
 )
-if "XLA_FLAGS" not in os.environ:
-    if os.environ.get("KERAS_BACKEND") == "jax":
-        os.environ["XLA_FLAGS"] = f"{QUICK_COMPILER} --xla_cpu_use_fusion_emitters=false"
-        import jax
-
-        jax.jit(abs)(1)  # JAX has now read the flags, the last of which TensorFlow would refuse
-    os.environ["XLA_FLAGS"] = QUICK_COMPILER
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Every core has a worker already, and OpenMP's and BLAS's threads spin while they wait for one.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Importing and tracing make millions of objects that stay, which the collector would keep visiting.
+gc.set_threshold(100_000)
 os.environ["NO_GCE_CHECK"] = "true"
 # TFDS reads this once, when it is imported, which is before any fixture runs.
 CACHE = tempfile.TemporaryDirectory(prefix="kmmd-tests-")
@@ -32,6 +34,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_unconfigure():

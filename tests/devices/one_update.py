@@ -7,7 +7,8 @@ import numpy as np
 
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
 if ON_JAX:
-    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_force_host_platform_device_count=2"
 else:
     import tensorflow as tf
 
