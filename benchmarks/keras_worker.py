@@ -18,6 +18,15 @@ from samples import two_groups, two_samples
 import kmmd
 from kmmd.backend import backend
 
+ON_ACCELERATOR = backend.on_accelerator()
+
+
+def finished(results: list[Any]) -> list[Any]:
+    """Wait for the results. Those of JAX stay on an accelerator, as they would in training."""
+    if backend.name == "jax" and ON_ACCELERATOR:
+        return [result.block_until_ready() for result in results]
+    return [np.asarray(result) for result in results]
+
 
 def compiled(function: Callable[..., Any], arrays: list[Any], count: int) -> Callable[[], Any]:
     """`function` under XLA, with its gradient for the first `count` arrays."""
@@ -36,7 +45,7 @@ def compiled(function: Callable[..., Any], arrays: list[Any], count: int) -> Cal
             return (value, tape.gradient(value, inputs[:count])) if count else value
 
         run = tf.function(step, jit_compile=True, autograph=False)
-    return lambda: [np.asarray(x) for x in keras.tree.flatten(run(*tensors))]
+    return lambda: finished(keras.tree.flatten(run(*tensors)))
 
 
 def three_matrices(x: Any, y: Any, bandwidth: float) -> Any:
@@ -64,8 +73,11 @@ def plain_penalty(h: Any, groups: Any) -> Any:
 def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:
     """The layer's loss and gradient under XLA. Its running totals are updated too, as in `fit`."""
 
+    def inputs(h: Any, groups: Any) -> list[Any]:
+        return [[h, groups]] if isinstance(layer, keras.Model) else [h, groups]
+
     def loss(h: Any, groups: Any) -> Any:
-        layer(h, groups, training=True)
+        layer(*inputs(h, groups), training=True)
         return layer.losses[0]
 
     if backend.name != "jax":
@@ -74,16 +86,17 @@ def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callabl
 
     def stateless(h: Any, groups: Any, state: Any) -> Any:
         options = {"training": True, "return_losses": True}
-        _, state, losses = layer.stateless_call([], state, h, groups, **options)
+        _, state, losses = layer.stateless_call([], state, *inputs(h, groups), **options)
         return losses[0], state
 
-    layer.build(h.shape)
+    if not layer.built:
+        layer.build(h.shape)
     run = jax.jit(jax.value_and_grad(stateless, has_aux=True))
     arguments = jax.device_put((h, groups, [v.value for v in layer.non_trainable_variables]))
 
     def step() -> list[np.ndarray]:
         (value, _), gradient = run(*arguments)
-        return [np.asarray(value), np.asarray(gradient)]
+        return finished([value, gradient])
 
     return step
 
@@ -92,14 +105,14 @@ def penalty_step(case: str, n: int, d: int) -> Callable[[], Any]:
     h, groups = two_groups(n, d)
     if case == "plain layer":
         return compiled(plain_penalty, [h, groups], 1)
-    layer = kmmd.MMDRegularization()
-    if case != "layer":
-        # A Bottleneck tells the layer after it how many values its code can take.
-        code = kmmd.Bottleneck(2, 4, kernel_initializer="identity")
-        h = np.asarray(code(h))
-        if case == "layer on cells":
-            layer(code(keras.Input((d,))), keras.Input((), dtype="int32"))
-    return layer_step(layer, h, groups)
+    if case == "layer":
+        return layer_step(kmmd.MMDRegularization(), h, groups)
+    features, ids = keras.Input((d,)), keras.Input((), dtype="int32")
+    code = kmmd.Bottleneck(2, 4, kernel_initializer="identity", trainable=False)(features)
+    if case != "layer on cells":
+        code = 1.0 * code  # the penalty no longer knows it for a code
+    model = keras.Model([features, ids], kmmd.MMDRegularization()(code, ids))
+    return layer_step(model, h, groups)
 
 
 def fit_steps(rows: int, penalty: bool) -> Callable[[], Any]:
@@ -141,6 +154,10 @@ def prepare(case: str, n: int, d: int) -> Callable[[], Any]:
     return compiled(lambda a, b: kmmd.mmd(a, b, kernel=chosen), [x, y], 2 * (case != "value only"))
 
 
+def about() -> str:
+    device = "an accelerator" if ON_ACCELERATOR else "the CPU"
+    return f"{backend.name} {metadata.version(backend.name)} on {device}"
+
+
 if __name__ == "__main__":
-    device = "an accelerator" if backend.on_accelerator() else "the CPU"
-    harness.serve(prepare, f"{backend.name} {metadata.version(backend.name)} on {device}")
+    harness.serve(prepare, about())

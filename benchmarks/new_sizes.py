@@ -58,9 +58,9 @@ def main() -> None:
     for name, call in calls().items():
         warm_up = seconds_for(call, [FEWEST, 2 * FEWEST, 4 * FEWEST, MOST, MOST])
         largest = seconds_for(call, [MOST] * len(sizes))
-        before = harness.resident_mib("VmRSS")
+        before = harness.resident_mib()
         ratio = seconds_for(call, sizes) / largest
-        growth = harness.resident_mib("VmRSS") - before
+        growth = harness.resident_mib() - before
         rows.append([name, f"{warm_up:.1f} s", f"{ratio:.2f}×", f"{growth:+.0f} MiB"])
     header = ["Warming up", "Random sizes over the largest", "Memory"]
     harness.table([f"200 calls on {backend.name}", *header], rows)

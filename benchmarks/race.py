@@ -1,14 +1,15 @@
 """Timing contenders in turn, once they are known to agree."""
 
 import importlib.util
+import os
 from typing import Any
 
 import harness
 import numpy as np
-from harness import Worker
+from harness import Contenders, Local, Worker
 
-#: Those that are installed.
-BACKENDS = [name for name in ("tensorflow", "jax") if importlib.util.find_spec(name)]
+_INSTALLED = [name for name in ("tensorflow", "jax") if importlib.util.find_spec(name)]
+BACKENDS = [os.environ["KERAS_BACKEND"]] if os.environ.get("KERAS_BACKEND") else _INSTALLED
 #: Cases that work out the same numbers.
 RIVALS = [
     ("kmmd", "plain", "dense", "keops"),
@@ -18,13 +19,20 @@ RIVALS = [
 Entry = tuple[str, str, int, int]  # worker, case, rows, features
 
 
-def keras_workers() -> dict[str, Worker]:
-    workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}
+def keras_workers() -> dict[str, Contenders]:
+    """A process for each backend. One that KERAS_BACKEND names runs alone, in this process."""
+    workers: dict[str, Contenders]
+    if os.environ.get("KERAS_BACKEND"):
+        import keras_worker
+
+        workers = {BACKENDS[0]: Local(keras_worker.prepare, keras_worker.about())}
+    else:
+        workers = {name: Worker("keras_worker.py", KERAS_BACKEND=name) for name in BACKENDS}
     print(harness.hardware(), *(worker.about for worker in workers.values()), sep="; ")
     return workers
 
 
-def race(workers: dict[str, Worker], entries: list[Entry], rounds: int) -> dict[Entry, Any]:
+def race(workers: dict[str, Contenders], entries: list[Entry], rounds: int) -> dict[Entry, Any]:
     """Prepare all entries, check that the contenders agree, then time them in turn."""
     found = {entry: workers[entry[0]].ask("prepare", *entry[1:]) for entry in entries}
     for cases in RIVALS:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
-from harness import Worker
+from harness import Contenders, Worker
 from race import BACKENDS, keras_workers, race
 
 SIZES = [(300, 100), (2200, 700), (5000, 120), (15_000, 60)]
@@ -15,7 +15,7 @@ SIZE_HEADING = f"N × d, {' / '.join(BACKENDS)}"
 
 
 def compare(
-    workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: int, keops: bool
+    workers: dict[str, Contenders], sizes: list[tuple[int, int]], rounds: int, keops: bool
 ) -> None:
     times, ratios, costs = [], [], []
     for n, d in sizes:
@@ -60,7 +60,7 @@ def _number(x: float, decimals: int | None = None) -> str:
     )
 
 
-def options(workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: int) -> None:
+def options(workers: dict[str, Contenders], sizes: list[tuple[int, int]], rounds: int) -> None:
     pairs = [
         ("5 bandwidths", "kmmd"),
         ("100 groups", "2 groups"),
@@ -85,7 +85,7 @@ def options(workers: dict[str, Worker], sizes: list[tuple[int, int]], rounds: in
     harness.table([SIZE_HEADING, *header], rows)
 
 
-def fit(workers: dict[str, Worker], rounds: int) -> None:
+def fit(workers: dict[str, Contenders], rounds: int) -> None:
     cases = ("fit", "fit with penalty")
     found = race(workers, [(name, case, 256, 0) for name in BACKENDS for case in cases], rounds)
     rows = []
@@ -96,7 +96,7 @@ def fit(workers: dict[str, Worker], rounds: int) -> None:
 
 
 def against(
-    workers: dict[str, Worker], checkout: Path, sizes: list[tuple[int, int]], rounds: int
+    workers: dict[str, Contenders], checkout: Path, sizes: list[tuple[int, int]], rounds: int
 ) -> None:
     """This kmmd's time over that of another checkout, timed in turn."""
     script = str(checkout.resolve() / "benchmarks" / "keras_worker.py")
@@ -117,7 +117,7 @@ def against(
     harness.table([f"Time over that of {checkout.name}", *BACKENDS], rows)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
     parser.add_argument("--no-keops", action="store_true", help="KeOps needs a C++ compiler")
@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", metavar="NxD", help="compare these sizes only")
     text = "only compare with another checkout of kmmd"
     parser.add_argument("--against", type=Path, metavar="DIR", help=text)
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     workers = keras_workers()
     if given.peers:
         workers["peer"] = Worker("peer_worker.py", given.peers)

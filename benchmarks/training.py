@@ -4,15 +4,15 @@ import argparse
 import statistics
 
 import harness
-from harness import Worker
+from harness import Contenders
 from race import BACKENDS, keras_workers, race
 
-ROWS = (128, 300, 512, 1000, 2048)
+ROWS = (32, 64, 128, 300, 512, 1000, 2048)
 WIDTHS = (2, 16, 100, 256)
 
 
 def gains(
-    workers: dict[str, Worker], cases: tuple[str, str], size: tuple[int, int], rounds: int
+    workers: dict[str, Contenders], cases: tuple[str, str], size: tuple[int, int], rounds: int
 ) -> list[float]:
     """For each backend, the second case's time over the first's: the median over the rounds."""
     found = race(workers, [(name, case, *size) for name in BACKENDS for case in cases], rounds)
@@ -24,12 +24,12 @@ def cell(ratios: list[float]) -> str:
     return " / ".join(f"{ratio:.2f}×" for ratio in ratios)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--rows", type=int, nargs="+", default=ROWS)
     parser.add_argument("--widths", type=int, nargs="+", default=WIDTHS)
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     workers, names = keras_workers(), " / ".join(BACKENDS)
     found = {
         (n, d): gains(workers, ("layer", "plain layer"), (n, d), given.rounds)

@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 
 from kmmd import estimators, kernels
-from kmmd.backend import Tensor, keras_private
+from kmmd.backend import Tensor
 from kmmd.engine import comparisons
-from kmmd.inputs import samples
+from kmmd.inputs import codes, samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.registry import register
@@ -62,9 +62,6 @@ class MMDRegularization(Penalty):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Any:
-        if isinstance(features, keras.KerasTensor) and len(features.shape) == 2:
-            source = keras_private.producer(features).operation
-            self.expected_cells = source.cells if isinstance(source, Bottleneck) else None
         return self.passed_through(features, groups=_required("groups", groups), labels=labels)
 
     def call(
@@ -78,7 +75,7 @@ class MMDRegularization(Penalty):
         groups = _required("groups", groups)
         if not self.observed(Observation(features, groups, labels)):
             batch = samples.grouped(self.views(features), groups, labels, sample_weight)
-            self.penalise(batch, training=training)
+            self.penalise(batch, training=training, cells=codes.cells_of(features))
         return features
 
 
@@ -233,7 +230,8 @@ class Bottleneck(keras.layers.Layer):
         smooth = ops.tanh(unbounded)
         level = ops.cast(ops.round((smooth + 1) * ((self.levels - 1) / 2)), "int32")
         code = ops.take(ops.convert_to_tensor(self.values), ops.clip(level, 0, self.levels - 1))
-        return code + (smooth - ops.stop_gradient(smooth))  # adds exactly 0, or NaN for NaN
+        code += smooth - ops.stop_gradient(smooth)  # adds exactly 0, or NaN for NaN
+        return codes.marked(code, self.cells)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.units)

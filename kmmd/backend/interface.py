@@ -131,7 +131,7 @@ class Backend(abc.ABC):
         """A function that reads a layer's variable, also while this step computes its logs."""
 
     def tensor(self, values: Any) -> Tensor:
-        """`ops.convert_to_tensor`, which compiles nothing for an array of a new shape."""
+        """`ops.convert_to_tensor`, which reads a variable, and compiles nothing for a new shape."""
         return keras.ops.convert_to_tensor(values)
 
     def with_all_rows(self, tensor: Tensor) -> Tensor:

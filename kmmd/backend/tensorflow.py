@@ -53,8 +53,22 @@ class TensorFlow(Backend):
         return xla.dot_general(a, b, dimensions, precision)
 
     def differentiable_matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        # `tf.matmul` cannot be asked for a precision, but no device rounds float64.
-        return tf.cast(tf.matmul(tf.cast(a, "float64"), tf.cast(b, "float64")), a.dtype)
+        if not _under_xla():
+            # `tf.matmul` cannot be asked for a precision, but no GPU rounds float64.
+            return tf.cast(tf.matmul(tf.cast(a, "float64"), tf.cast(b, "float64")), a.dtype)
+
+        # A TPU has no float64. XLA's own product takes a precision, but lacks a gradient.
+        @tf.custom_gradient
+        def product(a: Tensor, b: Tensor) -> Any:
+            def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
+                return (
+                    self.differentiable_matmul(upstream, tf.transpose(b)),
+                    self.differentiable_matmul(tf.transpose(a), upstream),
+                )
+
+            return self.matmul(a, b), backward
+
+        return product(a, b)
 
     def inverse_cholesky(self, matrix: Tensor) -> Tensor:
         identity = tf.eye(matrix.shape[0], dtype=matrix.dtype)
@@ -171,6 +185,11 @@ class TensorFlow(Backend):
 
     def log_reader(self, variable: keras.Variable) -> Callable[[], Tensor]:
         return lambda: keras.ops.convert_to_tensor(variable)
+
+    def tensor(self, values: Any) -> Tensor:
+        if isinstance(values, tf.Variable | keras.Variable):  # Keras would leave it a variable
+            return tf.convert_to_tensor(values)
+        return super().tensor(values)
 
     def with_all_rows(self, tensor: Tensor) -> Tensor:
         padded = xla.remove_dynamic_dimension_size(tensor, 0)

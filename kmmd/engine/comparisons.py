@@ -14,7 +14,7 @@ from kmmd.engine.batch import Batch, Sample, Work
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.views import Pool
-from kmmd.engine.weights import PairWeights, Rows, groups, nuisance, two_samples
+from kmmd.engine.weights import Membership, PairWeights, groups, nuisance, two_samples
 from kmmd.geometry import matrices
 from kmmd.geometry.distances import Points, positions, ratio
 from kmmd.geometry.matrices import Matrix
@@ -22,7 +22,7 @@ from kmmd.kernels import Kernel
 
 
 class Weigh(Protocol):
-    def __call__(self, rows: Rows, *, unbiased: bool) -> PairWeights:
+    def __call__(self, rows: Membership, *, unbiased: bool) -> PairWeights:
         """`A` for all the rows, or for a block of them."""
 
 
@@ -30,7 +30,7 @@ class Arrangement(NamedTuple):
     """A batch as one list of rows."""
 
     views: Sequence[Matrix]
-    rows: Rows
+    rows: Membership
     pool: Pool
     weigh: Weigh
     work: Work
@@ -45,9 +45,9 @@ class Comparison(Protocol):
         """`wanted` says which of the batch's `features()` need a gradient."""
 
 
-def _pool_of(rows: Rows) -> Pool:
-    mass = ops.sum(rows.mass, axis=1)
-    return Pool(ratio(mass, ops.sum(mass)), ops.max(rows.mass, axis=1, keepdims=True) > 0)
+def _pool_of(rows: Membership) -> Pool:
+    share = ratio(ops.sum(rows.mass, axis=1), ops.sum(ids.totals(rows.mass, None)))
+    return Pool(share, ops.max(rows.mass, axis=1, keepdims=True) > 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +58,19 @@ class Groups:
         (sample,) = batch.samples
         weight, labels = sample.weight_or_ones(), sample.labels
         members, invalid = ids.whole(sample.groups, weight > 0)
-        invalid |= ~ops.all(weight >= 0)
+        if sample.weight is not None:
+            invalid |= ~ops.all(weight >= 0)
         if labels is not None and len(labels.shape) == 1:
             labels, fractional = ids.whole(labels, weight > 0)
             invalid |= fractional
         elif labels is not None:
             invalid |= ~ops.all(labels >= 0)
         rows = ids.identify(members, labels, weight)
-        work = Work(any(wanted), used=sample.used)
-        return Arrangement(sample.views, rows, _pool_of(rows), groups.weigh, work, invalid)
+        pool, work = _pool_of(rows), Work(any(wanted), used=sample.used)
+        if sample.weight is not None or labels is not None:
+            # Equal weights become ones, which add up without rounding.
+            rows = rows._replace(mass=ratio(rows.mass, ops.max(rows.mass, axis=0, keepdims=True)))
+        return Arrangement(sample.views, rows, pool, groups.weigh, work, invalid)
 
 
 class _Joining(NamedTuple):
@@ -128,7 +132,7 @@ class TwoSamples:
         pairs = zip(leader.views, follower.views, strict=True)
         return Arrangement(
             [joining.joined(matrices.stacked([*pair])) for pair in pairs],
-            Rows(ops.cast(positions(mass) >= leader.rows, "int32"), None, mass[:, None]),
+            Membership(ops.cast(positions(mass) >= leader.rows, "int32"), None, mass[:, None]),
             Pool(share, None if all_kept else mass[:, None] > 0),
             two_samples.weigh,
             Work(any(wanted), leading, used),
@@ -147,7 +151,7 @@ class Nuisance:
         (sample,) = batch.samples
         assert sample.nuisance is not None
         weight = sample.weight_or_ones()
-        rows = Rows(
+        rows = Membership(
             ops.zeros_like(weight, "int32"), None, ops.where(weight > 0, weight, 0)[:, None]
         )
         pool = _pool_of(rows)

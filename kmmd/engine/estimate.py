@@ -20,7 +20,7 @@ from kmmd.engine.methods import Estimator, PairSum, Seed
 from kmmd.engine.methods.exact import linear_sum
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
-from kmmd.engine.tiles import Sum, Summand
+from kmmd.engine.tiles import Summand, Summed
 from kmmd.engine.views import View
 from kmmd.engine.weights import PairWeights
 from kmmd.geometry import matrices
@@ -74,9 +74,11 @@ class Plan:
 
         constants = batch.with_features(itertools.repeat(None)), settings
         if devices == 1:
-            return Estimate(*backend.with_gradient(part(None), features, constants))
-        value, signs = backend.with_shared_gradient(part, features, constants)
-        return Estimate(value + ops.stop_gradient(self.possible(value) - value), signs)
+            value, signs = backend.with_gradient(part(None), features, constants)
+        else:
+            value, signs = backend.with_shared_gradient(part, features, constants)
+            value += ops.stop_gradient(self.possible(value) - value)
+        return Estimate(value, Health(*ops.unstack(signs)) if diagnose else None)
 
     def possible(self, value: Tensor) -> Tensor:
         """A biased estimate is a squared norm, and negative by rounding only."""
@@ -176,12 +178,13 @@ def _sum_over_terms(
     for choice in itertools.product(*(range(len(view.parts)) for view in prepared)):
         parts = [view.parts[index] for view, index in zip(prepared, choice, strict=True)]
         coefficients, terms, points = zip(*parts, strict=True)
-        found: Sum
+        found: Summed
         if len(terms) == 1 and isinstance(terms[0], LinearTerm):
             found = map_tensors(arrangement.work.once, linear_sum(terms[0], weights))
         else:
             rows, weigh, work = arrangement.rows, arrangement.weigh, arrangement.work
-            found = estimator.sum(PairSum(Summand(weights, terms), points, rows, weigh, work, seed))
+            summand, features = Summand(weights, terms), tuple(v.values for v in arrangement.views)
+            found = estimator.sum(PairSum(summand, points, rows, weigh, work, seed, features))
         total += math.prod(coefficients) * found.value
         for view, index in enumerate(choice):
             gradients[view][index] += math.prod(coefficients) * found.gradients[view]

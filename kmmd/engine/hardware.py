@@ -1,8 +1,10 @@
-"""Choices that were tuned for speed on CPUs. None of them changes a result beyond rounding."""
+"""Choices that were made for speed. None of them changes a result beyond rounding."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
@@ -17,12 +19,16 @@ LANES = 4
 #: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
 #: shares the whole tile's products among cores, which gains more.
 HALVED_ROWS = range(160, 384)
+#: Up to this many rows, a CPU spends more time on starting XLA's steps than on their arithmetic.
+FEW_ROWS = 128
+#: The most rows in a tile on a GPU or a TPU. benchmarks/accelerator.py times others.
+ACCELERATOR_TILE = 4096
 
 
 def _largest_tile(rows: Any) -> tuple[Any, Any]:
     """The most rows in a tile, and the number that they are a multiple of."""
     if backend.on_accelerator():
-        return 4096, 128
+        return ACCELERATOR_TILE, 128
     # Large tiles keep several cores busy, and small ones waste less work on the diagonal.
     large = int(rows > 6144) if isinstance(rows, int) else ops.cast(rows > 6144, "int32")
     return 512 + 512 * large, 16 + 48 * large
@@ -39,6 +45,11 @@ def halves_lone_tile(rows: Any) -> bool:
 def gains_by_skipping(rows: Any) -> bool:
     """Whether a branch that skips small steps saves time. An accelerator would wait for it."""
     return isinstance(rows, int) and not backend.on_accelerator()
+
+
+def compares_all_ids(rows: Any) -> bool:
+    """Whether comparing each row's id with every other's is faster than sorting and scattering."""
+    return isinstance(rows, int) and rows <= (2048 if backend.on_accelerator() else FEW_ROWS)
 
 
 def layout(rows: Any, step: int = 1) -> Layout:
@@ -63,6 +74,27 @@ def row_sums(tile: Tensor) -> Tensor:
 
 def column_sums(tile: Tensor) -> Tensor:
     return ops.transpose(backend.matmul(ops.ones_like(tile[:, 0])[None], tile))
+
+
+def stored(values: Tensor, finite: Tensor) -> Tensor:
+    """The same matrix, worked out once. `finite` is any finite scalar that XLA cannot know.
+
+    XLA repeats cheap work in each step that uses its result, and then finds those steps large
+    enough to wake other cores for. It never repeats a division, and cannot see that this is by 1.
+    """
+    if backend.on_accelerator() or not fits_one_tile(values.shape[0]):
+        return values
+    return values / (1 + 0 * finite)
+
+
+def vector(entries: Sequence[Any], dtype: str) -> Tensor:
+    """Numbers and scalar tensors side by side. XLA would stack them with a step for each."""
+    known = [0 if ops.is_tensor(entry) else entry for entry in entries]
+    found, places = ops.convert_to_tensor(np.array(known, dtype)), np.arange(len(entries))
+    for place, entry in enumerate(entries):
+        if ops.is_tensor(entry):
+            found = ops.where(places == place, ops.cast(entry, dtype), found)
+    return found
 
 
 class GradientStore(NamedTuple):

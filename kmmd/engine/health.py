@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -52,7 +52,8 @@ class _Faults(NamedTuple):
 
 def measure(
     views: Sequence[View], arrangement: Arrangement, compared: Tensor, scaling: Scaling
-) -> Health:
+) -> Tensor:
+    """The fields of the batch's `Health`, as one vector."""
     share, never = arrangement.pool.share, ops.convert_to_tensor(False)
     every = [*views, *([arrangement.nuisance] if arrangement.nuisance else [])]
     none = _Faults(never, never, never, views[0].mean_square_distance)
@@ -70,7 +71,7 @@ def measure(
 
     if hardware.gains_by_skipping(share.shape[0]) and share.shape[0] > _GLANCED_PAIRS:
         sound = functools.reduce(operator.and_, [_plainly_sound(view, share) for view in every])
-        faults = ops.cond(sound, lambda: none, search)
+        faults = _unless(sound, search, none)
     else:
         faults = search()
     too_few = never
@@ -87,7 +88,16 @@ def measure(
         distance=ops.sqrt(faults.mean_square),
         too_few_rows=compared & too_few,
     )
-    return Health(*(ops.cast(sign, ops.dtype(share)) for sign in found))
+    return hardware.vector(found, ops.dtype(share))
+
+
+def _unless(sound: Tensor, search: Callable[[], _Faults], none: _Faults) -> _Faults:
+    """Search only where it is needed. Each result of a branch costs a step, so there is one."""
+    dtype = ops.dtype(none.mean_square)
+    found = ops.cond(
+        sound, lambda: ops.zeros((len(none),), dtype), lambda: hardware.vector(search(), dtype)
+    )
+    return _Faults(*(found[i] > 0 for i in range(3)), ops.where(sound, none.mean_square, found[3]))
 
 
 def _plainly_sound(view: View, share: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import hardware
-from kmmd.engine.weights import Rows
+from kmmd.engine.weights import Membership
 
 
 class Ids(NamedTuple):
@@ -57,7 +57,9 @@ def _numbered(*keys: Tensor) -> list[Tensor]:
 
 
 def _numbered_groups(groups: Tensor) -> Tensor:
-    """Most batches' ids are small already, and need no sorting."""
+    """Most batches' ids are small already, and need no sorting. Nor do those of few rows."""
+    if hardware.compares_all_ids(groups.shape[0]):
+        return groups
     if not hardware.gains_by_skipping(groups.shape[0]):
         return _numbered(groups)[0]
     return ops.cond(
@@ -67,13 +69,22 @@ def _numbered_groups(groups: Tensor) -> Tensor:
     )
 
 
-def identify(groups: Tensor, labels: Tensor | None, weight: Tensor) -> Rows:
+def totals(values: Tensor, ids: Tensor | None) -> Tensor:
+    """For each row, the sum of `values` over the rows that share its id (None: over all)."""
+    if ids is None:
+        return ops.sum(values, axis=0, keepdims=True)
+    if hardware.compares_all_ids(ids.shape[0]):
+        return backend.matmul(ops.cast(ids[:, None] == ids[None, :], ops.dtype(values)), values)
+    return backend.take(ops.segment_sum(values, ids, ops.shape(ids)[0]), ids)
+
+
+def identify(groups: Tensor, labels: Tensor | None, weight: Tensor) -> Membership:
     """`labels` are ids, or a matrix of soft labels. A negative id leaves its row out."""
     mass = ops.where((groups >= 0) & (weight > 0), weight, 0)[:, None]
     if labels is None:
-        return Rows(_numbered_groups(groups), None, mass)
+        return Membership(_numbered_groups(groups), None, mass)
     if len(labels.shape) == 2:
         mass = ops.where(mass > 0, mass * ops.maximum(labels, 0), 0)
-        return Rows(_numbered_groups(groups), None, mass)
+        return Membership(_numbered_groups(groups), None, mass)
     label, cell = _numbered(labels, groups)
-    return Rows(cell, label, ops.where(labels[:, None] < 0, 0, mass))
+    return Membership(cell, label, ops.where(labels[:, None] < 0, 0, mass))

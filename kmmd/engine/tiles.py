@@ -22,9 +22,15 @@ from kmmd.engine.weights import PairWeights
 from kmmd.geometry.distances import Points, positions
 
 
-class Sum(NamedTuple):
+class Summed(NamedTuple):
+    """A sum over pairs, with its gradient."""
+
     value: Tensor
     gradients: Sequence[Tensor]  # one for each view
+
+
+#: Users' own estimators know it by this name, from a released manual.
+Sum = Summed
 
 
 class Band(NamedTuple):
@@ -63,7 +69,7 @@ class Summand(NamedTuple):
     def typical(self) -> Tensor:
         return _product([term.typical for term in self.terms])
 
-    def with_diagonal(self, found: Sum, points: Sequence[Points], work: Work) -> Sum:
+    def with_diagonal(self, found: Summed, points: Sequence[Points], work: Work) -> Summed:
         """Add the pairs `i = j` to the sum over all others."""
         diagonal = self.weights.diagonal
         if diagonal is None:
@@ -75,7 +81,8 @@ class Summand(NamedTuple):
             + term.gradient_with_itself(points[v].rows, _product([diagonal, *_others(values, v)]))
             for v, term in enumerate(self.terms)
         ]
-        return Sum(found.value + ops.sum(diagonal * (_product(values) - self.typical)), gradients)
+        own = diagonal * (_product(values) - self.typical)
+        return Summed(found.value + ops.sum(own), gradients)
 
 
 def _product(factors: Sequence[Tensor]) -> Tensor:
@@ -90,7 +97,7 @@ def _same_row(left: Points, right: Points, offset: Any) -> Tensor:
     return positions(left.rows)[:, None] == positions(right.rows) + offset
 
 
-def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Sum:
+def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Summed:
     """The sum over all pairs, and its gradient."""
     whole = Band(tuple(map(hardware.widened, points)), summand.weights.factors)
     if work.device is None and hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
@@ -98,10 +105,10 @@ def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Sum:
     else:
         found = _many_tiles(summand, whole, work)
     narrowed = [g[:, : view.rows.shape[1]] for g, view in zip(found.gradients, points, strict=True)]
-    return summand.with_diagonal(Sum(found.value, narrowed), points, work)
+    return summand.with_diagonal(Summed(found.value, narrowed), points, work)
 
 
-def lone_tile(summand: Summand, band: Band, work: Work) -> Sum:
+def lone_tile(summand: Summand, band: Band, work: Work) -> Summed:
     """The sum over the pairs `i != j` of rows that fit in one tile."""
     rows = [view.rows for view in band.points]
     if summand.weights.is_cheap and hardware.halves_lone_tile(rows[0].shape[0]):
@@ -110,20 +117,22 @@ def lone_tile(summand: Summand, band: Band, work: Work) -> Sum:
         value, tiles = summand.tile(band, band, 0)
         parts = [(row_sums(p), backend.matmul(p, h)) for p, h in zip(tiles, rows, strict=True)]
     if not work.gradient:
-        return Sum(value, [ops.zeros_like(h) for h in rows])
-    return Sum(value, [term.gradient(rows[v], *parts[v]) for v, term in enumerate(summand.terms)])
+        return Summed(value, [ops.zeros_like(h) for h in rows])
+    return Summed(
+        value, [term.gradient(rows[v], *parts[v]) for v, term in enumerate(summand.terms)]
+    )
 
 
 def merged_sum(
     summand: Summand, points: Sequence[Points], centres: Sequence[Points], member: Tensor
-) -> Sum:
+) -> Summed:
     """The sum over all pairs, where each row equals the centre that its row of `member` marks.
 
     Equal rows make equal columns, so one tile with a column for each centre holds them all.
     """
     value, tiles = summand.weighted(summand.weights.multiply(member), points, centres)
     each = zip(summand.terms, points, centres, tiles, strict=True)
-    return Sum(
+    return Summed(
         value, [t.gradient(h.rows, row_sums(p), backend.matmul(p, c.rows)) for t, h, c, p in each]
     )
 
@@ -230,7 +239,7 @@ class _Triangle(NamedTuple):
         return _Totals(put(totals.values, i, mine.value), tuple(finished))
 
 
-def _many_tiles(summand: Summand, whole: Band, work: Work) -> Sum:
+def _many_tiles(summand: Summand, whole: Band, work: Work) -> Summed:
     rows = ops.shape(whole.points[0].rows)[0]
     # In an even number of bands, two equal samples meet at the edge of a tile.
     step = 1 if work.leading is None else 2
@@ -245,7 +254,7 @@ def _many_tiles(summand: Summand, whole: Band, work: Work) -> Sum:
         totals = ops.fori_loop(0, border, functools.partial(triangle.add_gradient, border), totals)
     if not work.gradient or work.leading is not None:
         totals = ops.fori_loop(border, count, triangle.add_value, totals)
-    return Sum(ops.sum(totals.values), [join(store.products, rows) for store in totals.stores])
+    return Summed(ops.sum(totals.values), [join(store.products, rows) for store in totals.stores])
 
 
 def multiply(

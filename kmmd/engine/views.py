@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
+from kmmd.engine import hardware
 from kmmd.engine.batch import map_tensors
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm, RadialTerm, Term
@@ -46,23 +47,27 @@ class View(NamedTuple):
 
 def prepare(matrix: Matrix, kernel: Kernel, pool: Pool, scaling: Scaling) -> View:
     terms = kernel.terms()
+    unscaled, mean = _centred(map_tensors(pool.masked, matrix), pool)
+    if scaling is not Scaling.NONE:
+        mean = ops.zeros_like(mean)
 
-    def rescale(features: Tensor) -> tuple[list[Tensor], tuple[Tensor, Tensor, list[Tensor]]]:
-        masked = map_tensors(pool.masked, matrix._replace(values=features))
-        # Distances and their spread do not depend on the mean, so mostly it needs no gradient.
-        centred, mean = _centred(masked, pool, gradient=scaling is not Scaling.NONE)
-        features = masked.values
-        if scaling is not Scaling.NONE:
-            features = centred = scaling.apply(centred, pool.share)
-            mean = ops.zeros_like(mean)
+    def rescale(unscaled: Tensor) -> tuple[list[Tensor], tuple[Tensor, list[Tensor]]]:
+        centred = scaling.apply(unscaled, pool.share)
         inverses = [
             term.inverse_bandwidth(centred, pool.share) if isinstance(term, Radial) else None
             for _, term in terms
         ]
-        compared = [features if inverse is None else centred * inverse for inverse in inverses]
-        return compared, (centred, mean, inverses)
+        compared = [centred if inverse is None else centred * inverse for inverse in inverses]
+        return compared, (centred, inverses)
 
-    pullback, (centred, mean, inverses) = backend.vjp(rescale, matrix.values)
+    through_scaling, (centred, inverses) = backend.vjp(rescale, unscaled)
+
+    def pullback(gradients: list[Tensor]) -> Tensor:
+        gradient = pool.masked(through_scaling(gradients))
+        if scaling is Scaling.NONE:  # then no kernel depends on where the rows were centred
+            return gradient
+        return gradient - pool.share[:, None] * ops.sum(gradient, axis=0)
+
     points = Points.of(centred)
     mean_square = 2 * ops.sum(pool.share * points.norms)
     parts = [
@@ -75,13 +80,11 @@ def prepare(matrix: Matrix, kernel: Kernel, pool: Pool, scaling: Scaling) -> Vie
     return View(centred, precision * ops.abs(mean), mean_square, parts, pullback)
 
 
-def _centred(matrix: Matrix, pool: Pool, *, gradient: bool) -> tuple[Tensor, Tensor]:
+def _centred(matrix: Matrix, pool: Pool) -> tuple[Tensor, Tensor]:
     """The rows less their mean, and the mean."""
     # Taking off one of the rows first leaves exact zeros where a feature is constant.
     pivot = ops.argmax(ops.cast(pool.share, "float32"))
     offsets = matrix.less_row(pivot)
-    if gradient:
-        rest = ops.sum(pool.share[:, None] * offsets, axis=0)
-    else:  # faster on a CPU
-        rest = ops.stop_gradient(backend.matmul(pool.share[None], offsets)[0])
-    return pool.masked(offsets - rest), ops.stop_gradient(backend.take(matrix.values, pivot)) + rest
+    rest = backend.matmul(pool.share[None], offsets)[0]
+    centred = hardware.stored(pool.masked(offsets - rest), ops.cast(pivot, ops.dtype(rest)))
+    return centred, backend.take(matrix.values, pivot) + rest

@@ -39,8 +39,8 @@ def is_tensor(values: Any) -> bool:
 
 
 def numbers(name: str, values: Any) -> Any:
-    """A tensor as it is, and anything else as a NumPy array."""
-    return ops.convert_to_tensor(values) if is_tensor(values) else checks.numeric(name, values)
+    """A tensor as it is, a variable as its value, and anything else as a NumPy array."""
+    return backend.tensor(values) if is_tensor(values) else checks.numeric(name, values)
 
 
 def as_dtype(values: Any, dtype: str) -> Tensor:

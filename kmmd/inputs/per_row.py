@@ -80,5 +80,5 @@ def nuisance(name: str, values: Any, room: Room) -> Matrix:
 
 def _column(name: str, values: Any, room: Room) -> Any:
     is_tensor = matrices.is_tensor(values)
-    values = ops.convert_to_tensor(values) if is_tensor else categories.column(name, values)
+    values = backend.tensor(values) if is_tensor else categories.column(name, values)
     return _shaped(name, values, room, (1, 2))

@@ -73,8 +73,6 @@ class Penalty(keras.layers.Layer):
         self._readout = Readout(self._totals, self._settle_ramp)
         self._ramp: _Ramp | None = None
         self._observer: Callable[[Observation], None] | None = None
-        #: How many values the features can take, if that is known. It only saves time.
-        self.expected_cells: int | None = None
         # Fresh blocks or frequencies at each step, or the network would learn to dodge them.
         self._draws = None if self.estimator.random_seed is None else keras.random.SeedGenerator(0)
 
@@ -136,12 +134,13 @@ class Penalty(keras.layers.Layer):
         """What was wrong since the metrics were last reset, as `{sign: message}`."""
         return self._totals.problems()
 
-    def penalise(self, batch: Batch, *, training: bool | None) -> None:
+    def penalise(self, batch: Batch, *, training: bool | None, cells: int | None = None) -> None:
+        """Add the batch's loss. `cells` is the size of a code that the features are known to be."""
         rows, uneven = batch.samples[0].rows, False
         if backend.replica_count() > 1:
             uneven = self._shards_spoil_update(rows)
         estimate = global_batch.estimate(
-            self._plan(len(batch.samples[0].views)),
+            self._plan(len(batch.samples[0].views), cells),
             global_batch.whole(batch),
             draw=0 if self._draws is None else self._draws.next()[1],
             diagnose=True,
@@ -182,10 +181,9 @@ class Penalty(keras.layers.Layer):
     def build(self, features_shape: Any) -> None:
         """There is nothing to build: no variable depends on the features."""
 
-    def _plan(self, views: int) -> Plan:
+    def _plan(self, views: int, cells: int | None = None) -> Plan:
         scaling = Scaling.chosen(standardize=self.standardize, whiten=self.whiten)
         estimator = estimators.get(self.estimator)
-        cells = self.expected_cells
         if cells and cells <= MOST_CELLS and isinstance(estimator, estimators.Exact):
             estimator = OverCells(estimator, cells)
         return Plan(self.comparison, kernels.for_views(self.kernel, views), estimator, scaling)

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
+from kmmd.engine import hardware
 from kmmd.engine.estimate import Estimate
 from kmmd.engine.health import Health
 from kmmd.support.warning import warn
@@ -77,8 +78,8 @@ class RunningTotals:
         )
 
     def _add(self, sums: Sums, rows: Tensor) -> None:
-        entries = [ops.cast(entry, "float32") for entry in sums.flat()[: self.variable.shape[0]]]
-        self.variable.assign_add(ops.cast(rows, "float32") * ops.stack(entries))
+        entries = hardware.vector(sums.flat()[: self.variable.shape[0]], "float32")
+        self.variable.assign_add(ops.cast(rows, "float32") * entries)
         self._read = backend.log_reader(self.variable)
 
     def reset(self) -> None:

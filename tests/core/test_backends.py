@@ -100,6 +100,24 @@ def test_autograph_is_silent_and_rows_may_be_known_only_at_run_time(caplog):
 
 
 @tensorflow_only
+@pytest.mark.parametrize("hold", [tf.Variable, keras.Variable], ids=["tf", "keras"])
+def test_variables_are_read_as_the_step_runs(hold):
+    h, groups, weight = hold(X), hold(GROUPS, dtype="int32"), hold(np.ones(60, "float32"))
+    layer = kmmd.MMDRegularization()
+
+    @tf.function
+    def step():
+        layer(h, groups, sample_weight=weight)
+        return layer.losses[0], kmmd.group_mmd(h, groups, sample_weight=weight)
+
+    for ids, weights in ((GROUPS, np.ones(60)), (GROUPS[::-1], np.linspace(0, 1, 60))):
+        groups.assign(ids)
+        weight.assign(weights)
+        expected = reference.group_mmd(X, ids, Gaussian(), sample_weight=weights)
+        assert list(map(float, step())) == pytest.approx([expected] * 2, rel=1e-4)
+
+
+@tensorflow_only
 def test_private_names_of_tensorflow():
     from tensorflow.python.autograph.impl import conversion
 

@@ -8,7 +8,9 @@ from helpers import BACKEND, jax_only, shifted_groups, tensorflow_only, value_an
 
 import kmmd
 from kmmd.backend import backend
-from kmmd.engine import estimate
+from kmmd.engine import estimate, tiles
+from kmmd.engine.methods.cells import OverCells
+from kmmd.estimators import Exact
 
 
 def program(function, *shapes, gradient=True):
@@ -67,6 +69,23 @@ def test_the_loss_asks_for_no_gradient_of_real_rows(monkeypatch):
     h, _ = shifted_groups()
     value_and_gradient(lambda t: kmmd.MMDLoss()(h, t), h + 1)
     assert asked == [(False, True)]
+
+
+def test_whitening_needs_no_float64():
+    text = program(lambda x, y: kmmd.mmd(x, y, whiten=True), (100, 8), (100, 8))
+    assert "f64[" not in text
+
+
+def test_the_sum_over_cells_has_no_loop_and_no_tile():
+    def penalty(h, groups):
+        return kmmd.group_mmd(h, groups, estimator=OverCells(Exact.UNBIASED, 256))
+
+    text = program(penalty, (3000, 4), (3000,))
+    assert "while(" not in text and "[3000,256]" in text and "3000,3000" not in text
+
+
+def test_the_released_name_of_a_sum():
+    assert tiles.Sum is tiles.Summed
 
 
 def test_the_linear_kernel_makes_no_tiles():

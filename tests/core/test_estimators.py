@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 import kmmd
 from kmmd import kernels
+from kmmd.backend import backend
 from kmmd.estimators import Block, Fourier
 
 
@@ -90,6 +91,15 @@ def test_two_weighted_samples(estimator):
         lambda t: reference.mmd(t[:30], t[30:] + 1, **options),
         h,
     )
+
+
+@pytest.mark.parametrize("rows", [100, 200])
+def test_traced_ids_of_any_size_with_few_rows_and_with_many(rows):
+    h, groups = shifted_groups(rows, groups=40)
+    groups = np.where(groups == 0, -7, groups * 50_000_000).astype("int32")
+    traced = backend.compile(lambda t, ids: kmmd.group_mmd(t, ids, estimator="unbiased"))
+    expected = reference.group_mmd(h, groups, kernels.Gaussian(), "unbiased")
+    assert float(traced(*map(backend.tensor, (h, groups)))) == pytest.approx(expected, rel=1e-4)
 
 
 def test_ragged_tiles():

@@ -88,15 +88,23 @@ def test_joint_mmd(rows, kernels, estimator):
     )
 
 
-@pytest.mark.parametrize("estimator", [Block(64), Fourier(20_000)], ids=str)
-def test_joint_mmd_in_linear_time_with_a_gradient_for_one_view(estimator):
+@pytest.mark.parametrize(
+    ("draws", "exact", "tolerance"),
+    [([Block(64)], "unbiased", 1e-3), ([Fourier(2**16, s) for s in range(8)], "biased", 0.05)],
+    ids=["block", "fourier"],
+)
+def test_joint_mmd_in_linear_time_with_a_gradient_for_one_view(draws, exact, tolerance):
     xs, kernels = [X[:30, :4], X[:30, 4:]], [Gaussian(), Matern(nu=2.5)]
-    exact = "unbiased" if estimator.unbiased else "biased"
+
+    def mean_of_draws(t):
+        ys = [X[30:, :4] + 1, t]
+        return sum(kmmd.joint_mmd(xs, ys, kernel=kernels, estimator=e) for e in draws) / len(draws)
+
     assert_matches(
-        lambda t: kmmd.joint_mmd(xs, [X[30:, :4] + 1, t], kernel=kernels, estimator=estimator),
+        mean_of_draws,
         lambda t: reference.joint_mmd(xs, [X[30:, :4] + 1, t], kernels, exact),
         X[30:, 4:] + 1,
-        tolerance=1e-3 if estimator.unbiased else 0.2,
+        tolerance,
     )
 
 

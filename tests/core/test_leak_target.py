@@ -3,16 +3,13 @@
 import keras
 import numpy as np
 import pytest
-import reference
 import tensorflow as tf
-from helpers import assert_matches, shifted_groups, value_and_gradient
+from helpers import value_and_gradient
 from networks import dense
 
 import kmmd
 from kmmd.callbacks import LeakTarget
 from kmmd.callbacks.steering import Steering
-from kmmd.engine.methods.cells import OverCells
-from kmmd.estimators import Exact
 
 QUIET = {"batch_size": 500, "verbose": 0, "shuffle": False}
 
@@ -69,23 +66,8 @@ def test_the_gradient_passes_straight_through():
     np.testing.assert_allclose(gradient, (1 - np.tanh(X[:9] @ kernel) ** 2) @ kernel.T, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("exact", "cells"), [(Exact.BIASED, 9), (Exact.UNBIASED, 12), (Exact.BIASED, 4)]
-)
-def test_the_sum_over_cells_is_exact_even_if_they_run_out(exact, cells):
-    h, groups = shifted_groups(120, 2)
-    groups[:5] = -1
-    options = {"kernel": kmmd.kernels.Gaussian(), "labels": np.arange(120) % 2}
-    assert_matches(
-        lambda t: kmmd.group_mmd(t, groups, estimator=OverCells(exact, cells), **options),
-        lambda t: reference.group_mmd(t, groups, estimator=exact, **options),
-        np.clip(h.round(), -1, 1),
-    )
-
-
 def test_it_meets_the_target_and_goes_no_further():
     model, target = build(), LeakTarget(HELD_X, HELD_GROUPS, 0.15)
-    assert model.get_layer("mmd").expected_cells == 4
     logs = model.fit([X, GROUPS], Y, epochs=25, callbacks=[target], **QUIET).history
     found = kmmd.certify(kmmd.feature_model(model)(HELD_X), HELD_GROUPS).worst.true_distance
     assert max(logs["leak"]) > 0.2 and target.target_met and 0.07 < found <= 0.15

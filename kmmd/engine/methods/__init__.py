@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 from kmmd.backend import Tensor
 from kmmd.engine.batch import Work
 from kmmd.engine.comparisons import Weigh
-from kmmd.engine.tiles import Sum, Summand
-from kmmd.engine.weights import Rows
+from kmmd.engine.tiles import Summand, Summed
+from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import Points
 
 
@@ -23,10 +23,11 @@ class PairSum(NamedTuple):
 
     summand: Summand
     points: tuple[Points, ...]  # one for each view
-    rows: Rows
+    rows: Membership
     weigh: Weigh
     work: Work
     seed: Seed
+    features: tuple[Tensor, ...]  # of each view, before they were centred and rescaled
 
 
 class Estimator:
@@ -51,7 +52,7 @@ class Estimator:
         """The same for all seeds, so that they share a compiled function."""
         return self
 
-    def sum(self, problem: PairSum) -> Sum:
+    def sum(self, problem: PairSum) -> Summed:
         raise NotImplementedError
 
     def get_config(self) -> Any:

@@ -3,14 +3,15 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import ids, tiles
 from kmmd.engine.bands import add_at, ceil_div, pick
 from kmmd.engine.methods import PairSum, RandomEstimator
-from kmmd.engine.tiles import Band, Sum
-from kmmd.engine.weights import Rows
+from kmmd.engine.tiles import Band, Summed
+from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import positions
 from kmmd.support import checks
 
@@ -46,7 +47,7 @@ class Block(RandomEstimator):
                 f'only {rows} of the {total}. Use {larger}estimator="fourier".'
             )
 
-    def sum(self, problem: PairSum) -> Sum:
+    def sum(self, problem: PairSum) -> Summed:
         rows, needed, real = problem.rows, problem.work.gradient, problem.work.used
         total = ops.shape(rows.cell)[0]
         room = ceil_div(total, self.size)
@@ -55,7 +56,8 @@ class Block(RandomEstimator):
         else:  # the blocks are those that the rows would make without their padding
             count, length = ceil_div(real, self.size), min(self.size, total)
         shuffle = backend.draw("uniform", (total,), *problem.seed)
-        order = ids.sort_order(ops.where(ops.max(rows.mass, axis=1) > 0, rows.cell, total), shuffle)
+        kept, last = ops.max(rows.mass, axis=1) > 0, np.iinfo("int32").max
+        order = ids.sort_order(ops.where(kept, rows.cell, last), shuffle)
 
         def add_block(i: Tensor, state: Any) -> Any:
             values, used, gradients = state
@@ -76,15 +78,15 @@ class Block(RandomEstimator):
         values, used, gradients = ops.fori_loop(0, count, add_block, start)
         share = 1 / ops.maximum(used, 1)
         if not needed:
-            return Sum(share * ops.sum(values), [ops.zeros_like(h) for h in views])
+            return Summed(share * ops.sum(values), [ops.zeros_like(h) for h in views])
         dealt = ids.unsort(positions(order), order)
         home = ops.where(dealt < real, dealt % count * length + dealt // count, 0)
         flat = [ops.reshape(g, [-1, h.shape[1]]) for g, h in zip(gradients, views, strict=True)]
         gradients = [ops.where((dealt < real)[:, None], backend.take(g, home), 0) for g in flat]
-        return Sum(share * ops.sum(values), [share * gradient for gradient in gradients])
+        return Summed(share * ops.sum(values), [share * gradient for gradient in gradients])
 
 
-def _renumbered(block: Rows, real: Tensor) -> Rows:
+def _renumbered(block: Membership, real: Tensor) -> Membership:
     """The rows of a block, which are sorted by cell, with ids below the block's length."""
     return block._replace(
         cell=ids.number_runs(block.cell),

@@ -7,7 +7,7 @@ from keras import ops
 from kmmd.engine import tiles
 from kmmd.engine.methods import Estimator, PairSum
 from kmmd.engine.terms import LinearTerm
-from kmmd.engine.tiles import Sum
+from kmmd.engine.tiles import Summed
 from kmmd.engine.weights import PairWeights
 
 
@@ -25,15 +25,15 @@ class Exact(Estimator, enum.StrEnum):
     def shares_tiles(self) -> bool:
         return True
 
-    def sum(self, problem: PairSum) -> Sum:
+    def sum(self, problem: PairSum) -> Summed:
         return tiles.weighted_sum(problem.summand, problem.points, problem.work)
 
     def get_config(self) -> str:
         return self.value
 
 
-def linear_sum(term: LinearTerm, weights: PairWeights) -> Sum:
+def linear_sum(term: LinearTerm, weights: PairWeights) -> Summed:
     """The linear kernel alone needs only `A @ H`, so every estimator takes it exactly."""
     product = weights.multiply(term.centred)
     shift = weights.row_sums[:, None] * term.mean
-    return Sum(ops.sum(term.centred * (product + 2 * shift)), [2 * (product + shift)])
+    return Summed(ops.sum(term.centred * (product + 2 * shift)), [2 * (product + shift)])

@@ -11,7 +11,7 @@ from kmmd.backend import Tensor, backend
 from kmmd.engine.bands import ceil_div
 from kmmd.engine.methods import PairSum, RandomEstimator
 from kmmd.engine.terms import RadialTerm
-from kmmd.engine.tiles import Sum
+from kmmd.engine.tiles import Summed
 from kmmd.kernels import Radial
 from kmmd.support import checks
 
@@ -34,7 +34,7 @@ class Fourier(RandomEstimator):
     def unbiased(self) -> bool:
         return False
 
-    def sum(self, problem: PairSum) -> Sum:
+    def sum(self, problem: PairSum) -> Summed:
         weights = problem.summand.weights
         terms = [term for term in problem.summand.terms if isinstance(term, RadialTerm)]
         if len(terms) < len(problem.points):
@@ -68,7 +68,7 @@ class Fourier(RandomEstimator):
         value, gradient = ops.fori_loop(0, lengths.shape[0], add_chunk, start)
         ends = np.cumsum(widths).tolist()
         parts = [gradient[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
-        return Sum(value / total, [2 / total * part for part in parts])
+        return Summed(value / total, [2 / total * part for part in parts])
 
 
 def _lengths(kernel: Radial, total: int, view: int) -> np.ndarray:

@@ -6,8 +6,11 @@ from kmmd.backend import Tensor
 from kmmd.geometry.distances import Points
 
 
-class Rows(NamedTuple):
-    """Who each row is. Ids run from 0 and stay below the number of rows."""
+class Membership(NamedTuple):
+    """Who each row is.
+
+    Ids run from 0 and stay below the number of rows, unless `hardware.compares_all_ids` of those.
+    """
 
     cell: Tensor  # (N,) the rows of one group in one class share a cell
     label: Tensor | None  # (N,) hard classes

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from keras import ops
 
 from kmmd.backend import Tensor, backend
-from kmmd.engine.weights import Rows
+from kmmd.engine.ids import totals
+from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import positions, ratio
 
 
@@ -62,7 +63,7 @@ class GroupWeights(NamedTuple):
         def add_class(c: Tensor, product: Tensor) -> Tensor:
             def times(left: Tensor, right: Tensor, ids: Tensor | None) -> Tensor:
                 left, right = (ops.take(x, c, axis=1)[:, None] for x in (left, right))
-                return left * _totals(right * columns, ids)
+                return left * totals(right * columns, ids)
 
             return (
                 product
@@ -82,37 +83,37 @@ def _outer(a: Tensor, b: Tensor) -> Tensor:
     return a * ops.transpose(b) if a.shape[1] == 1 else backend.matmul(a, b, transpose_b=True)
 
 
-def _totals(values: Tensor, ids: Tensor | None) -> Tensor:
-    """For each row, the sum of `values` over the rows that share its id (None: over all)."""
-    if ids is None:
-        return ops.sum(values, axis=0, keepdims=True)
-    return backend.take(ops.segment_sum(values, ids, ops.shape(ids)[0]), ids)
+def _count(share_of_cell: Tensor, cell_mass: Tensor, rows: Membership) -> tuple[Tensor, Tensor]:
+    """The number of groups in each row's class, and the number of classes."""
+    if rows.label is None:  # the shares of each group add up to 1
+        groups = ops.round(totals(share_of_cell, None))
+        return groups, ops.sum(ops.minimum(groups, 1))
+    # Scattering adds in sequence, which would round the shares of many rows too much.
+    cell, index = rows.cell, positions(rows.cell)
+    leads_cell = backend.take(-ops.segment_max(-index, cell, ops.shape(cell)[0]), cell) == index
+    present = ops.cast(leads_cell[:, None] & (cell_mass > 0), cell_mass.dtype)
+    groups = totals(present, rows.label)
+    return groups, ops.round(ops.sum(ratio(present, groups)))
 
 
-def weigh(rows: Rows, *, unbiased: bool, two_sample: bool = False) -> GroupWeights:
-    """`A` for equation 3, or for equation 2 with `two_sample`."""
-    cell, label = rows.cell, rows.label
-    # Equal weights become ones, which add up without rounding.
-    mass = ratio(rows.mass, ops.max(rows.mass, axis=0, keepdims=True))
-    cell_mass = _totals(mass, cell)
+def weigh(rows: Membership, *, unbiased: bool, two_sample: bool = False) -> GroupWeights:
+    """`A` for equation 3, or for equation 2 with `two_sample`. The largest mass is about 1."""
+    cell, label, mass = rows.cell, rows.label, rows.mass
+    cell_mass = totals(mass, cell)
     share_of_cell = ratio(mass, cell_mass)
     if unbiased:
         # The weight of the pairs i != j within the cell. A cell without any is left out.
-        pairs = 1 - ratio(_totals(mass * mass, cell), cell_mass * cell_mass)
+        pairs = 1 - ratio(totals(mass * mass, cell), cell_mass * cell_mass)
         pairs = ops.where(pairs > 1e-6, pairs, 0)
         mass, cell_mass, share_of_cell = (
             ops.where(pairs > 0, x, 0) for x in (mass, cell_mass, share_of_cell)
         )
 
-    index = positions(cell)
-    leads_cell = backend.take(-ops.segment_max(-index, cell, ops.shape(cell)[0]), cell) == index
-    present = ops.cast(leads_cell[:, None] & (cell_mass > 0), mass.dtype)
-    groups = _totals(present, label)
-    classes = ops.round(ops.sum(ratio(present, groups)))
+    groups, classes = _count(share_of_cell, cell_mass, rows)
     if two_sample:
         cell_in_pool = ratio(ops.ones_like(share_of_cell), groups)
     else:
-        cell_in_pool = ratio(cell_mass, _totals(mass, label))
+        cell_in_pool = ratio(cell_mass, totals(mass, label))
     class_weight = ratio(ops.cast(groups > 1.5, mass.dtype) * (2 if two_sample else 1), classes)
 
     share_of_pool = cell_in_pool * share_of_cell

@@ -17,7 +17,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine import tiles
 from kmmd.engine.terms import Term
-from kmmd.engine.weights import Rows
+from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import Points, ratio
 
 
@@ -83,7 +83,7 @@ class NuisanceWeights(NamedTuple):
         return product
 
 
-def weigh(kernel: NuisanceKernel, rows: Rows, *, unbiased: bool) -> NuisanceWeights:
+def weigh(kernel: NuisanceKernel, rows: Membership, *, unbiased: bool) -> NuisanceWeights:
     w, points = ratio(rows.mass[:, 0], ops.sum(rows.mass)), rows.nuisance
     values = points[0].rows
     first = backend.take(values, ops.argmax(ops.cast(w, "float32")))

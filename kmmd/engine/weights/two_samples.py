@@ -5,7 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from kmmd.backend import Tensor, backend
-from kmmd.engine.weights import PairWeights, Rows, groups
+from kmmd.engine.weights import Membership, PairWeights, groups
 from kmmd.geometry.distances import ratio
 
 
@@ -29,7 +29,7 @@ class SignedShares(NamedTuple):
         return self.factors[:, None] * backend.matmul(self.factors[None], columns)
 
 
-def weigh(rows: Rows, *, unbiased: bool) -> PairWeights:
+def weigh(rows: Membership, *, unbiased: bool) -> PairWeights:
     """For rows whose cells are 0 and 1."""
     if unbiased:
         return groups.weigh(rows, unbiased=True, two_sample=True)
