@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from kmmd.evidence import auditing, nuisances
 from kmmd.evidence.findings import Audit
 from kmmd.frames import npz
-from kmmd.frames.reading import Hints, TableFile, split_names
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile, split_names
 from kmmd.support import files, released
 
 _RELEASED_KEYS = (

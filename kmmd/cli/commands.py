@@ -31,7 +31,7 @@ def _tune(trials: int, algorithm: str, **options: Any) -> int:
 
 def _in_module(name: str) -> Callable[..., int]:
     def run(decimal: str | None, date_format: str | None, **options: Any) -> int:
-        from kmmd.frames.reading import Hints
+        from kmmd.frames.conversion import Hints
 
         command = importlib.import_module(f"kmmd.cli.{name}")
         return command.run(**options, hints=Hints(decimal, date_format))

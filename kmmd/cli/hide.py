@@ -17,7 +17,8 @@ from kmmd.cli.hide_report import Findings
 from kmmd.evidence import auditing, certificate, nuisances
 from kmmd.frames import schema
 from kmmd.frames.columns import as_text
-from kmmd.frames.reading import Hints, TableFile, respelt, split_names
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile, respelt, split_names
 from kmmd.support import files
 from kmmd.support.warning import MMDWarning, warn
 from kmmd.tables import InvariantClassifier, saving, splitting

@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from kmmd.frames import schema, writing
-from kmmd.frames.reading import Hints, TableFile, split_names
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile, split_names
 from kmmd.report.progress import progress
 from kmmd.support import files
 from kmmd.tables import network, saving
@@ -31,7 +32,8 @@ def run(folder: Path, file: Path, output: Path, keep: str | None, hints: Hints) 
     result = files.Results("predict", [output.resolve()], is_released)
     result.check()
 
-    matrix = schema.as_matrix(predictor.columns, table.read(predictor.columns))
+    features, copied = table.read_and_keep(predictor.columns, kept)
+    matrix = schema.as_matrix(predictor.columns, features)
     schema.warn_of_unknowns(predictor.columns, matrix, str(file))
     parts = []
     with progress(len(matrix), "predicting", "row") as bar:
@@ -42,7 +44,7 @@ def run(folder: Path, file: Path, output: Path, keep: str | None, hints: Hints) 
     probabilities = predictor.outputs(codes)
     scores = [pa.array(classes).take(probabilities.argmax(axis=1)), *probabilities.T, *codes.T]
     with result.writing() as (scratch,):
-        scored = table.untouched(kept) | dict(zip(made, scores, strict=True))
+        scored = copied | dict(zip(made, scores, strict=True))
         writing.write(scratch, pa.table(scored))
     print(f"Wrote {len(matrix):,} rows to {output}.")
     return 0

@@ -51,27 +51,42 @@ class Cells:
     """A column of text. Each distinct cell is parsed once.
 
     Args:
-        text: Its index numbers the rows, and is named "line" or "row".
+        rows: The number of each row. Its name is "line" or "row".
         place: What messages call the column.
     """
 
-    def __init__(self, text: pd.Series, place: str) -> None:
-        self.place, self._rows = place, text.index
-        self.codes, distinct = pd.factorize(text.astype(TEXT).fillna(""))
-        self.distinct = pd.Series(distinct).str.strip()
+    def __init__(self, text: pa.Array, rows: pd.Index, place: str) -> None:
+        self.place, self._rows = place, rows
+        self._plain = _plain_numbers(text)
+        self._text = text
+
+    @functools.cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self._text.fill_null("").dictionary_encode()
+
+    @property
+    def codes(self) -> np.ndarray:
+        """For each row, its place in `distinct`."""
+        return self._encoded.indices.to_numpy()
+
+    @functools.cached_property
+    def distinct(self) -> pd.Series:
+        return pd.Series(self._encoded.dictionary, dtype=TEXT).str.strip()
+
+    @functools.cached_property
+    def _present(self) -> pd.Series:
         plain = pc.utf8_normalize(pa.array(self.distinct), "NFKC")
         plain = pd.Series(plain, dtype=TEXT).str.replace("−", "-").str.replace("’", "'")
-        self._present = plain[~plain.str.lower().isin(MISSING)]
+        return plain[~plain.str.lower().isin(MISSING)]
 
     def kind(self, date_format: str | None = None) -> Kind:
         """What all the cells are. Measurements with stray text among them are refused."""
-        present = self._present
-        if present.empty:
-            return "number"
-        if date_format and not np.isnan(_seconds(present[:100], date_format)).any():
+        first = self._present[:100] if date_format else []
+        if date_format and len(first) and np.isfinite(_seconds(first, date_format)).all():
             return "date"
         if self.marks:
             return "number"
+        present = self._present
         if self._all("(?i:true|false)"):
             return "boolean"
         is_varied = len(present) > MOST_CATEGORIES
@@ -87,6 +102,8 @@ class Cells:
     @functools.cached_property
     def marks(self) -> list[str]:
         """The decimal marks with which every cell is a number."""
+        if self._plain:
+            return list(self._plain.format or _NUMBER)
         return [mark for mark, pattern in _NUMBER.items() if self._all(pattern)]
 
     def numbers(self, told: str | None, shown: Collection[str] = ()) -> Parsed:
@@ -96,6 +113,8 @@ class Cells:
             told: The decimal mark to take where the cells allow both.
             shown: The decimal marks that the file's other columns leave no doubt of.
         """
+        if self._plain:
+            return Parsed(self._plain.values, self._plain.format or told)
         cells = self._present.str.lower().replace({"true": "1", "false": "0"})
         mark = self.marks[0] if len(self.marks) == 1 else told
         if not mark and self.marks and (marked := _fits(cells, ".*[.,].*")).any():
@@ -117,8 +136,9 @@ class Cells:
     def dates(self, told: str | None) -> Parsed:
         """In the format `told` if the cells fit it, or else in the only one that they do fit."""
         cells = self._present
-        if told and np.isfinite(found := _seconds(cells, told)).all():
-            return Parsed(self._by_row(found), told)
+        for form in filter(None, [told, "ISO8601" * self._all(r"\d{4}-\d\d-\d\d.*")]):
+            if np.isfinite(found := _seconds(cells, form)).all():
+                return Parsed(self._by_row(found), told)
         codes, distinct = pd.factorize(cells.str.replace(f"{_CLOCK}$", "", regex=True))
         readings = {order: _days(pd.Series(distinct), order) for order in (told, *_ORDERS) if order}
         fitting = [order for order, days in readings.items() if np.isfinite(days).all()]
@@ -136,10 +156,7 @@ class Cells:
                     )
             if fitting and "%y" in best:
                 warn(f"{self.place}: years of two digits are read as 1969 to 2068.")
-        clocks = cells.str.replace(f"^({_DAY}|.*?$),?[ T]?", "", regex=True).str.replace(" ", "")
-        clocks = clocks.str.replace("UTC|GMT", "Z", regex=True).replace("", "0:00")
-        since_midnight = _first_fit("1970-01-01 " + clocks, [f"%Y-%m-%d {c}" for c in _CLOCKS])
-        return Parsed(self._by_row(readings[best][codes] + since_midnight), order)
+        return Parsed(self._by_row(readings[best][codes] + _since_midnight(cells)), order)
 
     def times(self) -> Parsed:
         """Times of day and durations."""
@@ -162,7 +179,8 @@ class Cells:
             self._refuse(self.codes[failed.argmax()], advice)
 
     def failed(self, values: np.ndarray) -> np.ndarray:
-        return np.isnan(values) & ~np.isnan(self._by_row(np.zeros(len(self._present))))
+        given = self._plain.values if self._plain else self._by_row(np.zeros(len(self._present)))
+        return np.isnan(values) & ~np.isnan(given)
 
     def _text_kind(self, is_varied: bool) -> Kind:
         """As names, measurements would lose their order in silence."""
@@ -190,6 +208,26 @@ class Cells:
     def _refuse(self, code: int, fault: str) -> NoReturn:
         row = f"{self._rows.name} {self._rows[np.argmax(self.codes == code)]}"
         raise ValueError(f"{self.place}, {row}: {self.distinct[code]!r} {fault}")
+
+
+def _plain_numbers(text: pa.Array) -> Parsed | None:
+    """The quick way, for most columns: whole numbers, or ones whose point must mark decimals."""
+    try:
+        for cells in (text[:100], text):  # a cast that fails in every row is slow
+            numbers = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    pointed = text.filter(pc.match_substring(text, "."))[:100]
+    may_group = pc.all(pc.match_substring_regex(pointed, f"^({_NUMBER[',']})$")).as_py()
+    values = numbers.to_numpy(zero_copy_only=False, writable=True)
+    return None if may_group else Parsed(values, "." if len(pointed) else None)
+
+
+def _since_midnight(cells: pd.Series) -> np.ndarray:
+    codes, clocks = pd.factorize(cells.str.replace(f"^({_DAY}|.*?$),?[ T]?", "", regex=True))
+    clocks = pd.Series(clocks).str.replace(" ", "").str.replace("UTC|GMT", "Z", regex=True)
+    stamps = "1970-01-01 " + clocks.replace("", "0:00")
+    return _first_fit(stamps, [f"%Y-%m-%d {clock}" for clock in _CLOCKS])[codes]
 
 
 def _fits(cells: pd.Series, pattern: str) -> np.ndarray:

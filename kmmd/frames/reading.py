@@ -5,7 +5,7 @@ import contextlib
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,21 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kmmd.frames import columns, schema, selecting
-from kmmd.frames.cells import MISSING, TEXT, Cells, Kind
+from kmmd.frames import columns, conversion, schema, selecting
+from kmmd.frames.cells import Cells
+from kmmd.frames.conversion import Hints
 from kmmd.frames.csv_files import CsvFile, key
 from kmmd.frames.schema import Column
 from kmmd.support.warning import warn
 
 MOST_BYTES = 4 * 2**30
 MOST_COLUMNS = 20_000
-
-
-class Hints(NamedTuple):
-    """What the user says of a file's cells, with `--decimal` and `--date-format`."""
-
-    decimal: str | None = None
-    date_format: str | None = None
 
 
 class TableFile:
@@ -82,14 +76,6 @@ class TableFile:
                 )
         return [name for name in self.header if key(name) and name not in taken]
 
-    def untouched(self, names: Sequence[str]) -> dict[str, pa.Array]:
-        """Columns as the file holds them: text for a CSV file, and any type for Parquet."""
-        places = self._only_places(names)
-        arrays = self._load(places)[1] if names else []
-        if isinstance(self._source, CsvFile):
-            arrays = [pc.if_else(pc.equal(cells, ""), None, cells) for cells in arrays]
-        return dict(zip(names, arrays, strict=True))
-
     def read(self, wanted: Sequence[str | Column], groups: Collection[str] = ()) -> pd.DataFrame:
         """Typed columns, indexed by each row's line, or by its number from 1 in a Parquet file.
 
@@ -98,29 +84,30 @@ class TableFile:
             groups: Those that hold groups, classes or units. In them a word such as NA is a name,
                 and no value may be missing.
         """
+        return self.read_and_keep(wanted, [], groups)[0]
+
+    def read_and_keep(
+        self, wanted: Sequence[str | Column], kept: Sequence[str], groups: Collection[str] = ()
+    ) -> tuple[pd.DataFrame, dict[str, pa.Array]]:
+        """What `read` gives, and the `kept` columns as the file holds them."""
         known = [Column(each) if isinstance(each, str) else each for each in wanted]
-        index, arrays = self._load(self._only_places([column.name for column in known]))
-        found, cells = {}, {}
-        for column, array in zip(known, arrays, strict=True):
-            if isinstance(self._source, CsvFile):
-                place = f"{self.path}, column {column.name!r}"
-                cells[column.name] = Cells(pd.Series(array, index, TEXT), place)
-            else:
-                found[column.name] = self._of_parquet(array, column)
-        del arrays
-        kinds = {c.name: self._kind(c, cells[c.name], c.name in groups) for c in known if cells}
-        marks = [cells[name].marks for name, kind in kinds.items() if kind == "number"]
-        shown = {each[0] for each in marks if len(each) == 1}
-        for column in known if cells else ():
-            name = column.name
-            if kinds[name] == "text":
-                found[name] = _names(cells.pop(name), column, name in groups), schema.ANY_CASE
-            else:
-                found[name] = self._quantities(cells.pop(name), kinds[name], column, shown)
-        frame = pd.DataFrame({name: values for name, (values, _) in found.items()}, copy=False)
-        frame.attrs[schema.FORMATS] = json.dumps({name: form for name, (_, form) in found.items()})
-        self._check_rows(frame.set_axis(index), groups)
-        return frame.set_axis(index)
+        names = [column.name for column in known]
+        index, arrays = self._load(self._only_places([*kept, *names]))
+        untouched = dict(zip(kept, arrays, strict=False))
+        given = zip(known, arrays[len(kept) :], strict=True)
+        if isinstance(self._source, CsvFile):
+            cells = [
+                (c, Cells(text, index, f"{self.path}, column {c.name!r}")) for c, text in given
+            ]
+            typed = conversion.of_csv(cells, groups, self._hints, self._source.separator)
+            untouched = {n: pc.if_else(pc.equal(x, ""), None, x) for n, x in untouched.items()}
+        else:
+            typed = [conversion.of_parquet(*each, str(self.path)) for each in given]
+        found = dict(zip(names, typed, strict=True))
+        frame = pd.DataFrame({name: each.values for name, each in found.items()}, index)
+        self._check_rows(frame, groups)
+        frame.attrs[schema.FORMATS] = json.dumps({n: each.format for n, each in found.items()})
+        return frame, untouched
 
     def _place(self, name: str) -> int:
         alike = self._places.get(key(name), [])
@@ -146,56 +133,6 @@ class TableFile:
         if index.empty:
             raise ValueError(f"{self.path} has no rows of data.")
         return index, arrays
-
-    def _kind(self, column: Column, cells: Cells, is_group: bool) -> Kind:
-        if column.vocabulary is not None:
-            return "text"
-        kind = column.kind or cells.kind(self._hints.date_format)
-        if not is_group or column.kind:
-            return kind
-        is_long_id = cells.distinct.str.fullmatch(r"\d{16,}").any()  # a float would round it
-        return "text" if is_long_id or kind in ("boolean", "time") else kind
-
-    def _quantities(
-        self, cells: Cells, kind: Kind, column: Column, shown: set[str]
-    ) -> tuple[Any, str | None]:
-        """A flag goes before the schema's format. Either yields only to cells that refute it."""
-        if kind == "date":
-            told = self._hints.date_format or column.format
-            values, used = cells.dates(told)
-        elif kind == "time":
-            told, (values, used) = None, cells.times()
-        else:
-            told = self._hints.decimal or (column.format if shown <= {column.format} else None)
-            told = told or (column.format if column.format in shown else None)
-            is_plain = getattr(self._source, "separator", "") == "," and "," not in shown
-            values, used = cells.numbers(told or ("." if is_plain else None), shown)
-            told = self._hints.decimal or column.format
-            used = used or (min(shown) if len(shown) == 1 else None)
-        cells.require(values, kind)
-        if told and used and used != told:
-            warn(f"{cells.place} is read with the format {used!r}, since {told!r} does not fit.")
-        return _typed(values, kind), None if kind == "boolean" else used
-
-    def _of_parquet(self, array: pa.Array, column: Column) -> tuple[Any, str | None]:
-        if column.vocabulary is not None and pa.types.is_date(array.type):
-            array = array.cast(pa.string())
-        values = columns.to_pandas(pa.chunked_array(array)).rename(column.name)
-        try:
-            found = columns.numbers_or_text(values)
-        except TypeError as error:
-            raise ValueError(f"{self.path}: {error}") from None
-        if found.dtype == object:
-            return pd.Categorical(found), schema.ANY_CASE
-        kind = schema.kind_of(values)
-        is_wrong = (column.kind in ("date", "time") or kind in ("date", "time")) and column.kind
-        if is_wrong and column.kind not in (kind, "text") and values.notna().any():
-            raise ValueError(
-                f"{self.path}: the column {column.name!r} holds {kind}s, and training had "
-                f"{column.kind}s."
-            )
-        is_plain = values.dtype.kind in "biufmM" and isinstance(values.dtype, np.dtype)
-        return values.array if is_plain or column.vocabulary else _typed(found, kind), None
 
     def _check_rows(self, frame: pd.DataFrame, groups: Iterable[str]) -> None:
         row = f"{self.path}, {frame.index.name}"
@@ -255,34 +192,3 @@ def respelt(values: pd.Series, known: Iterable[Any]) -> pd.Series:
     codes, names = pd.factorize(columns.as_text(values))
     spelt = [name if name in exact else folded.get(name.casefold(), name) for name in names]
     return pd.Series(np.array([*spelt, None], object)[codes], values.index, name=values.name)
-
-
-def _typed(values: np.ndarray, kind: Kind) -> Any:
-    if kind in ("date", "time"):
-        spans = (values * 1e6).round().astype("timedelta64[us]")
-        return (
-            spans
-            if kind == "time"
-            else pd.to_datetime(np.datetime64(0, "us") + spans, utc=True).array
-        )
-    if kind == "boolean" and np.isin(values[~np.isnan(values)], (0, 1)).all():
-        return pd.array(values, "boolean")
-    is_whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
-    return values.astype("int64") if is_whole else values
-
-
-def _names(cells: Cells, column: Column, is_group: bool) -> pd.Categorical:
-    """Each name in its commonest spelling. The schema matches a known column's spellings itself."""
-    # As a category, "none" mostly is an answer.
-    missing = {""} if is_group else set(MISSING) - {"none"}
-    names = columns.as_text(cells.distinct)
-    counts = pd.Series(np.bincount(cells.codes)).groupby(names, sort=False).sum()
-    usual: dict[str, str] = {}
-    spelling = {
-        name: usual.setdefault(name if column.vocabulary else name.casefold(), name)
-        for name in counts.sort_values(ascending=False, kind="stable").index
-        if name.casefold() not in missing or (name in (column.vocabulary or ()) and name)
-    }
-    if rare := [name for name in spelling if spelling[name] != name]:
-        warn(f"{cells.place}: {rare[0]!r} is read as {spelling[rare[0]]!r}, in any letter case.")
-    return pd.Categorical(list(map(spelling.get, names)))[cells.codes]

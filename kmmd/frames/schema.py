@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kmmd.frames.cells import MISSING, Cells, Kind
 from kmmd.frames.columns import as_text, numbers_or_text
@@ -50,12 +51,17 @@ class Column:
         if self.vocabulary is not None:
             codes, names = pd.factorize(values if values.dtype != object else as_text(values))
             return self.places([*as_text(pd.Series(names)), ""])[codes]
-        found = numbers_or_text(values)
+        is_digits = self.kind == "date" and self.format and kind_of(values) == "number"  # 20240131
+        found = as_text(values) if is_digits else numbers_or_text(values)
         failed = np.zeros(len(found), bool)
         if found.dtype == object:
-            cells = Cells(pd.Series(found).rename_axis("row"), f"The column {self.name!r}")
-            parse = {"date": cells.dates, "time": lambda _: cells.times()}
-            found = parse.get(self.kind or "", cells.numbers)(self.format).values
+            rows = pd.RangeIndex(len(found), name="row")
+            cells = Cells(pa.array(found, pa.large_string()), rows, f"The column {self.name!r}")
+            if self.kind == "date":
+                found = cells.dates(self.format).values
+            else:
+                parsed = cells.times() if self.kind == "time" else cells.numbers(self.format or ".")
+                found = parsed.values
             failed = cells.failed(found)
         if (bad := failed | (np.abs(found) > 1e37)).any():
             expected = f"{self.kind}s" if self.kind in ("date", "time") else "finite numbers"

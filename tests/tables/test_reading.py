@@ -15,7 +15,8 @@ from kmmd import MMDWarning
 from kmmd.frames import schema, writing
 from kmmd.frames.cells import Cells
 from kmmd.frames.columns import numbers_or_text
-from kmmd.frames.reading import Hints, TableFile
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile
 from kmmd.frames.schema import Column
 
 CLEAN = (
@@ -109,6 +110,7 @@ def seconds(*dates):
         (["950", "1.200"], {"decimal": "."}, [950, 1.2], "."),
         (["950", "1.200"], {"separator": ","}, [950, 1.2], "."),
         (["950", "1,200"], {"separator": ","}, [950, 1200], "."),
+        (["1.200"] * 150 + ["1.5"], {}, [1.2] * 150 + [1.5], "."),
         (["0.950", "1.200"], {}, [0.95, 1.2], "."),
         (["1.200.000", "1.200"], {}, [1.2e6, 1200], ","),
         (["1\u00a0200,5", "−3", "+1'000", "1e3"], {}, [1200.5, -3, 1000, 1000], ","),
@@ -168,8 +170,16 @@ def test_a_stored_format_yields_only_to_cells_that_refute_it_and_says_so(tmp_pat
 )
 def test_numbers_come_back_from_any_locale(cents, marks):
     cells = [f"{cent / 100:,.2f}".translate(str.maketrans(",.", marks)) for cent in cents]
-    found = Cells(pd.Series(cells), "x").numbers(None)
+    found = Cells(pa.array(cells), pd.RangeIndex(len(cells)), "x").numbers(None)
     assert (found.values.tolist(), found.format) == ([cent / 100 for cent in cents], marks[1])
+
+
+def test_a_frame_of_unparsed_cells_obeys_the_schema_too():
+    for form, cell in (("%d/%m/%Y", "01/02/2024"), ("%Y%m%d", 20240201)):
+        found = Column("x", None, "date", form).numbers(pd.Series([cell, None]))
+        np.testing.assert_array_equal(found, [*seconds("2024-02-01"), np.nan])
+    assert Column("x", None, "number", ",").numbers(pd.Series(["1.200"])) == [1200]
+    assert Column("x", None, "number").numbers(pd.Series(["1.200"])) == [1.2]
 
 
 def test_a_few_numbers_beside_a_stray_word_are_categories_with_a_warning(tmp_path):
@@ -225,7 +235,7 @@ def test_kept_columns_are_copied_untouched(tmp_path):
         ("t.csv", ["id", "x"], [f"{name},1" for name in ids]),
         ("t.parquet", ["id", "day"], ["9007199254740993,2023-12-08", ","]),
     ):
-        kept = pa.table(TableFile(tmp_path / source).untouched(names))
+        kept = pa.table(TableFile(tmp_path / source).read_and_keep([], names)[1])
         writing.write(tmp_path / "out.csv", kept)
         assert (tmp_path / "out.csv").read_text().splitlines()[1:] == lines
     writing.write(tmp_path / "out.parquet", kept)
