@@ -50,12 +50,22 @@ def mmd(
     0.71764
 
     Args:
-        x, y: Arrays, frames or tensors with one sample in each row. Higher ranks are flattened.
+        x: An array, a frame or a tensor with one sample in each row. Higher ranks are flattened.
+        y: The second sample, with the same features and any number of rows.
         kernel: A name or an instance from `kmmd.kernels`.
         estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
-        x_weight, y_weight: A weight of 0 or more for each row. They get no gradient.
+        x_weight: A weight of 0 or more for each row of the first sample. It gets no gradient.
+        y_weight: The same for the second sample.
         standardize: Bring each feature to unit variance over both samples first.
         whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+
+    Returns:
+        A scalar tensor, with a gradient for both samples. It is float32, or float64 for float64
+        input where the backend has that.
+
+    Raises:
+        ValueError: If a sample is empty or too small for the estimator, the widths differ, an array
+            holds NaN or infinity, a weight is negative, or an option is unknown.
     """
     scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
     plan = Plan(comparisons.TwoSamples(), (kernels.get(kernel),), get(estimator), scaling)
@@ -80,13 +90,26 @@ def group_mmd(
     0.58119
 
     Args:
-        features: An array or a tensor with one sample in each row.
+        features: An array, a frame or a tensor with one sample in each row. Higher ranks are
+            flattened.
         groups: An integer id for each row, or one-hot rows. A negative id, or a row of zeros,
             leaves the row out. Outside a model, names work too. Fewer than two groups give 0.
-        kernel, estimator, standardize, whiten: As for `mmd`.
+        kernel: A name or an instance from `kmmd.kernels`.
+        estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
         sample_weight: A weight of 0 or more for each row. It gets no gradient.
-        labels: Class ids, or a row of class probabilities for each row. The result is then the
-            mean over classes of the value within each. They get no gradient.
+        labels: Class ids, or a row of class probabilities for each row. The result is then the mean
+            over classes of the value within each. They get no gradient.
+        standardize: Bring each feature to unit variance first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+
+    Returns:
+        A scalar tensor, with a gradient for the features. It is float32, or float64 for float64
+        input where the backend has that.
+
+    Raises:
+        ValueError: If the arguments differ in their rows, an id is not whole, a group is too small
+            for the estimator, an array holds NaN or infinity, a weight is negative, or an option is
+            unknown.
     """
     scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
     plan = Plan(comparisons.Groups(), (kernels.get(kernel),), get(estimator), scaling)
@@ -116,10 +139,23 @@ def joint_mmd(
     0.3996
 
     Args:
-        xs, ys: Lists with an array for each view, such as the outputs of two layers.
+        xs: A list with an array for each view of the first sample, such as the outputs of two
+            layers.
+        ys: The same views of the second sample.
         kernel: One for all views, or a list. Each view gets its own automatic bandwidth.
-        estimator, x_weight, y_weight: As for `mmd`.
-        standardize, whiten: As for `mmd`, for each view by itself.
+        estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
+        x_weight: A weight of 0 or more for each row of the first sample. It gets no gradient.
+        y_weight: The same for the second sample.
+        standardize: As for `mmd`, for each view by itself.
+        whiten: As for `mmd`, for each view by itself.
+
+    Returns:
+        A scalar tensor, with a gradient for every view. It is float32, or float64 for float64 input
+        where the backend has that.
+
+    Raises:
+        ValueError: If the samples or the kernels differ in their number of views, a sample's views
+            differ in their rows, or `mmd` would refuse a view.
     """
     first, second = samples.named_views("xs", xs), samples.named_views("ys", ys)
     scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
@@ -149,13 +185,26 @@ def hsic(
     9.0
 
     Args:
+        features: An array, a frame or a tensor with one sample in each row. Higher ranks are
+            flattened.
         nuisance: Real numbers, one or several for each row. They get no gradient, and are not
             rescaled, so bring several columns to one scale.
-        kernel, nuisance_kernel: The kernels of `K` and of `L`.
+        kernel: The kernel of `K`, on the features.
+        nuisance_kernel: The kernel of `L`, on the nuisance.
         estimator: `"biased"`; `"unbiased"`, the U-statistic, which needs 4 rows; or its mean over
             blocks, `"block"` or `Block(…)`.
         sample_weight: A weight of 0 or more for each row. It gets no gradient.
-        standardize, whiten: As for `mmd`. They apply to the features.
+        standardize: Bring each feature to unit variance first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+
+    Returns:
+        A scalar tensor, with a gradient for the features. It is float32, or float64 for float64
+        input where the backend has that.
+
+    Raises:
+        ValueError: If the arguments differ in their rows, there are too few for the estimator, an
+            array holds NaN or infinity, a weight is negative, or an option is unknown or
+            `"fourier"`.
     """
     comparison = comparisons.Nuisance(kernels.get(nuisance_kernel))
     scaling = Scaling.chosen(standardize=standardize, whiten=whiten)
@@ -172,6 +221,16 @@ def get(estimator: Estimator | str | dict[str, Any]) -> Estimator:
 
     >>> kmmd.estimators.get("block")
     Block(size=512, seed=0)
+
+    Args:
+        estimator: `"biased"`, `"unbiased"`, `"block"` or `"fourier"`; an `Estimator`; or a result
+            of `serialize`.
+
+    Returns:
+        The estimator. An instance is returned as it is.
+
+    Raises:
+        ValueError: If the name is unknown.
     """
     if isinstance(estimator, Estimator):
         return estimator
@@ -180,6 +239,7 @@ def get(estimator: Estimator | str | dict[str, Any]) -> Estimator:
 
 
 def for_hsic(estimator: Estimator | str | dict[str, Any]) -> Estimator:
+    """`get`, which also refuses the estimator that HSIC cannot use."""
     found = get(estimator)
     if isinstance(found, Fourier):  # the nuisance's kernel would still take quadratic time
         raise ValueError(
@@ -189,6 +249,17 @@ def for_hsic(estimator: Estimator | str | dict[str, Any]) -> Estimator:
 
 
 def serialize(estimator: Estimator | str) -> str | dict[str, Any]:
+    """What a saved file holds of an estimator.
+
+    Args:
+        estimator: A name or an instance.
+
+    Returns:
+        Its name or, if it has a size and a seed, a dict. `get` reads both.
+
+    Raises:
+        ValueError: If the name is unknown.
+    """
     return get(estimator).get_config()
 
 

@@ -26,7 +26,11 @@ class Kernel:
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches `__rmul__`
 
     def terms(self) -> list[tuple[float, "Kernel"]]:
-        """The kernel as a weighted sum of linear and radial kernels."""
+        """The kernel as a weighted sum of linear and radial kernels.
+
+        Returns:
+            A weight and a kernel for each term.
+        """
         return [(1.0, self)]
 
     def __call__(self, x: Any, y: Any = None) -> Tensor:
@@ -37,6 +41,16 @@ class Kernel:
 
         >>> np.asarray(kmmd.kernels.Gaussian(2.0)([0.0, 2.0], [0.0]), float).round(4).tolist()
         [[1.0], [0.3679]]
+
+        Args:
+            x: An array, a frame or a tensor with one sample in each row.
+            y: Rows with the same features. By default they are those of `x`.
+
+        Returns:
+            A tensor with a row for each row of `x`, and a column for each row of `y`.
+
+        Raises:
+            ValueError: If a sample is empty or holds no numbers, or the widths differ.
         """
         both = matrices.matching({"x": x, "y": x if y is None else y})
         return sum(weight * term.dense(*both) for weight, term in self.terms())
@@ -76,6 +90,14 @@ class Kernel:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Kernel":
+        """The kernel that `get_config` described.
+
+        Args:
+            config: The arguments of `__init__`.
+
+        Returns:
+            A new kernel.
+        """
         return cls(**config)
 
     def __repr__(self) -> str:
@@ -91,7 +113,15 @@ class Kernel:
 
 @register
 class Sum(Kernel):
-    """A weighted sum of kernels, as `+` and `*` make it."""
+    """A weighted sum of kernels, as `+` and `*` make it.
+
+    Args:
+        kernels: Names or instances.
+        weights: A number above 0 for each.
+
+    Raises:
+        ValueError: If there is no kernel, a name is unknown, or a weight is missing or not above 0.
+    """
 
     def __init__(self, kernels: Sequence["Kernel | str"], weights: Sequence[float]) -> None:
         self.kernels = [get(kernel) for kernel in kernels]
@@ -139,6 +169,10 @@ class Radial(Kernel):
         bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
             distance between the batch's rows; or `"median"`, their median distance.
         scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
     """
 
     #: Whether the profile has a finite slope at 0. If not, coincident rows get no gradient.
@@ -166,15 +200,42 @@ class Radial(Kernel):
             )
 
     def profile(self, u: Tensor) -> Tensor:
-        """The kernel at `u = d² / bandwidth²`, entry by entry."""
+        """The kernel at `u = d² / bandwidth²`, entry by entry.
+
+        Args:
+            u: Squared distances over the squared bandwidth.
+
+        Returns:
+            A tensor of the same shape.
+
+        Raises:
+            NotImplementedError: If the subclass does not define it.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define `profile(self, u)`.")
 
     def slope(self, u: Tensor) -> Tensor:
-        """The profile's derivative."""
+        """The profile's derivative. Unless a subclass gives it, autodiff finds it.
+
+        Args:
+            u: Squared distances over the squared bandwidth.
+
+        Returns:
+            A tensor of the same shape.
+        """
         return backend.vjp(lambda u: (self.profile(u), None), u)[0](ops.ones_like(u))
 
     def precisions(self, quantiles: np.ndarray) -> np.ndarray:
-        """Quantiles of the `t` for which the profile is the mean of `exp(-t u)`."""
+        """Quantiles of the `t` for which the profile is the mean of `exp(-t u)`.
+
+        Args:
+            quantiles: Numbers between 0 and 1.
+
+        Returns:
+            The `t` at each, from which `Fourier` makes its frequencies.
+
+        Raises:
+            ValueError: If the kernel is no such mean, or the subclass does not define it.
+        """
         raise ValueError(
             f'estimator="fourier" needs the spectrum of the kernel, and {type(self).__name__} '
             'has none. Use estimator="block".'
@@ -231,7 +292,18 @@ class Radial(Kernel):
 
 @register
 class Gaussian(Radial):
-    """`exp(-d² / bandwidth²)`. Bandwidths whose squares halve share one `exp`."""
+    """`exp(-d² / bandwidth²)`. Bandwidths whose squares halve share one `exp`.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors. For `"auto"` the default is
+            five factors from 1 to 1/4.
+
+    Raises:
+        ValueError: If a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
+    """
 
     smooth = True
     default_scale = tuple(2 ** (-step / 2) for step in range(5))
@@ -264,7 +336,17 @@ class Gaussian(Radial):
 
 @register
 class Laplacian(Radial):
-    """`exp(-d / bandwidth)`."""
+    """`exp(-d / bandwidth)`.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
+    """
 
     def profile(self, u: Tensor) -> Tensor:
         return ops.exp(-ops.sqrt(u))
@@ -275,7 +357,17 @@ class Laplacian(Radial):
 
 @register
 class InverseMultiquadric(Radial):
-    """`(1 + d² / bandwidth²) ** -0.5`."""
+    """`(1 + d² / bandwidth²) ** -0.5`.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
+    """
 
     smooth = True
 
@@ -288,7 +380,18 @@ class InverseMultiquadric(Radial):
 
 @register
 class RationalQuadratic(Radial):
-    """`(1 + d² / (alpha bandwidth²)) ** -alpha`, which nears `Gaussian` as `alpha` grows."""
+    """`(1 + d² / (alpha bandwidth²)) ** -alpha`, which nears `Gaussian` as `alpha` grows.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        alpha: A number above 0. The smaller it is, the heavier the tail.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If `alpha`, a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
+    """
 
     smooth = True
 
@@ -310,7 +413,18 @@ class RationalQuadratic(Radial):
 
 @register
 class Matern(Radial):
-    """The Matérn kernel of smoothness `nu` (0.5, 1.5 or 2.5) and length scale `bandwidth`."""
+    """The Matérn kernel of smoothness `nu` (0.5, 1.5 or 2.5) and length scale `bandwidth`.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        nu: The smoothness. With 0.5 it is `Laplacian`.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If `nu` is none of the three, a bandwidth or a scale is not above 0, or `scale`
+            comes with a fixed bandwidth.
+    """
 
     def __init__(
         self,
@@ -338,7 +452,17 @@ class Matern(Radial):
 
 @register
 class Energy(Radial):
-    """`-d / bandwidth`. With the default bandwidth of 1, `mmd` is the energy distance."""
+    """`-d / bandwidth`. With the default bandwidth of 1, `mmd` is the energy distance.
+
+    Args:
+        bandwidth: A number; a list, for the mean of those kernels; `"auto"`, the root mean square
+            distance between the batch's rows; or `"median"`, their median distance.
+        scale: A factor on `"auto"` or `"median"`, or a list of factors.
+
+    Raises:
+        ValueError: If a bandwidth or a scale is not above 0, or `scale` comes with a fixed
+            bandwidth.
+    """
 
     def __init__(
         self, bandwidth: Bandwidth = 1.0, scale: float | Sequence[float] | None = None
@@ -365,6 +489,17 @@ def get(kernel: Kernel | str | dict[str, Any]) -> Kernel:
 
     >>> kmmd.kernels.get("Laplacian")
     Laplacian(scale=1.0, bandwidth='auto')
+
+    Args:
+        kernel: `"gaussian"`, `"linear"`, `"laplacian"`, `"inverse_multiquadric"`,
+            `"rational_quadratic"`, `"matern"` or `"energy"`; a `Kernel`; or a result of
+            `serialize`.
+
+    Returns:
+        The kernel. A name gives its defaults, and an instance is returned as it is.
+
+    Raises:
+        ValueError: If the name is unknown.
     """
     if isinstance(kernel, dict):
         kernel = keras.saving.deserialize_keras_object(kernel)
@@ -374,7 +509,18 @@ def get(kernel: Kernel | str | dict[str, Any]) -> Kernel:
 
 
 def for_views(kernel: "Kernel | str | Sequence[Kernel | str]", views: int) -> tuple[Kernel, ...]:
-    """A kernel for each of `views`, from one for all of them or from a list."""
+    """A kernel for each of `views`, from one for all of them or from a list.
+
+    Args:
+        kernel: A name or an instance, or a list of them.
+        views: The number of views.
+
+    Returns:
+        That many kernels.
+
+    Raises:
+        ValueError: If a name is unknown, or the list has another length.
+    """
     if not isinstance(kernel, list | tuple):
         return (get(kernel),) * views  # type: ignore[arg-type]
     if len(kernel) != views:
@@ -386,9 +532,24 @@ def for_views(kernel: "Kernel | str | Sequence[Kernel | str]", views: int) -> tu
 
 
 def serialize(kernel: Kernel) -> dict[str, Any]:
+    """What a saved file holds of a kernel.
+
+    Args:
+        kernel: An instance.
+
+    Returns:
+        Its class and its arguments in Keras's format, which `get` reads.
+    """
     return keras.saving.serialize_keras_object(kernel)
 
 
 def has_fixed_bandwidth(kernel: Kernel) -> bool:
-    """Whether features of the wrong scale can put the kernel out of reach."""
+    """Whether features of the wrong scale can put the kernel out of reach.
+
+    Args:
+        kernel: An instance.
+
+    Returns:
+        True if any of its terms has a number for a bandwidth.
+    """
     return any(isinstance(term, Radial) and term.scale is None for _, term in kernel.terms())

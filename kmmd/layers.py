@@ -26,15 +26,26 @@ MOST_LEVELS = 2**16
 class MMDRegularization(Penalty):
     """Passes features through, and adds `weight * group_mmd(features, groups)` to the loss.
 
-    Call it as `(features, groups, labels=None, sample_weight=None)`; `kmmd.group_mmd` describes
-    these and the options. A list of features gives the joint penalty, under the product of a
-    kernel for each; `kernel` may then be a list too. `fit` logs the unweighted value under the
-    layer's name, and gives an `MMDWarning` after an epoch in which the penalty could not work.
+    Call it as `(features, groups, labels=None, sample_weight=None)`. `fit` logs the unweighted
+    value under the layer's name, and gives an `MMDWarning` after an epoch in which the penalty
+    could not work.
 
     >>> layer = kmmd.MMDRegularization(weight=2.0, kernel="linear")
     >>> features = layer(np.float32([[0], [0], [1], [1]]), np.array([0, 0, 1, 1]))
     >>> float(layer.losses[0])
     1.0
+
+    Args:
+        weight: The factor on the penalty, 0 or more. The attribute `weight` can be set during
+            training.
+        kernel: A name or an instance from `kmmd.kernels`; for a list of features, perhaps a list.
+        estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
+        standardize: Bring each feature to unit variance first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+        **kwargs: Those of every Keras layer, such as `name`.
+
+    Raises:
+        ValueError: If the weight is negative, or a name is unknown.
     """
 
     def __init__(
@@ -72,6 +83,27 @@ class MMDRegularization(Penalty):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
+        """Add the batch's penalty to the loss.
+
+        Args:
+            features: A tensor with one sample in each row. A list of them gives the joint penalty,
+                under the product of a kernel for each.
+            groups: An integer id for each row, or one-hot rows. A negative id, or a row of zeros,
+                leaves the row out.
+            labels: Class ids, or a row of class probabilities for each row. The groups are then
+                compared within each class.
+            sample_weight: A weight of 0 or more for each row. It gets no gradient.
+            training: Whether a batch with nothing to compare counts towards a warning. The loss is
+                added either way.
+
+        Returns:
+            `features`, unchanged.
+
+        Raises:
+            ValueError: If `groups` is None, or the arguments differ in their rows. Called from
+                Python, also if an id is not whole or a weight is negative; a compiled step warns of
+                those.
+        """
         groups = _required("groups", groups)
         if not self.observed(Observation(features, groups, labels)):
             batch = samples.grouped(self.views(features), groups, labels, sample_weight)
@@ -83,13 +115,26 @@ class MMDRegularization(Penalty):
 class HSICRegularization(Penalty):
     """Passes features through, and adds `weight * hsic(features, nuisance)` to the loss.
 
-    Call it as `(features, nuisance, sample_weight=None)`; `kmmd.hsic` describes these and the
-    options. It logs and warns as `MMDRegularization` does, and takes a list of features too.
+    Call it as `(features, nuisance, sample_weight=None)`. It logs and warns as `MMDRegularization`
+    does.
 
     >>> layer = kmmd.HSICRegularization(2.0, "linear", "linear")
     >>> features = layer(np.float32([[0], [2]]), np.float32([0, 6]))
     >>> float(layer.losses[0])
     18.0
+
+    Args:
+        weight: The factor on the penalty, 0 or more. The attribute `weight` can be set during
+            training.
+        kernel: A name or an instance from `kmmd.kernels`; for a list of features, perhaps a list.
+        nuisance_kernel: The kernel on the nuisance.
+        estimator: `"biased"`, `"unbiased"`, `"block"` or `Block(…)`.
+        standardize: Bring each feature to unit variance first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+        **kwargs: Those of every Keras layer, such as `name`.
+
+    Raises:
+        ValueError: If the weight is negative, a name is unknown, or the estimator is `"fourier"`.
     """
 
     def __init__(
@@ -128,6 +173,23 @@ class HSICRegularization(Penalty):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
+        """Add the batch's penalty to the loss.
+
+        Args:
+            features: A tensor with one sample in each row. A list of them gives the joint penalty,
+                under the product of a kernel for each.
+            nuisance: Real numbers, one or several for each row. They get no gradient.
+            sample_weight: A weight of 0 or more for each row. It gets no gradient.
+            training: Whether a batch with nothing to compare counts towards a warning. The loss is
+                added either way.
+
+        Returns:
+            `features`, unchanged.
+
+        Raises:
+            ValueError: If `nuisance` is None, or the arguments differ in their rows. Called from
+                Python, also if a weight is negative; a compiled step warns of that.
+        """
         nuisance = _required("nuisance", nuisance)
         if not self.observed(Observation(features, nuisance)):
             batch = samples.with_nuisance(self.views(features), nuisance, sample_weight)
@@ -154,8 +216,16 @@ class Bottleneck(keras.layers.Layer):
     [-1.0, 0.0, 1.0]
 
     Args:
+        units: The number of features in the code.
+        levels: How many values each can take, from 2 to 65,536.
         saturation_cost: The weight of a loss on the mean square of what the `tanh` takes. A row far
             out on its flat ends gets no gradient, and the penalty can no longer move it. Try 0.01.
+        kernel_initializer: As for `keras.layers.Dense`.
+        kernel_regularizer: As for `keras.layers.Dense`.
+        **kwargs: Those of every Keras layer, such as `name`.
+
+    Raises:
+        ValueError: If `units` or `levels` is out of range, or `saturation_cost` is negative.
     """
 
     def __init__(
@@ -210,10 +280,12 @@ class Bottleneck(keras.layers.Layer):
 
     @property
     def cells(self) -> int:
+        """The number of codes, `levels ** units`."""
         return self.levels**self.units
 
     @property
     def values(self) -> np.ndarray:
+        """The numbers that a unit can take, in rising order."""
         return np.linspace(-1, 1, self.levels).astype("float32")
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
@@ -224,6 +296,14 @@ class Bottleneck(keras.layers.Layer):
         self.bias = self.add_weight((self.units,), "zeros", name="bias")
 
     def call(self, features: Tensor) -> Tensor:
+        """Give each row its code. A penalty that takes this very tensor adds it up by cells.
+
+        Args:
+            features: A tensor with the features on its last axis.
+
+        Returns:
+            A float32 tensor with `units` of the `values` on its last axis.
+        """
         unbounded = ops.matmul(ops.cast(features, "float32"), self.kernel) + self.bias
         if self.saturation_cost:
             self.add_loss(self.saturation_cost * ops.mean(ops.square(unbounded)))

@@ -72,6 +72,18 @@ class GlobalBatch(keras_private.BuildsOnFirstShard):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Tensor:
+        """Keras's loss, with each replica's gradient weighed by its share of the rows.
+
+        Args:
+            x: The replica's inputs.
+            y: Its targets.
+            y_pred: The model's outputs for them.
+            sample_weight: The weights of its rows.
+            training: Whether this is a training step.
+
+        Returns:
+            A scalar with the value that Keras would give.
+        """
         compute = super().compute_loss  # type: ignore[misc]
         if backend.replica_count() == 1:
             return compute(x, y, y_pred, sample_weight, training)

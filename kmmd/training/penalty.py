@@ -40,7 +40,21 @@ class Observation(NamedTuple):
 
 
 class Penalty(keras.layers.Layer):
-    """A subclass gives its `comparison`, and a `call` that makes a batch for `penalise`."""
+    """The base of the penalty layers.
+
+    A subclass gives its `comparison`, and a `call` that makes a batch for `penalise`.
+
+    Args:
+        weight: The factor on the penalty, 0 or more.
+        kernel: A name or an instance from `kmmd.kernels`; for a list of features, perhaps a list.
+        estimator: A name or an instance from `kmmd.estimators`.
+        standardize: Bring each feature to unit variance first.
+        whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+        **kwargs: Those of every Keras layer, such as `name`.
+
+    Raises:
+        ValueError: If the weight is negative, or a name is unknown.
+    """
 
     def __init__(
         self,
@@ -85,6 +99,7 @@ class Penalty(keras.layers.Layer):
 
     @property
     def comparison(self) -> Comparison:
+        """What the penalty compares with what."""
         raise NotImplementedError
 
     @property
@@ -104,7 +119,13 @@ class Penalty(keras.layers.Layer):
         return self._ramp.full_weight if self._ramp else float(self._weight.numpy())
 
     def ramp(self, share: float, full_weight: float, *, ended: bool = False) -> None:
-        """Take a share of a weight. A checkpoint keeps the full one too."""
+        """Take a share of a weight. A checkpoint keeps the full one too.
+
+        Args:
+            share: From 0 to 1.
+            full_weight: The weight that the ramp leads to.
+            ended: Whether training is over, so that the full weight comes back at its next use.
+        """
         self._weight.assign(share * full_weight)
         self._ramp = _Ramp(full_weight, ended)
 
@@ -124,6 +145,7 @@ class Penalty(keras.layers.Layer):
             self._observer = None
 
     def observed(self, observation: Observation) -> bool:
+        """Hand a call to the observer, and say whether there is one."""
         if (
             self._observer and not backend.tracing()
         ):  # a model's first call also traces, to build it
@@ -131,11 +153,21 @@ class Penalty(keras.layers.Layer):
         return self._observer is not None
 
     def problems(self) -> dict[str, str]:
-        """What was wrong since the metrics were last reset, as `{sign: message}`."""
+        """What was wrong since the metrics were last reset.
+
+        Returns:
+            A message for each sign that showed, by its name, such as `"collapsed"`.
+        """
         return self._totals.problems()
 
     def penalise(self, batch: Batch, *, training: bool | None, cells: int | None = None) -> None:
-        """Add the batch's loss. `cells` is the size of a code that the features are known to be."""
+        """Add a batch's weighted estimate to the loss, and its figures to the totals.
+
+        Args:
+            batch: This replica's rows.
+            training: Whether a batch with nothing to compare counts towards a warning.
+            cells: The size of the code, if the features are known to be one.
+        """
         rows, uneven = batch.samples[0].rows, False
         if backend.replica_count() > 1:
             uneven = self._shards_spoil_update(rows)
@@ -230,7 +262,14 @@ class Penalty(keras.layers.Layer):
 
 
 def penalties(model: keras.Layer) -> list[Penalty]:
-    """The penalty layers of a model, nested ones included."""
+    """The penalty layers of a model, nested ones included.
+
+    Args:
+        model: A model, or any layer.
+
+    Returns:
+        A list, which is empty if it has none.
+    """
     return [layer for layer in keras_private.all_layers(model) if isinstance(layer, Penalty)]
 
 

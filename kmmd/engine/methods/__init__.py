@@ -53,6 +53,14 @@ class Estimator:
         return self
 
     def sum(self, problem: PairSum) -> Summed:
+        """Add up the pairs, inside a compiled function.
+
+        Args:
+            problem: The weights, the kernels and the rows, and which gradients are needed.
+
+        Returns:
+            The sum, and its gradient for each view.
+        """
         raise NotImplementedError
 
     def get_config(self) -> Any:
@@ -60,7 +68,17 @@ class Estimator:
         raise NotImplementedError
 
     def require_rows(self, what: str, rows: int, total: int, least: int = 2) -> None:
-        """Refuse a sample or a group of `rows` among `total`, if it is too small."""
+        """Refuse a sample or a group that is too small.
+
+        Args:
+            what: Its name in the message.
+            rows: How many rows it has.
+            total: How many rows the whole batch has.
+            least: How many an unbiased estimate needs.
+
+        Raises:
+            ValueError: If it has too few.
+        """
         if self.unbiased and rows < least:
             found = "one row" if rows == 1 else f"{rows} rows"
             raise ValueError(

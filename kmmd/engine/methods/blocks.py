@@ -24,6 +24,13 @@ class Block(RandomEstimator):
 
     Rows are shuffled within their group and dealt out in turn, like cards, so each block holds
     every group in its proportion whatever order the rows came in.
+
+    Args:
+        size: The rows in a block, from 4 to 8192. Larger blocks take longer and err less.
+        seed: Chooses the blocks. A layer or a loss draws new ones for each batch.
+
+    Raises:
+        ValueError: If `size` is out of that range, or `seed` is not a whole number of 0 or more.
     """
 
     size: int = 512

@@ -21,7 +21,15 @@ CHUNK = 16
 
 @dataclasses.dataclass(frozen=True)
 class Fourier(RandomEstimator):
-    """The biased estimate, with the kernel approximated by `size` random frequencies."""
+    """The biased estimate, with the kernel approximated by `size` random frequencies.
+
+    Args:
+        size: The number of frequencies, up to 65,536. The error falls with its square root.
+        seed: Chooses the frequencies. A layer or a loss draws new ones for each batch.
+
+    Raises:
+        ValueError: If `size` is out of that range, or `seed` is not a whole number of 0 or more.
+    """
 
     size: int = 256
     seed: int = 0
