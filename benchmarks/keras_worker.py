@@ -131,7 +131,24 @@ def fit_steps(rows: int, penalty: bool) -> Callable[[], Any]:
     return epoch
 
 
+def fit_on_code(rows: int, units: int) -> Callable[[], Any]:
+    """100 updates of a small network with a code of `3 ** units` cells, as for a table."""
+    x, groups = two_groups(100 * rows, 32)
+    stack = [keras.layers.Dense(32, "relu"), kmmd.Bottleneck(units, 3, name="code")]
+    base = keras.Sequential([keras.Input((32,)), *stack, keras.layers.Dense(1)])
+    model = kmmd.attach(base, "code", kmmd.MMDRegularization(estimator="unbiased"))
+    model.compile("adam", "mse", jit_compile=True, steps_per_execution=25)
+
+    def epoch() -> list[Any]:
+        model.fit([x, groups], x[:, :1], rows, shuffle=False, verbose=0)
+        return []
+
+    return epoch
+
+
 def prepare(case: str, n: int, d: int) -> Callable[[], Any]:
+    if case == "fit on a code":
+        return fit_on_code(n, d)
     if case.startswith("fit"):
         return fit_steps(n, case == "fit with penalty")
     if "layer" in case:

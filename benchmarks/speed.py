@@ -99,13 +99,12 @@ def against(
     workers: dict[str, Contenders], checkout: Path, sizes: list[tuple[int, int]], rounds: int
 ) -> None:
     """This kmmd's time over that of another checkout, timed in turn."""
-    script = str(checkout.resolve() / "benchmarks" / "keras_worker.py")
     for name in BACKENDS:
         workers[f"other {name}"] = Worker(
-            script, KERAS_BACKEND=name, PYTHONPATH=str(checkout.resolve())
+            "keras_worker.py", KERAS_BACKEND=name, PYTHONPATH=str(checkout.resolve())
         )
     cases = [("kmmd", n, d) for n, d in sizes]
-    cases += [("100 groups", 1000, 64), ("fit with penalty", 256, 0)]
+    cases += [("layer", 64, 16), ("fit on a code", 512, 2), ("fit on a code", 512, 4)]
     rows = []
     for case in cases:
         found = race(workers, [(w, *case) for b in BACKENDS for w in (b, f"other {b}")], rounds)
@@ -113,8 +112,12 @@ def against(
         times = {entry[0]: result["times"] for entry, result in found.items()}
         pairs = [zip(times[b], times[f"other {b}"], strict=False) for b in BACKENDS]
         ratios = [np.median([ours / theirs for ours, theirs in each]) for each in pairs]
-        rows.append(["{}, {} × {}".format(*case), *(f"{ratio:.2f}×" for ratio in ratios)])
-    harness.table([f"Time over that of {checkout.name}", *BACKENDS], rows)
+        first = {entry[0]: result["first"] for entry, result in found.items()}
+        starts = [first[b] / first[f"other {b}"] for b in BACKENDS]
+        cells = [" / ".join(f"{ratio:.2f}×" for ratio in each) for each in (starts, ratios)]
+        rows.append(["{}, {} × {}".format(*case), *cells])
+    heading = f"Time over that of {checkout.name}, {' / '.join(BACKENDS)}"
+    harness.table([heading, "First call", "Later calls"], rows)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -315,6 +315,16 @@ class Gaussian(Radial):
         return np.ones_like(quantiles)
 
     def mixture(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        if distances.needs_light_steps(u.shape):
+            values = [ops.exp(-rate * u) for rate in self.rates]
+        else:
+            values = self._by_squaring(u)
+        share = 1 / len(values)
+        slope = sum(rate * value for rate, value in zip(self.rates, values, strict=True))
+        return share * sum(values), -share * slope
+
+    def _by_squaring(self, u: Tensor) -> list[Tensor]:
+        """The profile at each bandwidth, from as few calls of `exp` as can be."""
         values: list[Tensor] = []
         root = previous = math.nan
         for rate in self.rates:
@@ -329,9 +339,7 @@ class Gaussian(Radial):
                 root, value = rate, ops.minimum(ops.exp(-rate * u), 1)
             values.append(value)
             previous = rate
-        share = 1 / len(values)
-        slope = sum(rate * value for rate, value in zip(self.rates, values, strict=True))
-        return share * sum(values), -share * slope
+        return values
 
 
 @register

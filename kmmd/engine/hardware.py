@@ -76,15 +76,15 @@ def column_sums(tile: Tensor) -> Tensor:
     return ops.transpose(backend.matmul(ops.ones_like(tile[:, 0])[None], tile))
 
 
-def stored(values: Tensor, finite: Tensor) -> Tensor:
-    """The same matrix, worked out once. `finite` is any finite scalar that XLA cannot know.
+def stored(values: Tensor) -> Tensor:
+    """The same matrix, worked out once. Infinity becomes NaN.
 
     XLA repeats cheap work in each step that uses its result, and then finds those steps large
     enough to wake other cores for. It never repeats a division, and cannot see that this is by 1.
     """
     if backend.on_accelerator() or not fits_one_tile(values.shape[0]):
         return values
-    return values / (1 + 0 * finite)
+    return values / (1 + 0 * values)
 
 
 def vector(entries: Sequence[Any], dtype: str) -> Tensor:

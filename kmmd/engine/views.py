@@ -86,5 +86,5 @@ def _centred(matrix: Matrix, pool: Pool) -> tuple[Tensor, Tensor]:
     pivot = ops.argmax(ops.cast(pool.share, "float32"))
     offsets = matrix.less_row(pivot)
     rest = backend.matmul(pool.share[None], offsets)[0]
-    centred = hardware.stored(pool.masked(offsets - rest), ops.cast(pivot, ops.dtype(rest)))
+    centred = hardware.stored(pool.masked(offsets - rest))
     return centred, backend.take(matrix.values, pivot) + rest

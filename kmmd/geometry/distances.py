@@ -1,5 +1,7 @@
 """Distances between rows, and their typical size. `share` weighs the rows, and adds up to 1."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +54,24 @@ def squared_norms(rows: Tensor) -> Tensor:
     return ops.sum(rows * rows, axis=-1)
 
 
+def needs_light_steps(shape: Sequence[int | None]) -> bool:
+    """Whether a matrix of this shape is best made in more steps, each with little arithmetic.
+
+    On a CPU, XLA shares a step among cores if it does over one operation for each byte that it
+    moves. At these sizes, waking a core takes longer than the whole step.
+    """
+    return None not in shape and 40**2 <= math.prod(shape) < 145**2  # type: ignore[arg-type]
+
+
+def _differences_by_product(a: Tensor, b: Tensor) -> list[Tensor]:
+    """For each feature, `a_i - b_j`. The product only multiplies by 0 and 1, so it is exact."""
+    rows, width = b.shape
+    picks = ops.convert_to_tensor(np.repeat(np.eye(width), rows, axis=1), ops.dtype(b))
+    right = ops.concatenate([picks, -ops.reshape(ops.transpose(b), [1, -1])])
+    differences = backend.matmul(ops.pad(a, [[0, 0], [0, 1]], constant_values=1), right)
+    return [differences[:, k * rows : (k + 1) * rows] for k in range(width)]
+
+
 def squared_distances(
     a: Points, b: Points, *, snap: bool, products: Tensor | None = None
 ) -> Tensor:
@@ -63,6 +83,8 @@ def squared_distances(
     """
     width = a.rows.shape[1]
     if width <= NARROW:
+        if products is None and needs_light_steps((a.rows.shape[0], b.rows.shape[0])):
+            return sum(map(ops.square, _differences_by_product(a.rows, b.rows)))
         columns = ops.transpose(b.rows)
         if products is None:
             # XLA stores a product's result. It would fold a transposition, and all the steps that
