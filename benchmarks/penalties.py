@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import kmmd
-from kmmd.evidence import attack, probes
+from kmmd.evidence.audit import attack, probes
 from kmmd.experiments import runner
 from kmmd.experiments.yale.study import Study
 

@@ -18,17 +18,23 @@ from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.streams import domain_batches
 
 if TYPE_CHECKING:
-    from kmmd.evidence.auditing import audit
-    from kmmd.evidence.certificate import certify
+    from kmmd.evidence.audit.auditing import audit
+    from kmmd.evidence.certificate.certifying import certify
     from kmmd.evidence.two_sample import two_sample_test
+    from kmmd.loading import load
     from kmmd.tables import InvariantClassifier, InvariantRegressor
+    from kmmd.tables.curve import trade_off
+    from kmmd.tables.hiding import hide
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
     "InvariantClassifier": "kmmd.tables:InvariantClassifier",
     "InvariantRegressor": "kmmd.tables:InvariantRegressor",
-    "audit": "kmmd.evidence.auditing:audit",
-    "certify": "kmmd.evidence.certificate:certify",
+    "hide": "kmmd.tables.hiding:hide",
+    "load": "kmmd.loading:load",
+    "trade_off": "kmmd.tables.curve:trade_off",
+    "audit": "kmmd.evidence.audit.auditing:audit",
+    "certify": "kmmd.evidence.certificate.certifying:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
     "tuning": "kmmd.tuning",
 }
@@ -54,15 +60,18 @@ __all__ = [
     "export",
     "feature_model",
     "group_mmd",
+    "hide",
     "hsic",
     "joint_mmd",
     "kernels",
     "layers",
+    "load",
     "losses",
     "metrics",
     "mmd",
     "models",
     "strip",
+    "trade_off",
     "two_sample_test",
     "workers",
 ]

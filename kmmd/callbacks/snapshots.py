@@ -4,13 +4,19 @@ import dataclasses
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
 from kmmd.callbacks.steering import Steering
-from kmmd.support.version import FORMAT
 from kmmd.training.penalty import penalties
+
+#: That of the checkpoint. Later fields have defaults, so every release's files have this one.
+FORMAT = 1
+#: A model is wrecked if it is this much less accurate than another, beyond what it hides better.
+WRECKED = 0.02
+_PREFIXES = {"best": "arr_", "worthiest": "worthiest_"}
 
 
 def _network_variables(model: keras.Model) -> list[keras.Variable]:
@@ -23,6 +29,11 @@ def _moments(model: keras.Model) -> list[keras.Variable]:
     return [variable for variable in model.optimizer.variables if len(variable.shape)]
 
 
+def _plain(value: np.ndarray) -> np.ndarray:
+    """A copy that NumPy can save, which it cannot in bfloat16."""
+    return np.array(value, "float32" if value.dtype.name == "bfloat16" else None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
     values: list[np.ndarray]
@@ -31,21 +42,40 @@ class Snapshot:
     loss: float = math.nan
     weights: list[float] = dataclasses.field(default_factory=list)  # of the penalties
     within_noise: bool = False  # whether chance alone could explain the leak
+    validated: bool = False  # whether the loss is that of validation data
+    accuracy: float = math.nan
+    least_leak: float = 0.0  # the lower end of its interval
 
     @classmethod
     def of(cls, model: keras.Model, *, with_optimizer: bool) -> "Snapshot":
         moments = [np.array(v.numpy()) for v in _moments(model)] if with_optimizer else None
-        return cls([np.array(v.numpy()) for v in _network_variables(model)], moments)
+        return cls([_plain(v.numpy()) for v in _network_variables(model)], moments)
 
     def rank(self, max_leak: float) -> tuple[float, ...]:
         """Lower is better. Leaks that meet the target tie, and so do those that may be noise."""
         if self.leak <= max_leak:
-            return 0, self.loss
-        return (1, self.loss) if self.within_noise else (2, self.leak, self.loss)
+            return 0, not self.validated, self.loss
+        return (1, not self.validated, self.loss) if self.within_noise else (2, self.leak)
+
+    def worth(self, max_leak: float) -> float:
+        """The accuracy, less what it would cost to take the excess off the leak.
+
+        Between two groups, a point of leak needs new predictions for half a point of the rows at
+        most. An excess that is beyond doubt counts for far more, since it refutes the target.
+        """
+        excess, refuted = (max(leak - max_leak, 0) for leak in (self.leak, self.least_leak))
+        return self.accuracy - excess / 2 - 3 * refuted
+
+    def is_wrecked_beside(self, other: "Snapshot", max_leak: float, by: float = WRECKED) -> bool:
+        return self.worth(max_leak) < other.worth(max_leak) - by
+
+    def is_held_by(self, model: keras.Model) -> bool:
+        now = Snapshot.of(model, with_optimizer=False).values
+        return all(map(np.array_equal, now, self.values))
 
     def restore(self, model: keras.Model) -> None:
         for variable, value in zip(_network_variables(model), self.values, strict=True):
-            variable.assign(value)
+            variable.assign(keras.ops.cast(value, variable.dtype))
         if self.moments is not None:
             # Before its first update, an optimizer may have had no variables yet.
             moments = self.moments or [np.zeros(v.shape, v.dtype) for v in _moments(model)]
@@ -58,31 +88,46 @@ class Progress:
     steerings: list[Steering]
     weights: list[float] = dataclasses.field(default_factory=list)  # for the next epoch
     collapses: int = 0
-    best: Snapshot | None = None
+    best: Snapshot | None = None  # by `Snapshot.rank`
+    worthiest: Snapshot | None = None  # by `Snapshot.worth`
+    peak_accuracy: float = 0.0
+
+    def consider(self, now: Snapshot, max_leak: float) -> None:
+        if self.best is None or now.rank(max_leak) < self.best.rank(max_leak):
+            self.best = now
+        if now.worth(max_leak) > (self.worthiest.worth(max_leak) if self.worthiest else -math.inf):
+            self.worthiest = now
+        self.peak_accuracy = max(self.peak_accuracy, now.accuracy)
+
+    def chosen(self, max_leak: float) -> Snapshot | None:
+        """The best, unless it only got there by wrecking the model."""
+        best, other = self.best, self.worthiest
+        wrecked = (
+            best and other and other.leak > max_leak and best.is_wrecked_beside(other, max_leak)
+        )
+        return other if wrecked else best
 
     @staticmethod
     def write(path: Path, progress: "Progress") -> None:
-        best, scores = progress.best, ("leak", "loss", "weights", "within_noise")
-        state = {
-            "format": FORMAT,
-            "steerings": [dataclasses.asdict(rule) for rule in progress.steerings],
-            "weights": progress.weights,
-            "collapses": progress.collapses,
-            "best": best and {name: getattr(best, name) for name in scores},
-        }
+        state, arrays = {**vars(progress), "format": FORMAT}, dict[str, Any]()
+        state["steerings"] = [dataclasses.asdict(rule) for rule in progress.steerings]
+        for name, prefix in _PREFIXES.items():
+            if snapshot := state[name]:
+                state[name] = {**vars(snapshot), "values": None}
+                arrays |= {f"{prefix}{i}": value for i, value in enumerate(snapshot.values)}
         with path.open("wb") as file:
-            np.savez(file, *(best.values if best else []), state=json.dumps(state))
+            np.savez(file, **arrays, state=json.dumps(state))
 
     @classmethod
     def read(cls, path: Path) -> "Progress":
         with np.load(path, allow_pickle=False) as saved:
             state = json.loads(str(saved["state"])) if "state" in saved else {}
-            values = [saved[name] for name in saved.files if name.startswith("arr_")]
-        if state.get("format") != FORMAT:
-            raise ValueError(f"{path} is not a checkpoint of LeakTarget. Name another file.")
-        best = state["best"] and Snapshot(values, **state["best"])
-        rules = [Steering(**rule) for rule in state["steerings"]]
-        return cls(rules, state["weights"], state["collapses"], best)
+            if state.pop("format", None) != FORMAT:
+                raise ValueError(f"{path} is not a checkpoint of LeakTarget. Name another file.")
+            for name, prefix in _PREFIXES.items():
+                values = [saved[key] for key in saved.files if key.startswith(prefix)]
+                state[name] = state.get(name) and Snapshot(**{**state[name], "values": values})
+        return cls(**{**state, "steerings": [Steering(**rule) for rule in state["steerings"]]})
 
     def require_fit(self, model: keras.Model, steered: int, path: Path | None) -> None:
         shapes = [tuple(variable.shape) for variable in _network_variables(model)]

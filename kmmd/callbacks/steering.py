@@ -2,14 +2,25 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 #: The weight aims at this share of `max_leak`, so that many checks fall under the ceiling.
 AIM = 0.95
 #: The largest factors by which one check moves the weight.
 MOST_UP, MOST_DOWN = 3.0, 1.6
 LEAST_WEIGHT, MOST_WEIGHT = 1e-3, 1e6
-#: Once a leak is within its own noise, the weight may grow by only this factor more.
-ROOM_IN_NOISE = 3.0
+#: The weight may grow by these factors beyond the last one that helped: while the leak stays where
+#: it was, and while chance could explain it.
+ROOM_IN_STALL, ROOM_IN_NOISE = 30.0, 3.0
+
+
+class Signs(NamedTuple):
+    """What one check saw of a penalty."""
+
+    leak: float
+    within_noise: bool
+    #: Whether the penalty is still too small a part of the loss for the network to heed it.
+    unheeded: bool = False
 
 
 @dataclasses.dataclass
@@ -18,13 +29,13 @@ class Steering:
 
     gain: float = 0.6
     last_error: float = 0.0
-    ceiling: float = MOST_WEIGHT  # lowered by a collapse
+    ceiling: float = MOST_WEIGHT  # lowered by a collapse, or by harm
     ceiling_in_noise: float = MOST_WEIGHT
+    ceiling_in_stall: float = MOST_WEIGHT
+    lowest_leak: float = math.inf  # since the target was last met
 
-    def next_weight(
-        self, weight: float, leak: float, max_leak: float, *, within_noise: bool
-    ) -> float:
-        error = math.log(max(leak, max_leak / 3) / (AIM * max_leak))
+    def next_weight(self, weight: float, signs: Signs, max_leak: float) -> float:
+        error = math.log(max(signs.leak, max_leak / 3) / (AIM * max_leak))
         # Crossing the aim calls for smaller steps, and staying on one side of it for larger ones.
         crossed = error * self.last_error < 0
         self.gain = max(0.7 * self.gain, 0.25) if crossed else min(1.15 * self.gain, 1.0)
@@ -34,15 +45,23 @@ class Steering:
         factor = min(max(math.exp(self.gain * push), 1 / MOST_DOWN), MOST_UP)
         if weight == 0:
             return 1.0 if error > 0 else 0.0
-        wanted = max(weight * factor, LEAST_WEIGHT)
-        if within_noise:
-            self.ceiling_in_noise = min(self.ceiling_in_noise, ROOM_IN_NOISE * weight)
+        if error <= 0 or signs.leak < 0.9 * self.lowest_leak or signs.unheeded:
+            self.lowest_leak = math.inf if error <= 0 else signs.leak
+            self.ceiling_in_stall = ROOM_IN_STALL * max(weight, 1.0)
+        wanted = min(max(weight * factor, LEAST_WEIGHT), self.ceiling_in_stall)
+        if signs.within_noise:
+            self.ceiling_in_noise = min(self.ceiling_in_noise, ROOM_IN_NOISE * max(weight, 1.0))
             wanted = min(wanted, self.ceiling_in_noise)
         else:
-            self.ceiling_in_noise = min(1.2 * self.ceiling_in_noise, MOST_WEIGHT)
+            self.ceiling_in_noise = min(max(self.ceiling_in_noise, weight), MOST_WEIGHT)
         # A weight that collapsed an untrained network may suit it later.
         self.ceiling = min(1.25 * self.ceiling, MOST_WEIGHT)
         return min(wanted, self.ceiling)
+
+    def after_harm(self, weight: float) -> float:
+        """A lower weight, where this one cost more accuracy than it took off the leak."""
+        self.ceiling, self.last_error = weight / MOST_DOWN, 0.0
+        return self.ceiling
 
     def after_collapse(self, weight: float, last_healthy: float | None) -> float:
         """A lower weight. With no healthy check behind it, the first may be far too large."""

@@ -1,7 +1,6 @@
 """The rows that `LeakTarget` measures on, and what a model's penalties see of them."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from kmmd.backend.keras_private import graph_of
 from kmmd.editing import stripping
 from kmmd.inputs import categories
 from kmmd.training import datasets
+from kmmd.training.datasets import Layout
 from kmmd.training.penalty import Observation, Penalty, penalties
 
 #: A batch holds about this many numbers.
@@ -29,46 +29,54 @@ class Seen(NamedTuple):
 class ValidationRows:
     """Arrays or a data set, as the inputs of a model that also takes groups."""
 
-    def __init__(self, model: keras.Model, x: Any, groups: Any, labels: Any) -> None:
-        self.groups, self.labels = groups, labels
-        #: Whether `inputs` holds the real groups, which the penalties are then called with.
+    def __init__(self, model: keras.Model, x: Any, groups: Any, labels: Any, y: Any) -> None:
+        #: Whether the batches hold the real groups, which the penalties are then called with.
         self.complete = False
+        self._own_inputs: list[int] = []
         if datasets.is_dataset(x):
-            x = self._from_dataset(model, datasets.first_rows(x))
+            parts = [self._parts(model, batch, groups) for batch in datasets.first_batches(x)]
+            given = datasets.joined([part._replace(x=None) for part in parts])
+            batches = [_arrays(part.x) for part in parts]
         elif groups is None:
             raise ValueError("`groups` must be given, unless `x` is a tf.data set that holds them.")
-        x = _arrays(x)
-        self.count = len(tree.flatten(x)[0])
-        self.inputs = x if self.complete else self._completed(model, x)
-
-    def _from_dataset(self, model: keras.Model, element: Any) -> Any:
-        if not isinstance(element, tuple):
-            if self.groups is None:
-                raise ValueError("The data set must yield (x, groups), or `groups` must be given.")
-            return element
-        first, leaves = element[0], len(tree.flatten(element[0]))
-        if graph_of(model):
-            if self.groups is not None and len(element) == len(stripping.own_inputs(model)):
-                return list(element)
-            self.complete = leaves == len(model.inputs)
         else:
-            self.complete = leaves > 1
-        if not self.complete and self.groups is None:
-            self.groups = element[1]
-            self.labels = element[2] if len(element) > 2 and self.labels is None else self.labels
-        return first
+            given, batches = datasets.Parts(None), _in_batches(_arrays(x))
+        self.groups = given.groups if groups is None else groups
+        self.labels = given.labels if labels is None else labels
+        self.y = next(iter(tree.flatten(given.y)), None) if y is None else y
+        self.count = sum(len(tree.flatten(batch)[0]) for batch in batches)
+        self.batches = [x if self.complete else self._completed(model, x) for x in batches]
+
+    def _parts(self, model: keras.Model, element: Any, groups: Any) -> datasets.Parts:
+        if not isinstance(element, tuple):
+            if groups is None:
+                raise ValueError("The data set must yield (x, groups), or `groups` must be given.")
+            return datasets.Parts(element)
+        leaves = len(tree.flatten(element[0]))
+        if groups is not None and graph_of(model) and len(element) == len(self._own(model)):
+            return datasets.Parts(list(element))
+        self.complete = leaves == len(model.inputs) if graph_of(model) else leaves > 1
+        with_targets = self.complete or groups is not None
+        return datasets.parse(
+            "x", element, Layout.WITH_TARGETS if with_targets else Layout.WITH_GROUPS
+        )
+
+    def _own(self, model: keras.Model) -> list[int]:
+        self._own_inputs = self._own_inputs or stripping.own_inputs(model)
+        return self._own_inputs
 
     def _completed(self, model: keras.Model, x: Any) -> Any:
         """With zeros for the inputs that only the penalties take, as they are not run."""
+        count = len(tree.flatten(x)[0])
         if not graph_of(model):
-            zeros = np.zeros(self.count, "int32")
+            zeros = np.zeros(count, "int32")
             if isinstance(x, dict):
                 return {**x, "groups": zeros, **({} if self.labels is None else {"labels": zeros})}
             return [
                 *(x if isinstance(x, list | tuple) else [x]),
                 *[zeros] * (1 + (self.labels is not None)),
             ]
-        specs, own, given = tree.flatten(model.input), stripping.own_inputs(model), tree.flatten(x)
+        specs, own, given = tree.flatten(model.input), self._own(model), tree.flatten(x)
         if len(given) == len(specs):
             return tree.pack_sequence_as(model.input, given)
         if len(given) != len(own):
@@ -77,7 +85,7 @@ class ValidationRows:
                 f"Received: {len(given)}"
             )
         flat = [
-            given[own.index(i)] if i in own else np.zeros((self.count, *spec.shape[1:]), spec.dtype)
+            given[own.index(i)] if i in own else np.zeros((count, *spec.shape[1:]), spec.dtype)
             for i, spec in enumerate(specs)
         ]
         return tree.pack_sequence_as(model.input, flat)
@@ -85,19 +93,23 @@ class ValidationRows:
     def run(self, model: keras.Model) -> Seen:
         batches: dict[Penalty, list[list[Observation]]] = {p: [] for p in penalties(model)}
         outputs = []
-        entries = sum(part[0].size for part in tree.flatten(self.inputs))
-        size = int(np.clip(_BATCH_ENTRIES // entries, 16, 8192))
-        for start in range(0, self.count, size):
-            batch = tree.map_structure(
-                functools.partial(_rows_of, slice(start, start + size)), self.inputs
-            )
+        for arrays in self.batches:
+            batch = tree.map_structure(_tensor, arrays)
             with contextlib.ExitStack() as stack:
                 for penalty, seen in batches.items():
                     seen.append([])
                     stack.enter_context(penalty.observing(seen[-1].append))
                 outputs.append(tree.flatten(model(batch, training=False)))
         calls = {p: list(map(_joined, zip(*seen, strict=True))) for p, seen in batches.items()}
-        return Seen([_stacked(parts) for parts in zip(*outputs, strict=True)], calls)
+        return Seen([_stacked([*map(_by_step, x)]) for x in zip(*outputs, strict=True)], calls)
+
+    def as_matrix(self) -> np.ndarray | None:
+        """The first input, by which copied rows can be told. None if it is not numbers."""
+        first = datasets.joined([tree.flatten(batch)[0] for batch in self.batches])
+        if first.dtype.kind not in "biuf":
+            return None
+        first = first.reshape(len(first), -1)
+        return first[:, :: -(-first.shape[1] // 500)]  # that many pixels tell images apart
 
     def as_called(self, calls: Sequence[Observation]) -> tuple[Any, Any]:
         """The groups and the labels: as given, or else as a penalty was called with them."""
@@ -114,8 +126,26 @@ class ValidationRows:
         return nuisance, labels
 
 
-def _rows_of(rows: slice, values: np.ndarray) -> Any:
-    return ops.convert_to_tensor(values[rows])
+def _tensor(values: np.ndarray) -> Any:
+    return ops.convert_to_tensor(values, "string" if values.dtype.kind in "OUS" else None)
+
+
+def _by_step(output: Any) -> Any:
+    """With a row for each step of a sequence, since batches may differ in length."""
+    return ops.reshape(output, (-1, output.shape[-1])) if len(output.shape) > 2 else output
+
+
+def _in_batches(x: Any) -> list[Any]:
+    arrays = tree.flatten(x)
+    # Flat rows do not swell on their way through a network as images and sequences do.
+    room = _BATCH_ENTRIES * (
+        16 if all(part.dtype.kind == "f" and part.ndim <= 2 for part in arrays) else 1
+    )
+    size = int(np.clip(room // sum(np.size(part[0]) for part in arrays), 16, 8192))
+    return [
+        tree.pack_sequence_as(x, [part[start : start + size] for part in arrays])
+        for start in range(0, len(arrays[0]), size)
+    ]
 
 
 def _arrays(x: Any) -> Any:
@@ -128,7 +158,7 @@ def _arrays(x: Any) -> Any:
 
 
 def _stacked(parts: Sequence[Any]) -> np.ndarray:
-    joined = np.concatenate([ops.convert_to_numpy(part) for part in parts])
+    joined = datasets.joined([ops.convert_to_numpy(part) for part in parts])
     return (
         joined.astype("float32")
         if joined.dtype.itemsize == 2 and joined.dtype.kind in "fV"

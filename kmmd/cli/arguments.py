@@ -118,12 +118,20 @@ def _audit_options(parser: argparse.ArgumentParser) -> None:
 def _hide_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=_existing, help="a CSV or Parquet table")
-    add("--label", required=True, metavar="NAME", help="the column of classes to predict")
+    add("--label", required=True, metavar="NAME", help="the column to predict")
     add("--hide", metavar="A,B", help="the columns to hide")
     add("--continuous", metavar="A,B", help="hidden columns to cut at their quartiles")
     add("--ignore", metavar="A,B", help="columns that are no features, such as an id")
     text = "the ceiling on the leak, where 0 is chance and 1 certainty (default: 0.05)"
     add("--max-leak", type=_number(float, 1e-6, 1), default=0.05, metavar="L", help=text)
+    text = "ranking gives scores for two classes, and regression a number (default: accuracy)"
+    objectives = ["accuracy", "ranking", "regression"]
+    add("--objective", type=str.lower, choices=objectives, default="accuracy", help=text)
+    add("--weights", metavar="NAME", help="a column with each row's weight")
+    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
+    text = "the values that a unit of the code takes (default: 10 for scores and numbers)"
+    add("--levels", type=_number(int, 2, 2**16), metavar="N", help=text)
+    add("--curve", action="store_true", help="also fit at other targets, and report the trade-off")
     add("--within-class", action="store_true", help="hide within each class, for equalized odds")
     text = "the rows to report on (default: a fifth of the table, set aside first)"
     add("--test", type=_existing, metavar="FILE", help=text)
@@ -152,8 +160,8 @@ def parser(version: str) -> argparse.ArgumentParser:
 
     for command, text, add_options in (
         ("audit", "measure what features tell about a nuisance", _audit_options),
-        ("hide", "train a classifier that hides columns of a table", _hide_options),
-        ("predict", "apply such a classifier to new rows", _predict_options),
+        ("hide", "train a model that hides columns of a table", _hide_options),
+        ("predict", "apply such a model to new rows", _predict_options),
     ):
         sub = commands.add_parser(command, help=text, description=f"{text.capitalize()}.")
         add_options(sub)

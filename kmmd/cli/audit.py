@@ -4,8 +4,9 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmmd.evidence import auditing, nuisances
-from kmmd.evidence.findings import Audit
+from kmmd.evidence import nuisances
+from kmmd.evidence.audit import auditing
+from kmmd.evidence.audit.result import Audit
 from kmmd.frames import npz
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
@@ -57,7 +58,8 @@ def run(
     with results.writing() as scratch:
         result.to_html(scratch[0])
         if json:
-            files.write_json(scratch[1], result.to_dict())
+            gate = None if max_leak is None else result.judge(max_leak)._asdict()
+            files.write_json(scratch[1], {**result.to_dict(), "gate": gate})
     print(f"{result}\nWrote {page}{f' and {json}' if json else ''}.")
     return int(not _passes(result, max_probe, max_leak))
 
@@ -68,17 +70,16 @@ def _is_released(path: Path) -> bool:
 
 
 def _passes(result: Audit, max_probe: float | None, max_leak: float | None) -> bool:
-    best_probe = max(part.probes.best.score for part in result.parts)
-    gates = [("--max-probe", max_probe, best_probe), ("--max-leak", max_leak, result.leak)]
-    passed = True
-    for flag, limit, found in gates:
-        if limit is not None:
-            failed = result.collapsed or found > limit
-            print(f"{'Failed' if failed else 'Passed'} {flag} {limit:g}.")
-            passed &= not failed
-    if passed and max_leak is not None and result.worst.high > max_leak:
-        print(f"These rows cannot rule out a leak of up to {result.worst.high:.2f}.")
-    return passed
+    gates = {}
+    if max_probe is not None:
+        best_probe = max(part.probes.best.score for part in result.parts)
+        gates[f"--max-probe {max_probe:g}."] = not result.collapsed and best_probe <= max_probe
+    if max_leak is not None:
+        found = result.judge(max_leak)
+        gates[f"--max-leak {max_leak:g}. Verdict: {found.outcome}. {found.reason}"] = found.passes
+    for text, passed in gates.items():
+        print(f"{'Passed' if passed else 'Failed'} {text}")
+    return all(gates.values())
 
 
 def _from_arrays(file: Path, roles: Roles) -> dict[str, Any]:

@@ -10,15 +10,16 @@ import pyarrow as pa
 from kmmd.frames import schema, writing
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
-from kmmd.report.progress import progress
 from kmmd.support import files
+from kmmd.support.progress import progress
 from kmmd.tables import network, saving
 
 _CHUNK = 50_000
 
 
 def run(folder: Path, file: Path, output: Path, keep: str | None, hints: Hints) -> int:
-    predictor, classes = saving.read(folder)
+    saved = saving.read(folder)
+    predictor, classes = saved.predictor, [] if saved.classes_ is None else saved.classes_.tolist()
     names = [column.name for column in predictor.columns]
     table = TableFile(file, [*names, *split_names(keep)], hints, every_row=True)
     kept = table.find_all(keep)
@@ -41,8 +42,9 @@ def run(folder: Path, file: Path, output: Path, keep: str | None, hints: Hints) 
             parts.append(network.codes_of(predictor.network, matrix[start : start + _CHUNK]))
             bar.update(len(parts[-1]))
     codes = np.concatenate(parts)
-    probabilities = predictor.outputs(codes)
-    scores = [pa.array(classes).take(probabilities.argmax(axis=1)), *probabilities.T, *codes.T]
+    outputs = predictor.outputs(codes)
+    predicted = [pa.array(classes).take(outputs.argmax(axis=1))] if classes else []
+    scores = [*predicted, *outputs.T, *codes.T]
     with result.writing() as (scratch,):
         scored = copied | dict(zip(made, scores, strict=True))
         writing.write(scratch, pa.table(scored))

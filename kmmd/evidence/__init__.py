@@ -1,1 +1,1 @@
-"""Evidence of what features still tell about a nuisance: the test, the audit, the certificate."""
+"""Evidence of what features still tell about a nuisance. Numbers only: `report` has the pages."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.extmath import randomized_svd
 
 from kmmd.support import checks
 from kmmd.support.collapse import has_collapsed
@@ -19,15 +20,10 @@ def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray
     if array.dtype.kind == "c":
         raise ValueError(f"`{name}` must hold real numbers. Received: {array.dtype}")
     array = array.reshape(len(array), -1)
-    array = _floats(array)
+    array = array.astype(np.promote_types(array.dtype, "float32"), copy=False)
     good = np.isfinite(array)
     checks.every_row(name, good if kept is None else good | ~kept[:, None], "finite numbers", array)
     return array
-
-
-def _floats(array: np.ndarray) -> np.ndarray:
-    """float32 where that holds every value of the dtype, and else float64."""
-    return array.astype(np.promote_types(array.dtype, "float32"), copy=False)
 
 
 def centred(features: np.ndarray) -> np.ndarray:
@@ -42,7 +38,7 @@ def standardized(features: np.ndarray) -> np.ndarray:
     return (points / np.where(spread > 0, spread, 1)).astype("float32")
 
 
-def tamed(features: np.ndarray) -> np.ndarray:
+def clipped(features: np.ndarray) -> np.ndarray:
     """Standardised, after values far out in a column have been drawn in. Their order stays.
 
     Otherwise one wild cell would set a column's scale, and flatten all the others. The centre and
@@ -63,11 +59,21 @@ def tamed(features: np.ndarray) -> np.ndarray:
     return result
 
 
+def project(features: np.ndarray) -> np.ndarray:
+    """The first two principal components."""
+    u, s, _ = randomized_svd(features - features.mean(axis=0), 2, random_state=0)
+    return np.pad(u * s, [(0, 0), (0, 2 - len(s))])
+
+
 def distinct_rows(features: np.ndarray) -> np.ndarray:
-    """For each row a number from 0, which equal rows share."""
-    rows = np.ascontiguousarray(features + 0.0)  # adding turns -0.0 into 0.0
-    whole_rows = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
-    return pd.factorize(np.array(whole_rows.tolist(), object))[0]
+    """For each row a number from 0, which equal rows share, whatever the order of the rows."""
+    table = pd.DataFrame(features + 0.0, copy=False)  # adding turns -0.0 into 0.0
+    return np.unique(pd.util.hash_pandas_object(table, index=False), return_inverse=True)[1]
+
+
+def is_code(cells: np.ndarray) -> bool:
+    """Whether enough rows share a number of `distinct_rows` for histograms to mean anything."""
+    return bool(2 * np.count_nonzero(np.bincount(cells)) <= len(cells))
 
 
 def collapsed(features: np.ndarray) -> bool:

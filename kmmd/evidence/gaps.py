@@ -1,23 +1,18 @@
-"""How differently a model's predictions treat the groups."""
+"""How differently a model's outputs treat the groups."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-from kmmd.evidence import nuisances
 from kmmd.evidence.leak import LEAST_TO_JUDGE
-from kmmd.evidence.probes import Probe
-from kmmd.inputs import categories
-from kmmd.inputs.categories import Categories
-from kmmd.support import checks
-
-MOST_PREDICTED_CLASSES = 1000
+from kmmd.evidence.rates import Probe, wilson
+from kmmd.evidence.strata import Stratum
 
 
 class Gap(NamedTuple):
-    """The largest difference between two groups in the rate of a prediction."""
+    """The largest difference between two groups in a rate, with its 95% interval."""
 
     value: float
     low: float
@@ -30,89 +25,58 @@ class Gap(NamedTuple):
 class Gaps(NamedTuple):
     parity: Gap
     odds: Gap | None  # the same within true classes
-    accuracy: dict[Any, Probe]  # of each group
+    accuracy: dict[object, Probe]  # of each group
 
 
-def predicted_classes(predictions: Any, rows: int, classes: Categories | None) -> Categories:
-    """From classes, or from probabilities in the sorted order of the classes."""
-    values = categories.column("predictions", predictions)
-    checks.same_rows("predictions", len(values), rows)
-    if values.dtype.kind == "f":
-        checks.every_row("predictions", np.isfinite(values), "finite numbers", values)
-    if nuisances.is_fractional(values):
-        valid = (values >= 0) & (values <= 1)
-        checks.every_row("predictions", valid, "classes, or probabilities from 0 to 1", values)
-        values = np.column_stack([1 - values, values])
-    if values.ndim == 2:
-        matches = classes is not None and len(classes.names) == values.shape[1]
-        names = classes.names if classes and matches else list(range(values.shape[1]))
-        return Categories(values.argmax(axis=1), names)
-    if values.dtype.kind in "if":  # a prediction of -1 is a class like any other
-        distinct, ids = np.unique(values, return_inverse=True)
-        found = Categories(ids, [int(value) for value in distinct])
-    else:
-        found = categories.categories("predictions", values)
-    if len(found.names) > MOST_PREDICTED_CLASSES:
-        raise ValueError(
-            f"`predictions` may hold {MOST_PREDICTED_CLASSES:,} classes at most. "
-            f"Received: {len(found.names):,}"
-        )
-    return found
-
-
-def measure(groups: Categories, predicted: Categories, classes: Categories | None) -> Gaps:
-    """Groups that are too small to judge count only if there are not two larger ones."""
-    parity = _gap(groups.ids, predicted.ids, [groups.ids >= 0])
-    assert parity is not None
-    if classes is None:
-        return Gaps(parity, None, {})
-    as_class = np.array([_index(classes.names, name) for name in predicted.names])
-    if (as_class < 0).all():
-        raise ValueError(
-            f"`predictions` must name the classes as `labels` does, {classes.names[:10]}. "
-            f"Received: {predicted.names[:10]}"
-        )
-    known = (groups.ids >= 0) & (classes.ids >= 0)
-    right, accuracy = as_class[predicted.ids] == classes.ids, {}
-    for group, name in enumerate(groups.names):
-        if (rows := known & (groups.ids == group)).any():
-            accuracy[name] = Probe.of(float(right[rows].mean()), int(rows.sum()))
-    subsets = [known & (classes.ids == c) for c in range(len(classes.names))]
-    return Gaps(parity, _gap(groups.ids, predicted.ids, subsets), accuracy)
-
-
-def widest(gaps: Sequence[Gap | None]) -> Gap | None:
+def widest(gaps: Iterable[Gap | None]) -> Gap | None:
     found = [gap for gap in gaps if gap]
     return Gap(*map(max, zip(*found, strict=True))) if found else None
 
 
-def _index(names: list[Any], name: Any) -> int:
-    """As text too, since a table's labels of -1 and 1 come as names."""
-    return next(
-        (i for i, other in enumerate(names) if name == other or str(name) == str(other)), -1
-    )
+def of_classes(predicted: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
+    """With Newcombe's intervals, which hold for all pairs of groups and all classes at once."""
+    tables = [s.table(predicted[s.rows]).toarray() / s.totals[:, None] for s in strata]
+    # With two predictions, the second's differences mirror the first's.
+    pairs = sum(len(t) * (len(t) - 1) * (t.shape[1] - (t.shape[1] == 2)) for t in tables)
+    found, z = [], -special.ndtri(0.05 / max(pairs, 2))
+    for stratum, rates in zip(strata, tables, strict=True):
+        lows, highs = wilson(rates, stratum.independent[:, None], z)
+        below, above = rates - lows, highs - rates
+        for first, rate in enumerate(rates):
+            others = np.arange(len(rates)) != first
+            ends = [rate - rates - np.hypot(below[first], above), rate - rates]
+            ends.append(rate - rates + np.hypot(above[first], below))
+            low, value, high = (end[others].max(axis=1) for end in ends)
+            sizes = np.minimum(stratum.independent[first], stratum.independent[others])
+            found.append((value, low, high, sizes))
+    return _largest(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
 
-def _gap(groups: np.ndarray, predicted: np.ndarray, subsets: Sequence[np.ndarray]) -> Gap | None:
-    tables = [stats.contingency.crosstab(groups[s], predicted[s]).count for s in subsets if s.any()]
-    for least in (LEAST_TO_JUDGE, 1):
-        large = [table[table.sum(axis=1) >= least] for table in tables]
-        if compared := [table for table in large if len(table) > 1]:
-            # With two predictions, the second's differences mirror the first's.
-            pairs = sum(len(t) * (len(t) - 1) * (t.shape[1] - (t.shape[1] == 2)) for t in compared)
-            return widest([_widest_in(table, stats.norm.isf(0.05 / pairs)) for table in compared])
-    return None
+def of_scores(scores: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
+    """The Kolmogorov-Smirnov distance, which is the parity gap at the worst threshold."""
+    found = []
+    for stratum in strata:
+        # Each row of the table holds the steps of one group's distribution function.
+        table = stratum.table(np.unique(scores[stratum.rows], return_inverse=True)[1])
+        places, steps = (np.split(x, table.indptr[1:-1]) for x in (table.indices, table.data))
+        shares = [np.r_[0, np.cumsum(own) / own.sum()] for own in steps]
+        reached, excess = np.concatenate([own[1:] for own in shares]), []
+        for where, own in zip(places, shares, strict=True):
+            ahead = reached - own[np.searchsorted(where, table.indices, "right")]
+            excess.append(np.maximum.reduceat(ahead, table.indptr[:-1]))
+        first, second = np.triu_indices(len(steps), 1)
+        errors = stratum.pair_errors[first, second]
+        sizes = np.minimum(stratum.independent[first], stratum.independent[second])
+        found.append((np.maximum(excess, np.transpose(excess))[first, second], errors, sizes))
+    if not found:
+        return None
+    values, errors, sizes = map(np.concatenate, zip(*found, strict=True))
+    reach = np.sqrt(2 * np.log(2 * len(values) / 0.025))  # from the tail of Kolmogorov's law
+    return _largest(values, values - reach * errors, values + 1.96 * errors, sizes)
 
 
-def _widest_in(counts: np.ndarray, z: float) -> Gap:
-    """With Newcombe's intervals, which at this `z` hold for all pairs of groups at once."""
-    sizes = counts.sum(axis=1, keepdims=True)
-    rates = counts / sizes
-    centre = (counts + z * z / 2) / (sizes + z * z)
-    half = z * np.sqrt(counts * (1 - rates) + z * z / 4) / (sizes + z * z)
-    below, above = rates - centre + half, centre + half - rates
-    low = high = 0.0
-    for rate, down, up in zip(rates, below, above, strict=True):
-        low = max(low, np.max(rate - rates - np.hypot(down, above)))
-        high = max(high, np.max(np.where(rate >= rates, rate - rates + np.hypot(up, below), 0)))
-    return Gap(float(np.ptp(rates, axis=0).max()), float(low), float(min(high, 1)))
+def _largest(values: np.ndarray, lows: np.ndarray, highs: np.ndarray, sizes: np.ndarray) -> Gap:
+    """Over pairs of groups, where `sizes` is that of the smaller one."""
+    large = sizes.round() >= LEAST_TO_JUDGE
+    counted = large | (lows > 0) | ~large.any()
+    return Gap(*(float(np.clip(x.max(), 0, 1)) for x in (values[counted], lows, highs)))

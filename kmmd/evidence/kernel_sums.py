@@ -11,17 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
+from scipy import sparse
 from scipy.spatial.distance import pdist
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import tiles
 from kmmd.engine.terms import RadialTerm
+from kmmd.evidence import arrays
 from kmmd.geometry import distances
 from kmmd.geometry.distances import Points
 from kmmd.kernels import Kernel, Radial
 
 #: Columns handled in one pass, which bounds its memory.
 MOST_COLUMNS = 1024
+#: Up to this many distinct rows, equal ones are merged, and nothing is compiled.
+MOST_MERGED = 256
 
 
 class Component(NamedTuple):
@@ -95,8 +99,38 @@ def _multiply(
     return _Product(result, float(own))
 
 
-def quadratic_forms(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`vᵀ K v` for each column `v`, whose entries must add up to 0."""
+class _Cells(NamedTuple):
+    """Rows that take few distinct values."""
+
+    cell: np.ndarray  # of each row
+    points: np.ndarray
+    columns: np.ndarray  # their sums over each cell
+
+    @classmethod
+    def of(cls, centred: np.ndarray, columns: np.ndarray) -> "_Cells | None":
+        cell = arrays.distinct_rows(centred)
+        if cell.max() >= MOST_MERGED or not arrays.is_code(cell):
+            return None
+        member = sparse.csr_matrix((np.ones(len(cell), "float32"), (cell, np.arange(len(cell)))))
+        return cls(cell, centred[np.unique(cell, return_index=True)[1]], member @ columns)
+
+    def gram(self, part: Component) -> np.ndarray:
+        if part.shape is None:
+            return self.points @ self.points.T
+        points = (self.points / part.bandwidth).astype("float32")
+        return np.asarray(part.shape(points, points), "float64")
+
+
+def quadratic_forms(parts: list[Component], centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`vᵀ K v` for each part and each column `v`, whose entries must add up to 0."""
+    if cells := _Cells.of(centred, columns):
+        return np.array(
+            [(cells.gram(p) @ cells.columns * cells.columns).sum(axis=0) for p in parts]
+        )
+    return np.array([_quadratic_forms(part, centred, columns) for part in parts])
+
+
+def _quadratic_forms(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
     if part.shape is None:
         return np.square(centred.T @ columns).sum(axis=0)
     others, own = _multiply(part, centred, columns, folded=True)
@@ -106,6 +140,9 @@ def quadratic_forms(part: Component, centred: np.ndarray, columns: np.ndarray) -
 
 def product(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`K @ columns` without the diagonal of `K`, and up to a constant added to the kernel."""
+    if cells := _Cells.of(centred, columns):
+        gram = cells.gram(part)
+        return (gram @ cells.columns)[cells.cell] - np.diag(gram)[cells.cell, None] * columns
     if part.shape is None:
         return centred @ (centred.T @ columns) - np.square(centred).sum(axis=1)[:, None] * columns
     return _multiply(part, centred, columns, folded=False).off_diagonal.astype("float64")

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import stats
 
+from kmmd.evidence import counts
+from kmmd.evidence.rows import JudgedRows
+
 
 def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
     """A lower bound on the error of any classifier whose features hide the group.
@@ -18,3 +21,13 @@ def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
     shares = table / sizes[:, None]
     best = np.quantile(shares, 0.5, axis=0, weights=sizes, method="inverted_cdf")
     return float(sizes @ np.abs(shares - best).sum(axis=1) / (2 * sizes.sum()))
+
+
+def cost_at(max_leak: float, classes: np.ndarray, judged: JudgedRows) -> float:
+    """About the same, where the features may leak `max_leak`. `classes` are numbered from 0."""
+    costs = [0.0]
+    for stratum in judged.over_all_classes().strata:
+        spread = counts.largest(counts.distances(classes, [stratum])).value
+        whole = accuracy_cost(stratum.groups.ids, classes[stratum.rows])
+        costs.append(whole * (1 - max_leak / max(spread, max_leak)))
+    return max(costs)

@@ -1,23 +1,26 @@
 """One or several named nuisances, as groups. A continuous one is cut at its quartiles."""
 
-import itertools
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kmmd.frames.columns import numbers_or_text, to_pandas
 from kmmd.inputs import categories
 from kmmd.inputs.categories import Categories
 from kmmd.support import checks
 
 #: Which nuisances to cut: their names, one name, or True for all.
 Continuous = bool | str | Sequence[Any] | None
+#: Fractional numbers that take no more values than this, such as doses, each name a group.
+FEW_VALUES = 20
 
 
 def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Categories]:
     """`groups` is one nuisance, or a DataFrame or a dict of several."""
-    named = _named(groups)
+    named = by_name(groups)
     if isinstance(continuous, bool | None):
         continuous = list(named) if continuous else []
     cut = [continuous] if isinstance(continuous, str) else list(continuous)
@@ -31,11 +34,26 @@ def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Cat
     for name, values in named.items():
         column = categories.column(str(name), values)
         checks.same_rows(str(name), len(column), rows)
-        if name in cut or is_fractional(column):
-            found[name] = quartiles(str(name), column)
-        else:
-            found[name] = categories.categories(str(name), column)
+        found[name] = quartiles(str(name), column) if name in cut else _groups(str(name), column)
     return found
+
+
+def _groups(name: str, column: np.ndarray) -> Categories:
+    if not is_fractional(column):
+        return one_spelling(categories.categories(name, column))
+    distinct, ids = np.unique(column, return_inverse=True)
+    if len(distinct) > min(FEW_VALUES, len(column) // 5) or not np.isfinite(distinct).all():
+        return quartiles(name, column)
+    return Categories(ids.astype("int32"), [float(str(value)) for value in distinct])
+
+
+def one_spelling(found: Categories) -> Categories:
+    """A name typed with a composed and with a decomposed accent is one name."""
+    names = [unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in found.names]
+    if names == found.names:
+        return found
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return Categories(np.array([*map(numbers.get, names), -1], "int32")[found.ids], list(numbers))
 
 
 def as_names(column: pd.Series) -> pd.Series:
@@ -56,6 +74,9 @@ def is_fractional(column: np.ndarray) -> bool:
 
 def quartiles(name: str, column: np.ndarray) -> Categories:
     """Four groups of about equal size, or fewer where many rows share a value."""
+    if column.ndim == 1 and column.dtype == object:  # such as dates and decimals
+        as_numbers = numbers_or_text(pd.Series(column, name=name))
+        column = column if as_numbers.dtype == object else as_numbers
     if column.ndim != 1 or column.dtype.kind not in "biufmM":
         raise ValueError(
             f"`{name}` must hold one number in each row to be continuous. Received: {column[0]!r}"
@@ -81,7 +102,8 @@ def intersection(nuisances: Mapping[Any, Categories]) -> tuple[str, Categories]:
     """Its name, and a group for each combination that occurs."""
     ids = np.column_stack([found.ids for found in nuisances.values()])
     kept, joint = (ids >= 0).all(axis=1), np.full(len(ids), -1, "int32")
-    combinations, joint[kept] = np.unique(ids[kept], axis=0, return_inverse=True)
+    by_combination = pd.DataFrame(ids[kept]).groupby(list(range(len(nuisances))))
+    joint[kept], combinations = by_combination.ngroup(), by_combination.size().index
     names = [
         " & ".join(str(found.names[i]) for found, i in zip(nuisances.values(), row, strict=True))
         for row in combinations
@@ -89,27 +111,23 @@ def intersection(nuisances: Mapping[Any, Categories]) -> tuple[str, Categories]:
     return " & ".join(map(str, nuisances)), Categories(joint, names)
 
 
-def with_intersection(nuisances: Mapping[Any, Categories]) -> dict[Any, Categories]:
-    return dict([*nuisances.items(), *([intersection(nuisances)] if len(nuisances) > 1 else [])])
-
-
-def restricted(found: Categories, kept: np.ndarray) -> Categories:
-    """With the rows of all other groups left out."""
-    ids = np.where(found.ids >= 0, np.where(kept, np.cumsum(kept) - 1, -1)[found.ids], -1)
-    return Categories(ids, list(itertools.compress(found.names, kept)))
-
-
-def _named(groups: Any) -> dict[Any, Any]:
-    if isinstance(groups, pd.DataFrame) and not _are_dummies(groups):
+def by_name(groups: Any) -> dict[Any, Any]:
+    """The values of each nuisance, as they were given."""
+    groups = to_pandas(groups)
+    if isinstance(groups, pd.DataFrame) and _are_dummies(groups):
+        # Rows of zeros are the category that dummies often drop.
+        ids = pd.Series(groups.to_numpy(float).argmax(axis=1), groups.index, object)
+        return {"groups": ids.where(groups.any(axis=1), "none")}
+    if isinstance(groups, pd.DataFrame):
         if groups.columns.has_duplicates:
             raise ValueError(f"`groups` must name each nuisance once. Received: {list(groups)}")
         groups = dict(groups.items())
     if not isinstance(groups, Mapping):
         name = groups.name if isinstance(groups, pd.Series) else None
-        return {"groups" if name is None else name: groups}
+        return {"groups" if name in (None, "") else name: groups}
     if not groups:
         raise ValueError("`groups` must hold at least one nuisance. Received: none")
-    return dict(groups)
+    return {name: to_pandas(values) for name, values in groups.items()}
 
 
 def _are_dummies(frame: pd.DataFrame) -> bool:

@@ -43,6 +43,20 @@ def two_sample_test(
     >>> x = np.random.default_rng(0).normal(size=(40, 2))
     >>> kmmd.two_sample_test(x[:20], x[20:] + 5, permutations=99).pvalue
     0.01
+
+    Args:
+        x: One sample, with a row for each draw.
+        y: The other, with the same columns.
+        kernel: A kernel, or its name.
+        permutations: The number of random labellings.
+        seed: The seed that draws them.
+
+    Returns:
+        The pair `(statistic, pvalue)`.
+
+    Raises:
+        ValueError: If the samples differ in width or hold NaN, or if rows times permutations pass
+            500 million.
     """
     x, y = (arrays.matrix(*entry) for entry in checks.matched_columns({"x": x, "y": y}).items())
     checks.same_width(("x", "y"), x.shape[1], y.shape[1])
@@ -83,7 +97,7 @@ def permutation_test(
     centred = arrays.centred(features)
 
     parts = kernel_sums.components(kernel, centred, seed)
-    forms = np.array([kernel_sums.quadratic_forms(part, centred, columns) for part in parts])
+    forms = kernel_sums.quadratic_forms(parts, centred, columns)
     values = forms.reshape(len(parts), permutations + 1, -1).sum(axis=2)
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)
 

@@ -8,9 +8,10 @@ import keras
 import numpy as np
 
 from kmmd.editing.exporting import export
-from kmmd.evidence import arrays, auditing, probes
-from kmmd.evidence.attack import Options
-from kmmd.evidence.attackers import Setup
+from kmmd.evidence import arrays
+from kmmd.evidence.audit import auditing, probes
+from kmmd.evidence.audit.attack import Options
+from kmmd.evidence.audit.attackers import Setup
 from kmmd.report.pages import percent
 from kmmd.support import checks
 

@@ -13,8 +13,8 @@ from kmmd.editing.attaching import attach
 from kmmd.editing.stripping import feature_model
 from kmmd.layers import MMDRegularization
 from kmmd.models.base import ImageModel
-from kmmd.report.progress import progress
 from kmmd.support import checks, files
+from kmmd.support.progress import progress
 from kmmd.support.resume import Checkpoint
 
 #: Updates between two checkpoints.

@@ -37,21 +37,23 @@ class TableEncoding(keras.layers.Layer):
         self.missing = np.array(missing, "int32")
 
     def call(self, table: Tensor) -> Tensor:
+        by_column = ops.transpose(table)  # whole rows are much faster to gather than entries
+
         def columns(indices: np.ndarray) -> Tensor:
-            return ops.take(table, indices.astype("int32"), axis=1)
+            return ops.take(by_column, indices.astype("int32"), axis=0)
 
         parts = []
         if len(self.ramps):
-            source, low, high, mean = self.ramps.T
-            values = columns(source)
+            source, low, high, mean = self.ramps.T[:, :, None]
+            values = columns(source[:, 0])
             risen = ops.clip((values - low) / (high - low), 0, 1) - mean
             parts.append(ops.where(ops.isnan(values), 0, risen))
         if len(self.indicators):
             source, value = self.indicators.T
-            parts.append(ops.cast(ops.equal(columns(source), value), "float32"))
+            parts.append(ops.cast(ops.equal(columns(source), value[:, None]), "float32"))
         if len(self.missing):
             parts.append(ops.cast(ops.isnan(columns(self.missing)), "float32"))
-        return ops.concatenate(parts, axis=1)
+        return ops.transpose(ops.concatenate(parts, axis=0))
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
         return input_shape[0], len(self.ramps) + len(self.indicators) + len(self.missing)

@@ -1,5 +1,6 @@
 """Self-contained HTML pages of tables and pictures. All text is escaped."""
 
+import html
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,11 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
+
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.header)) if any(r[i] is not None for r in self.rows)]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        return Table([self.header[i] for i in kept], rows, self.caption)
 
 
 class Picture(NamedTuple):
@@ -48,3 +54,9 @@ def render(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Se
     return pages.get_template("page.html").render(
         title=title, lead=lead, warnings=warnings, sections=sections, version=__version__
     )
+
+
+def framed(page: str) -> str:
+    """A page as a notebook can display it."""
+    style = "width:100%;height:720px;border:0"
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="{style}"></iframe>'

@@ -9,12 +9,13 @@ import numpy as np
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
-from sklearn.utils.extmath import randomized_svd
 
+from kmmd.evidence.arrays import project as project
 from kmmd.report.pages import Picture
 
 COLOURS = [colour for name, colour in TABLEAU_COLORS.items() if name != "tab:gray"]
 GREY = "#b5b9c2"
+MEASURES = {"accuracy": "accuracy", "auc": "AUC", "recall": "recall", "r2": "R²"}
 
 
 def png(figure: Figure) -> bytes:
@@ -25,12 +26,6 @@ def png(figure: Figure) -> bytes:
 
 def picture(figure: Figure, caption: str, legend: Sequence[tuple[str, str]] = ()) -> Picture:
     return Picture(base64.b64encode(png(figure)).decode(), caption, legend)
-
-
-def project(features: np.ndarray) -> np.ndarray:
-    """The first two principal components."""
-    u, s, _ = randomized_svd(features - features.mean(axis=0), 2, random_state=0)
-    return np.pad(u * s, [(0, 0), (0, 2 - len(s))])
 
 
 def _palette(names: Sequence[Any]) -> tuple[np.ndarray, list[tuple[str, str]]]:
@@ -119,21 +114,55 @@ def intervals(entries: Sequence[Sequence[float]], xlabel: str, caption: str) -> 
     return picture(figure, caption)
 
 
-def accuracy_against_leak(
-    series: Mapping[str, tuple[Sequence[float], Sequence[float]]], target: float, caption: str
+def shares(
+    panels: Mapping[str, tuple[str, Sequence[Any], Mapping[Any, np.ndarray]]], caption: str
 ) -> Picture:
-    """Leaks and accuracies by name. The first series is drawn small, behind the others."""
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes, (colours, legend) = figure.subplots(), _palette(list(series))
-    for index, (leaks, accuracies) in enumerate(series.values()):
-        style = {"s": 90, "edgecolors": "white"} if index else {"s": 16, "alpha": 0.5}
-        axes.scatter(
-            leaks, 100 * np.array(accuracies), color=colours[index], clip_on=False, **style
+    """For each title: what the levels are, their names, and each group's share of each."""
+    figure = Figure(figsize=(10.4, 3.6), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True)
+    for axes, (title, (what, levels, by_group)) in zip(row, panels.items(), strict=True):
+        names, places = list(by_group)[: len(COLOURS)], np.arange(len(levels))
+        for index, name in enumerate(names):
+            offset, width = 0.8 * ((index + 0.5) / len(names) - 0.5), 0.8 / len(names)
+            axes.bar(places + offset, 100 * by_group[name], width, color=COLOURS[index])
+        every, labels = -(-len(levels) // 16), [str(level)[:18] for level in levels]
+        slant = {"rotation": 40, "ha": "right"} if sum(map(len, labels[::every])) > 50 else {}
+        axes.set_xticks(places[::every], labels[::every], parse_math=False, fontsize=9, **slant)
+        axes.set_xlabel(what[:60], parse_math=False)
+        axes.set_title(title)
+        axes.grid(alpha=0.3, axis="y")
+    row[0].set_ylabel("% of the group")
+    caption += f" The {len(names)} largest groups are shown." * (len(by_group) > len(names))
+    return picture(figure, caption, _palette(names)[1])
+
+
+def cost_curve(table: Any, measure: str, baseline: float | None = None) -> Figure:
+    """The table of `kmmd.trade_off`, with a line for the score of boosted trees if it is known."""
+    figure, table = Figure(figsize=(5.8, 3.8), layout="constrained"), table.sort_values("max_leak")
+    axes = figure.subplots()
+    axes.plot(table["leak"], table["score"], "o-", color=COLOURS[0], label="leak", clip_on=False)
+    axes.hlines(table["score"], table["leak"], table["certified_leak"], COLOURS[0], alpha=0.35)
+    axes.plot(
+        table["certified_leak"], table["score"], "|", color=COLOURS[0], label="certified leak"
+    )
+    for row in table.itertuples():
+        axes.annotate(
+            f"{row.max_leak:g}",
+            (row.leak, row.score),
+            (-4, 6),
+            textcoords="offset points",
+            ha="center",
+            fontsize=8,
         )
-    axes.axvline(target, color=GREY, linestyle="--")
-    axes.set(xlabel="leak", ylabel="accuracy, %", xlim=(0, None))
+    if baseline is not None:
+        axes.axhline(baseline, color=GREY, linestyle="--", label="boosted trees, columns dropped")
+    axes.set(
+        xlabel="leak, with each point's target above it", ylabel=MEASURES[measure], xlim=(0, None)
+    )
+    axes.margins(y=0.1)
     axes.grid(alpha=0.3)
-    return picture(figure, caption, legend)
+    axes.legend(loc="lower right")
+    return figure
 
 
 def trade_off(

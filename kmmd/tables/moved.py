@@ -4,12 +4,20 @@ import importlib
 import sys
 import types
 
+from kmmd.evidence import rates
+from kmmd.evidence.audit import columns, distances, probes, result
 from kmmd.frames.schema import Column
-from kmmd.tables.training import Examples
+from kmmd.tables.examples import Examples
 
 MOVED = {
     ("kmmd.tables.columns", "Column"): Column,
     ("kmmd.tables.training", "Rows"): Examples,
+    # These are in it once its `audit_` has been read.
+    ("kmmd.evidence.findings", "Audit"): result.Audit,
+    ("kmmd.evidence.columns", "ColumnLeak"): columns.ColumnLeak,
+    ("kmmd.evidence.distances", "Witness"): distances.Witness,
+    ("kmmd.evidence.probes", "Probes"): probes.Probes,
+    ("kmmd.evidence.probes", "Probe"): rates.Probe,
 }
 
 

@@ -1,4 +1,4 @@
-"""The Keras model of a table: raw columns, their encoding, a small discrete code, and a head."""
+"""The Keras models of a table. Each is a chain from `encoding` through `code` to `output`."""
 
 import dataclasses
 import functools
@@ -15,6 +15,7 @@ from kmmd.editing import exporting
 from kmmd.frames import schema, selecting
 from kmmd.frames.schema import Column
 from kmmd.layers import Bottleneck
+from kmmd.models.cells import Borders, CellOutputs, Scorers
 from kmmd.models.table_encoding import TableEncoding
 from kmmd.support import files
 from kmmd.tables.serving import keys_unlike_names
@@ -22,6 +23,8 @@ from kmmd.tables.serving import keys_unlike_names
 _BATCH = 8192
 #: The weight of the squared weights in the loss, times the number of rows.
 PRIOR_STRENGTH = 12.0
+#: The number of scorers, each of which leaves out one fold.
+TOWERS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +35,37 @@ class Shape:
     outputs: int
     activation: str | None  # of the outputs
 
+    def codes(self, count: int) -> np.ndarray:
+        """The first of a `Bottleneck`'s values, for that many cells."""
+        digits = [
+            [cell // self.levels**unit % self.levels for unit in range(self.units)]
+            for cell in range(count)
+        ]
+        return np.linspace(-1, 1, self.levels).astype("float32")[digits]
+
+
+def scorers(shape: Shape, groups: int, rows: int, seed: int) -> Scorers:
+    decay = min(PRIOR_STRENGTH / 2 / rows, 0.01)
+    return Scorers(
+        TOWERS, -(-shape.hidden // 2), shape.outputs, groups, decay, 8 * seed + 5, name="scorers"
+    )
+
+
+def chain(columns: int, parts: Sequence[keras.Layer], name: str = "network") -> keras.Model:
+    x = table = keras.Input((columns,), dtype="float32", name="table")
+    for part in parts:
+        x = part(x)
+    return keras.Model(table, x, name=name)
+
+
+def with_borders(scoring: keras.Model, borders: Borders, values: np.ndarray) -> keras.Model:
+    """The scorers' network with cells, and `values` as the outputs of each."""
+    outputs = CellOutputs(borders.codes.tolist(), values.tolist(), name="output")
+    return chain(scoring.input_shape[1], [*scoring.layers[1:], borders, outputs])
+
 
 def build(encoding: TableEncoding, columns: int, shape: Shape, rows: int, seed: int) -> keras.Model:
-    """From the matrix of a table's columns to the outputs, for training on that many rows.
+    """The network whose code the penalty shapes, for training on that many rows.
 
     It has no dropout, since the penalty would hide the group only as long as that noise is there.
     """
@@ -62,12 +93,14 @@ def build(encoding: TableEncoding, columns: int, shape: Shape, rows: int, seed: 
     return keras.Model(table, x, name="network")
 
 
-def calibrate(network: keras.Model, matrix: np.ndarray, target: np.ndarray) -> None:
+def calibrate(
+    network: keras.Model, matrix: np.ndarray, target: np.ndarray, mass: np.ndarray
+) -> None:
     """Change the last layer as little as makes each code's probabilities its classes' shares."""
     cells, cell = np.unique(codes_of(network, matrix), axis=0, return_inverse=True)
     last = np.vstack(network.get_layer("output").get_weights()).astype(float)
     counts = np.ones((len(cells), last.shape[1]))
-    np.add.at(counts, (cell.ravel(), target), 1)
+    np.add.at(counts, (cell.ravel(), target), mass)
     inputs = np.c_[_head(network, cells), np.ones(len(cells))]
     last += np.linalg.lstsq(
         inputs, np.log(counts / counts.sum(axis=1, keepdims=True)) - inputs @ last, 1e-4
@@ -120,7 +153,8 @@ def apply(network: keras.Model, names: Sequence[str], matrix: np.ndarray) -> np.
 
 
 def codes_of(network: keras.Model, matrix: np.ndarray) -> np.ndarray:
-    return apply(network, ["encoding", "hidden", "code"], matrix)
+    names = [layer.name for layer in network.layers]
+    return apply(network, names[1 : names.index("code") + 1], matrix)
 
 
 def _head(network: keras.Model, codes: np.ndarray) -> np.ndarray:
@@ -130,6 +164,9 @@ def _head(network: keras.Model, codes: np.ndarray) -> np.ndarray:
 
 def outputs_of(network: keras.Model, codes: np.ndarray) -> np.ndarray:
     """In float64, so that a row's result does not depend on the rows beside it."""
+    if isinstance(network.get_layer("output"), CellOutputs):
+        found = apply(network, ["output"], codes).astype(float)
+        return found / found.sum(axis=1, keepdims=True) if found.shape[1] > 1 else found
     kernel, bias = network.get_layer("output").get_weights()
     found = _head(network, codes) @ kernel + bias
     if network.get_layer("output").activation is not keras.activations.softmax:

@@ -1,12 +1,19 @@
-"""What differs between learning classes and learning a number."""
+"""What differs between deciding on a class, ranking by its chance, and predicting a number."""
 
 import math
 from typing import NamedTuple
 
 import keras
 import numpy as np
+from keras import ops
+from sklearn.metrics import roc_auc_score
 
+from kmmd.backend import Tensor
 from kmmd.tables import network as table_network
+from kmmd.tables.examples import Examples
+
+#: Beside accuracy, this much of the Brier score counts, so that spare cells give finer scores.
+_BRIER = 0.1
 
 
 class Code(NamedTuple):
@@ -14,26 +21,57 @@ class Code(NamedTuple):
     levels: int
 
 
-class Classes(NamedTuple):
-    """A code needs few cells beside one for each class. More would only give the group more room.
+class Gains(NamedTuple):
+    """What it is worth to put a row into each cell: `predicted @ slopes + offsets`."""
 
-    Cross-entropy would spend the leak that is allowed on rows that no code gets right. The
-    generalised cross-entropy (Zhang and Sabuncu, 2018) gives those up, and so keeps more accuracy.
-    """
+    slopes: np.ndarray
+    offsets: np.ndarray
+
+    def of(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted @ self.slopes + self.offsets
+
+    @classmethod
+    def of_nearness(cls, centres: np.ndarray) -> "Gains":
+        """Less the squared distance from each cell's centre, up to a term that no cell changes."""
+        return cls(2 * centres.T, -np.square(centres).sum(axis=1))
+
+
+def steps(values: np.ndarray, count: int) -> np.ndarray:
+    """The centres of at most `count` ranges that stand for the values well (Lloyd's rule)."""
+    ordered = np.sort(values)
+    sums = np.r_[0, np.cumsum(ordered)]
+    centres = np.unique(np.quantile(ordered, (np.arange(count) + 0.5) / count))
+    for _ in range(20):
+        ends = np.unique(
+            [0, *np.searchsorted(ordered, (centres[1:] + centres[:-1]) / 2), len(values)]
+        )
+        centres = np.diff(sums[ends]) / np.diff(ends)
+    return centres
+
+
+class Classes(NamedTuple):
+    """A code needs few cells beside one for each class. More would only give the group room."""
 
     outputs: int
-    #: Its exponent q. At 0 it is the cross-entropy, which rare classes need.
+    #: That of the generalised cross-entropy (Zhang and Sabuncu, 2018), which the penalised network
+    #: learns by. It gives up on rows that no code gets right, and so spends no leak on them. At 0
+    #: it is the cross-entropy, which rare classes and ranking need.
     exponent: float
+    ranks: bool = False  # whether the aim is the AUC, in place of accuracy
     activation: str = "softmax"
 
     @classmethod
-    def of(cls, target: np.ndarray) -> "Classes":
-        shares = np.bincount(target) / len(target)
-        return cls(len(shares), 0.7 * float(np.clip((shares.min() - 0.1) / 0.1, 0, 1)))
+    def of(cls, rows: Examples, count: int, objective: str) -> "Classes":
+        if objective == "ranking":
+            return cls(count, 0.0, ranks=True)
+        shares = np.bincount(rows.target, rows.mass, count) / len(rows.target)
+        return cls(count, 0.7 * float(np.clip((shares.min() - 0.1) / 0.1, 0, 1)))
 
     @property
     def code(self) -> Code:
-        return Code(1, 4) if self.outputs == 2 else Code(math.ceil(math.log2(self.outputs)), 3)
+        if self.outputs == 2:
+            return Code(1, 10 if self.ranks else 4)
+        return Code(math.ceil(math.log2(self.outputs)), 3)
 
     @property
     def loss_weight(self) -> float:
@@ -45,19 +83,61 @@ class Classes(NamedTuple):
             return keras.losses.SparseCategoricalCrossentropy(dtype="float32")
         return keras.losses.CategoricalGeneralizedCrossEntropy(self.exponent, dtype="float32")
 
-    def rate(self, probabilities: np.ndarray, target: np.ndarray) -> tuple[float, float]:
-        """The loss and the accuracy."""
-        exponent = max(self.exponent, 1e-6)
-        loss = (1 - (probabilities[np.arange(len(target)), target] + 1e-9) ** exponent) / exponent
-        return float(loss.mean()), float(np.mean(probabilities.argmax(axis=1) == target))
+    def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
+        return cross_entropy(target, scores)
 
-    def finish(self, network: keras.Model, matrix: np.ndarray, target: np.ndarray) -> None:
-        if self.exponent:  # that loss leaves the probabilities too near 0 and 1
-            table_network.calibrate(network, matrix, target)
+    def error(self, probabilities: np.ndarray, rows: Examples, exponent: float = 0.0) -> float:
+        chances = probabilities[np.arange(len(rows.target)), rows.target].astype(float) + 1e-9
+        exponent = max(exponent, 1e-6)
+        return float(np.mean(rows.mass * (1 - chances**exponent) / exponent))
+
+    def score(self, probabilities: np.ndarray, rows: Examples) -> float:
+        """The accuracy or the AUC."""
+        if self.ranks and np.ptp(rows.target):
+            return float(roc_auc_score(rows.target, probabilities[:, 1], sample_weight=rows.mass))
+        return float(np.mean(rows.mass * (probabilities.argmax(axis=1) == rows.target)))
+
+    def truth(self, target: np.ndarray) -> np.ndarray:
+        return np.eye(self.outputs, dtype="float32")[target]
+
+    def first_gains(self, predicted: np.ndarray, cells: int) -> Gains:
+        if self.outputs > 2:
+            commonest = np.sort(np.argsort(-predicted.sum(axis=0), kind="stable")[:cells])
+            return Gains(np.eye(self.outputs)[:, commonest], np.zeros(len(commonest)))
+        chance = predicted[:, 1]
+        if self.ranks:
+            centres = np.unique(np.quantile(chance, (np.arange(cells) + 0.5) / cells))
+            return Gains.of_nearness(np.c_[1 - centres, centres])
+        sides = [side for side in (chance[chance <= 0.5], chance[chance > 0.5]) if len(side)]
+        above = int(np.clip(round(cells * np.sqrt(np.mean(chance > 0.5))), 1, cells // 2))
+        counts = [cells - above, above] if len(sides) == 2 else [cells]
+        centres = np.concatenate([*map(steps, sides, counts)])
+        near = Gains.of_nearness(np.c_[1 - centres, centres])
+        right = np.array([centres <= 0.5, centres > 0.5])
+        return Gains(right + _BRIER * near.slopes, _BRIER * near.offsets)
+
+    def next_gains(self, gains: Gains, sums: np.ndarray, sizes: np.ndarray) -> Gains:
+        """Given each cell's mass, and its sums of the predictions.
+
+        For the AUC, a positive row gains the share of negatives that its cell outranks, and a
+        negative row the share of positives that outrank it.
+        """
+        if not self.ranks:
+            return gains
+        shares = sums / sums.sum(axis=0)
+        below = np.cumsum(shares, axis=0) - shares / 2
+        slopes = np.array([1 - below[:, 1], below[:, 0]]) / sums.sum(axis=0)[:, None]
+        return Gains(slopes * sizes.sum(), np.zeros(len(sizes)))
+
+    def finish(self, network: keras.Model, rows: Examples) -> None:
+        table_network.calibrate(network, rows.matrix, rows.target, rows.mass)
+
+    def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
 
 
 class Numbers(NamedTuple):
-    """The network learns the standardised target."""
+    """The networks learn the standardised target."""
 
     centre: float
     spread: float
@@ -65,20 +145,46 @@ class Numbers(NamedTuple):
     activation: None = None
     code: Code = Code(1, 10)
     loss_weight: float = 1.0
+    exponent: float = 0.0
 
     def loss(self) -> keras.Loss:
         return keras.losses.MeanSquaredError(dtype="float32")
 
-    def rate(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, float]:
-        """The loss and R²."""
-        loss = float(np.mean(np.square(outputs[:, 0] - target)))
-        return loss, 1 - loss / (float(target.var()) or 1.0)
+    def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
+        return ops.square(scores[..., 0] - target[:, None])
 
-    def finish(self, network: keras.Model, matrix: np.ndarray, target: np.ndarray) -> None:
+    def error(self, outputs: np.ndarray, rows: Examples, exponent: float = 0.0) -> float:
+        return float(np.mean(rows.mass * np.square(outputs[:, 0] - rows.target)))
+
+    def score(self, outputs: np.ndarray, rows: Examples) -> float:
+        """R²."""
+        guess = np.full((1, 1), np.average(rows.target, weights=rows.mass))
+        return 1 - self.error(outputs, rows) / (self.error(guess, rows) or 1.0)
+
+    def truth(self, target: np.ndarray) -> np.ndarray:
+        return target[:, None]
+
+    def first_gains(self, predicted: np.ndarray, cells: int) -> Gains:
+        return Gains.of_nearness(steps(predicted[:, 0], cells)[:, None])
+
+    def next_gains(self, gains: Gains, sums: np.ndarray, sizes: np.ndarray) -> Gains:
+        """Each cell's centre moves to its mean. That of an empty cell stays."""
+        return Gains.of_nearness((sums + gains.slopes.T / 2) / (sizes[:, None] + 1))
+
+    def finish(self, network: keras.Model, rows: Examples) -> None:
         """From here on it gives the target itself."""
         last = network.get_layer("output")
         kernel, bias = last.get_weights()
-        last.set_weights([kernel * self.spread, bias * self.spread + self.centre])
+        last.set_weights([kernel * self.spread, self.in_units_of_y(bias)])
+
+    def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * self.spread + self.centre
+
+
+def cross_entropy(target: Tensor, probabilities: Tensor) -> Tensor:
+    """For each row and tower."""
+    is_true = ops.one_hot(ops.cast(target, "int32"), probabilities.shape[-1], dtype="float32")
+    return -ops.log(ops.sum(probabilities * is_true[:, None], axis=-1) + 1e-12)
 
 
 Task = Classes | Numbers

@@ -1,184 +1,243 @@
-"""Training a table's network to a leak, with the public penalty and callback."""
+"""Training a table's networks: one whose code the penalty shapes, and the scorers beside it."""
 
 import dataclasses
+import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras import ops
 
+from kmmd.backend import Tensor
 from kmmd.callbacks import LeakTarget
-from kmmd.editing.attaching import attach
-from kmmd.evidence import nuisances
-from kmmd.inputs.categories import Categories
+from kmmd.evidence.rows import JudgedRows
 from kmmd.layers import MMDRegularization
-from kmmd.report.progress import progress
+from kmmd.models.table_encoding import TableEncoding
 from kmmd.support import checks
+from kmmd.support.progress import progress
+from kmmd.support.warning import MMDWarning
+from kmmd.tables import borders, tasks
 from kmmd.tables import network as table_network
+from kmmd.tables.examples import Examples
+from kmmd.tables.network import TOWERS, Shape
 from kmmd.tables.tasks import Task
+from kmmd.training.batcher import shuffled_batches
 
 #: The penalty pools the groups that have fewer rows than this in a batch, on average.
 LEAST_IN_BATCH = 2
-LEARNING_RATE = 4e-3
-
-
-class Examples(NamedTuple):
-    matrix: np.ndarray
-    target: np.ndarray  # class numbers, or standardised values
-    groups: Mapping[Any, Categories]
-
-    def take(self, rows: np.ndarray) -> "Examples":
-        groups = {name: found._replace(ids=found.ids[rows]) for name, found in self.groups.items()}
-        return Examples(self.matrix[rows], self.target[rows], groups)
-
-    @property
-    def named_groups(self) -> dict[Any, np.ndarray]:
-        return {
-            name: np.array(found.names, object)[found.ids] for name, found in self.groups.items()
-        }
-
-
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    rounds: int  # the leak is checked after each
-    steps: int  # in a round
-    batch_size: int
-
-    @classmethod
-    def for_rows(cls, rows: int, units: int, *, steered: bool) -> "Schedule":
-        """About 50 passes over a table of middling size, and more for a code of several units."""
-        updates = np.clip(rows / 10, (600 if steered else 300) * min(units, 3), 6000)
-        rounds = int(min(40, updates // (20 if steered else 50)))
-        return cls(
-            rounds, 10 * round(updates / rounds / 10), min(rows, 512 if rows < 40_000 else 1024)
-        )
+LEARNING_RATE = 8e-3
+_MOST_ENCODED = 10**8
 
 
 class Goal(NamedTuple):
     max_leak: float
-    within_class: bool
-    classes: Any = None  # their names, for the warnings
+    training: JudgedRows
+    validation: JudgedRows
+
+
+class Lesson(NamedTuple):
+    """All that one fit is about."""
+
+    training: Examples
+    validation: Examples
+    encoding: TableEncoding
+    task: Task
+    shape: Shape
+    goal: Goal | None  # None if nothing is hidden
+    seed: int
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.goal is not None and self.goal.max_leak < 1
 
 
 class Trained(NamedTuple):
-    target: LeakTarget | None
+    scoring: keras.Model  # from the matrix to each tower's scores
+    folds: np.ndarray  # for each training row, the tower that did not see it
+    penalised: keras.Model | None
+    weight: float
     history: dict[str, list[float]]
 
 
-def train(
-    network: keras.Model,
-    task: Task,
-    goal: Goal | None,
-    rows: tuple[Examples, Examples],
-    seed: int,
-    label: str | None,
-) -> Trained:
-    """Train on the first of `rows`, and steer by the second.
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    rounds: int  # the networks are checked after each
+    steps: int  # in a round
+    batch_size: int
 
-    Args:
-        goal: None trains with no penalty.
-        label: That of the progress bar, or None for no bar.
-    """
-    training, held = rows
-    schedule = Schedule.for_rows(
-        len(training.target), network.get_layer("code").units, steered=goal is not None
+    @classmethod
+    def of(cls, lesson: Lesson) -> "Schedule":
+        """About 20 passes over a table of middling size, and more for many classes."""
+        rows, least = len(lesson.training.target), 400 if lesson.is_penalised else 200
+        updates = np.clip(rows / 26, least * min(lesson.shape.units, 3), 4000)
+        rounds = 20 if lesson.is_penalised else 10
+        return cls(
+            rounds, 10 * round(updates / rounds / 10), min(rows, 512 if rows < 100_000 else 1024)
+        )
+
+
+def train(lesson: Lesson, label: str | None) -> Trained:
+    """`label` is that of the progress bar, or None for no bar."""
+    rows, goal, schedule = lesson.training, lesson.goal, Schedule.of(lesson)
+    count, columns = rows.matrix.shape
+    units = (
+        np.arange(count) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
     )
-    model, inputs, target = network, [training.matrix], None
-    if goal:
-        model, inputs = _penalised(network, training, goal, schedule.batch_size)
-        labels = goal.classes[held.target] if goal.within_class else None
+    folds = np.random.default_rng(lesson.seed).permutation(units.max() + 1)[units] % TOWERS
+    joint = borders.combinations(goal.training) if goal and lesson.is_penalised else 0 * folds
+    kinds = int(joint.max()) + 1 if joint.any() else 0
+    scorers = table_network.scorers(lesson.shape, kinds, count, lesson.seed)
+    scoring = table_network.chain(columns, [lesson.encoding, scorers], "scoring")
+    penalised = None
+    if lesson.is_penalised:
+        penalised = table_network.build(lesson.encoding, columns, lesson.shape, count, lesson.seed)
+    known = np.c_[rows.target, joint, folds].astype("float32")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MMDWarning)  # they concern one candidate only
+        history, weight = _fit(
+            lesson, _Setup.of(lesson, scoring, penalised, known, schedule), schedule, label
+        )
+    return Trained(scoring, folds, penalised, weight, history)
+
+
+class _Setup(NamedTuple):
+    """The networks as one model, with its inputs and targets."""
+
+    model: keras.Model
+    plain: keras.Model  # the same outputs, with no penalty and no groups
+    inputs: list[np.ndarray]
+    targets: list[np.ndarray]
+    validation: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        lesson: Lesson,
+        scoring: keras.Model,
+        penalised: keras.Model | None,
+        known: np.ndarray,
+        schedule: Schedule,
+    ) -> "_Setup":
+        seen, held = lesson.training.matrix, lesson.validation.matrix
+        # Encoding each batch anew takes a third of the time, so it is done once if that fits.
+        is_small = (len(seen) + len(held)) * lesson.encoding.compute_output_shape(seen.shape)[
+            1
+        ] <= _MOST_ENCODED
+        if is_small:
+            seen, held = (table_network.apply(scoring, ["encoding"], x) for x in (seen, held))
+        table = keras.Input(seen.shape[1:], dtype="float32")
+        encoded = table if is_small else lesson.encoding(table)
+        scores = scoring.get_layer("scorers")(encoded)
+        if not (penalised and lesson.goal):
+            model = keras.Model(table, scores)
+            return cls(model, model, [seen], [known], held)
+        hidden, bottleneck, head, output = penalised.layers[2:]
+        code = bottleneck(hidden(encoded))
+        plain = keras.Model(table, [output(head(code)), scores])
+        groups, labels = _for_the_penalty(lesson.goal.training, schedule.batch_size)
+        given = [keras.Input((), dtype="int32") for _ in groups + labels]
+        penalty = MMDRegularization(2.0, estimator="unbiased", name="mmd")
+        for each in given[: len(groups)]:
+            code = penalty(code, each, *given[len(groups) :])
+        model = keras.Model([table, *given], [output(head(code)), scores])
+        return cls(model, plain, [seen, *groups, *labels], [lesson.training.target, known], held)
+
+
+def _fit(
+    lesson: Lesson, setup: _Setup, schedule: Schedule, label: str | None
+) -> tuple[dict[str, list[float]], float]:
+    """The logs, and the penalty's weight at the end."""
+    model, task, goal, target = setup.model, lesson.task, lesson.goal, None
+    losses = [(_scorers_loss(task), 1.0)]
+    if goal and lesson.is_penalised:
+        losses.insert(0, (task.loss(), task.loss_weight))
         target = LeakTarget(
-            held.matrix, held.named_groups, goal.max_leak, labels=labels, monitor="val_task_loss"
+            setup.validation, goal.validation, goal.max_leak, monitor="val_task_loss"
         )
     updates = schedule.rounds * schedule.steps
-    rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, updates, alpha=0.05)
-    model.compile(
-        keras.optimizers.Adam(rate, global_clipnorm=1.0),
-        task.loss(),
-        task.loss_weight,
-        jit_compile=True,
-        steps_per_execution=10,
-        auto_scale_loss=False,
-    )
-
+    rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, updates, alpha=0.02)
+    options = {"steps_per_execution": 10, "auto_scale_loss": False}
+    model.compile(keras.optimizers.Adam(rate), *map(list, zip(*losses, strict=True)), **options)
+    _build_for_training(model, [each[:1] for each in setup.targets])
+    arrays = tuple(x[0] if len(x) == 1 else tuple(x) for x in (setup.inputs, setup.targets))
     with progress(schedule.rounds, label or "", "round", shown=label is not None) as bar:
+        validate = _Validate(lesson, setup, bar)
+        history = model.fit(
+            shuffled_batches(arrays, schedule.batch_size, lesson.seed, lesson.training.mass),
+            epochs=schedule.rounds,
+            steps_per_epoch=schedule.steps,
+            callbacks=[validate, *([target] if target else [])],
+            shuffle=False,
+            verbose=0,
+        ).history
+    weight = target.weight if target else 0.0
+    validate.restore_best_scorers()
+    return history, weight
 
-        def validate(epoch: int, logs: dict[str, float]) -> None:
-            outputs = table_network.outputs_of(
-                network, table_network.codes_of(network, held.matrix)
-            )
-            logs["val_task_loss"], logs["val_score"] = task.rate(outputs, held.target)
-            bar.update()
 
-        callbacks = [_Validate(validate), target or _keeping_the_best(schedule.rounds)]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*features have collapsed")  # LeakTarget recovers
-            history = model.fit(
-                _batches(inputs, training.target, schedule.batch_size, seed),
-                epochs=schedule.rounds,
-                steps_per_epoch=schedule.steps,
-                callbacks=callbacks,
-                shuffle=False,
-                verbose=0,
-            ).history
-    for values in network.get_weights():
-        checks.has_not_diverged(values)
-    task.finish(network, training.matrix, training.target)
-    return Trained(target, history)
+def _build_for_training(model: keras.Model, targets: list[np.ndarray]) -> None:
+    """TensorFlow traces a step twice if its first trace makes variables."""
+    model.optimizer.build(model.trainable_variables)
+    outputs = [ops.ones((1, *output.shape[1:])) for output in model.outputs]
+    y, y_pred = (
+        x[0] if len(x) == 1 else x for x in ([*map(ops.convert_to_tensor, targets)], outputs)
+    )
+    model.compute_loss(y=y, y_pred=y_pred)
+
+
+def _scorers_loss(task: Task) -> Any:
+    def of_scorers(known: Tensor, scores: Tensor) -> Tensor:
+        """`known` holds the target, the combination of groups, and the fold."""
+        loss = task.scorers_loss(known[:, 0], scores[..., : task.outputs])
+        if scores.shape[-1] > task.outputs:
+            loss += tasks.cross_entropy(known[:, 1], scores[..., task.outputs :])
+        is_seen = ops.not_equal(known[:, 2:], np.arange(TOWERS, dtype="float32"))
+        return ops.sum(ops.where(is_seen, loss, 0), axis=1) * (TOWERS / (TOWERS - 1))
+
+    return of_scorers
 
 
 class _Validate(keras.callbacks.Callback):
-    def __init__(self, validate: Callable[[int, dict[str, float]], None]) -> None:
+    """Logs how the networks do on the validation rows, and keeps the best scorers."""
+
+    def __init__(self, lesson: Lesson, setup: _Setup, bar: Any) -> None:
         super().__init__()
-        self.validate = validate
+        self.task, self.rows, self.setup, self.bar = lesson.task, lesson.validation, setup, bar
+        self.scorers = setup.model.get_layer("scorers")
+        self.least_error, self.best_scorers = math.inf, self.scorers.get_weights()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         assert self.model  # reading it fetches the weights from JAX
-        self.validate(epoch, logs)
+        task, rows = self.task, self.rows
+        *penalised, scores = map(
+            ops.convert_to_numpy, keras.tree.flatten(self.setup.plain(self.setup.validation))
+        )
+        outputs = scores.mean(axis=1)[:, : task.outputs]
+        checks.has_not_diverged(outputs)
+        # Early scorers have not yet learnt the groups, however good they are at the task.
+        is_late = not self.scorers.groups or 4 * (epoch + 1) >= self.params["epochs"]
+        if is_late and (error := task.error(outputs, rows)) < self.least_error:
+            self.least_error, self.best_scorers = error, self.scorers.get_weights()
+        outputs = np.nan_to_num(penalised[0]) if penalised else outputs
+        logs["val_task_loss"] = task.error(outputs, rows, task.exponent)
+        logs["val_score"] = task.score(outputs, rows)
+        self.bar.update()
+
+    def restore_best_scorers(self) -> None:
+        self.scorers.set_weights(self.best_scorers)
 
 
-def _keeping_the_best(rounds: int) -> keras.callbacks.Callback:
-    options = {"mode": "min", "patience": rounds, "restore_best_weights": True}
-    return keras.callbacks.EarlyStopping("val_task_loss", **options)
+def scores_of(scoring: keras.Model, matrix: np.ndarray) -> np.ndarray:
+    return table_network.apply(scoring, ["encoding", "scorers"], matrix)
 
 
-def _penalised(
-    network: keras.Model, training: Examples, goal: Goal, batch_size: int
-) -> tuple[keras.Model, list[np.ndarray]]:
-    """The model with a penalty on each nuisance and on their intersection, and its inputs."""
-    penalty = MMDRegularization(2.0, estimator="unbiased", name="mmd")
-    model, inputs = network, [training.matrix]
-    for index, found in enumerate(nuisances.with_intersection(training.groups).values()):
-        common = np.bincount(found.ids) * batch_size >= LEAST_IN_BATCH * len(found.ids)
-        inputs.append(np.where(common[found.ids], found.ids + 1, 0).astype("int32"))
-        labels = None
-        if goal.within_class:
-            labels = keras.Input((), dtype="int32", name=f"labels_{index}")
-            inputs.append(training.target)
-        model = attach(model, "code", penalty, labels=labels)
-    return model, inputs
-
-
-def _batches(inputs: list[np.ndarray], target: np.ndarray, size: int, seed: int) -> Any:
-    """Endless batches, which pass through the rows in a new order each time."""
-    import tensorflow as tf
-
-    with tf.device("CPU"):
-        arrays = tuple(map(tf.constant, inputs)), tf.constant(target)
-
-    def orders() -> Iterator[np.ndarray]:
-        random, passes = np.random.default_rng(seed), -(-50 * size // len(target))
-        while True:
-            order = np.concatenate([random.permutation(len(target)) for _ in range(passes)])
-            yield order[: len(order) // size * size].reshape(-1, size)
-
-    def batch(rows: Any) -> Any:
-        x, y = tf.nest.map_structure(lambda values: tf.gather(values, rows), arrays)
-        return x if len(x) > 1 else x[0], y
-
-    signature = tf.TensorSpec((None, size), "int64")
-    rows = tf.data.Dataset.from_generator(orders, output_signature=signature).unbatch()
-    options = tf.data.Options()
-    options.autotune.enabled = False  # closing the iterator would wait for the tuner to wake up
-    return rows.map(batch).prefetch(10).with_options(options)
+def _for_the_penalty(
+    judged: JudgedRows, batch_size: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The ids of each nuisance and of their intersection; and the classes, if they are judged."""
+    groups = []
+    for found in judged.nuisances.values():
+        is_common = np.bincount(found.ids) * batch_size >= LEAST_IN_BATCH * len(found.ids)
+        groups.append(np.where(is_common[found.ids], found.ids + 1, 0).astype("int32"))
+    return groups, [judged.classes.ids] if judged.classes else []

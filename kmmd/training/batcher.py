@@ -26,16 +26,24 @@ def batches_of(arrays: Any, orders: Callable[[], Iterator[np.ndarray]], size: in
     return rows.map(lambda numbers: tree.map_structure(lambda read: read(numbers), readers))
 
 
-def shuffled_batches(arrays: Any, size: int, seed: int) -> Any:
-    """Endless batches of `arrays`, which pass through the rows in a new order each time."""
+def shuffled_batches(arrays: Any, size: int, seed: int, weights: np.ndarray | None = None) -> Any:
+    """Endless batches of `arrays`, which pass through the rows in a new order each time.
+
+    With `weights`, each pass holds a row about as often as its weight over their mean.
+    """
     import tensorflow as tf
 
     rows = tree.flatten(arrays)[0].shape[0]
+    ends = np.arange(1, rows + 1) if weights is None else np.cumsum(weights) / np.mean(weights)
+
+    def one_pass(random: np.random.Generator) -> np.ndarray:
+        chosen = np.searchsorted(ends, np.arange(rows) + random.random(), "right")
+        return random.permutation(np.minimum(chosen, rows - 1))
 
     def orders() -> Iterator[np.ndarray]:
         random, passes = np.random.default_rng(seed), -(-50 * size // rows)
         while True:
-            order = np.concatenate([random.permutation(rows) for _ in range(passes)])
+            order = np.concatenate([one_pass(random) for _ in range(passes)])
             yield order[: len(order) // size * size].reshape(-1, size)
 
     options = tf.data.Options()

@@ -12,9 +12,10 @@ from keras import tree
 
 from kmmd import estimators
 from kmmd.editing import stripping
-from kmmd.evidence import arrays, probes
-from kmmd.evidence.attack import Options
-from kmmd.evidence.attackers import Setup
+from kmmd.evidence import arrays
+from kmmd.evidence.audit import probes
+from kmmd.evidence.audit.attack import Options
+from kmmd.evidence.audit.attackers import Setup
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
 from kmmd.tuning import identity

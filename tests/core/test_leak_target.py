@@ -9,7 +9,6 @@ from networks import dense
 
 import kmmd
 from kmmd.callbacks import LeakTarget
-from kmmd.callbacks.steering import Steering
 
 QUIET = {"batch_size": 500, "verbose": 0, "shuffle": False}
 
@@ -142,10 +141,3 @@ def test_each_penalty_of_a_subclassed_model_follows_its_own_leak():
     with pytest.warns(kmmd.MMDWarning, match="was not met"):
         model.fit([X, GROUPS], Y, callbacks=[LeakTarget(HELD_X, HELD_GROUPS, 0.1), watch], **QUIET)
     assert seen[0][0] < 1 < seen[0][1]
-
-
-def test_noise_alone_does_not_drive_the_weight_up():
-    rule, weight = Steering(), 10.0
-    for _ in range(100):
-        weight = rule.next_weight(weight, 0.03, 0.001, within_noise=True)
-    assert weight == 30

@@ -33,11 +33,11 @@ def test_coverage(distributions, shares, confidence):
         np.random.default_rng(0),
     )
     bounds = [
-        kmmd.certify(*drawn(distributions, shares, 500, random), confidence=confidence).leak
+        kmmd.certify(*drawn(distributions, shares, 700, random), confidence=confidence).leak
         for _ in range(400)
     ]
     truth = true_leak(distributions, shares)
-    assert np.mean(np.array(bounds) >= truth) >= confidence and np.mean(bounds) < truth + 0.25
+    assert np.mean(np.array(bounds) >= truth) >= confidence and np.mean(bounds) < truth + 0.2
 
 
 @given(st.integers(0, 1000), st.integers(2, 4), st.integers(1, 9))
@@ -84,3 +84,43 @@ def test_bad_input():
         kmmd.certify([0, 1], [0, 1], confidence=95)
     with pytest.raises(ValueError, match="`continuous` must name"):
         kmmd.certify([0, 1], {"age": [0, 1]}, continuous="agee")
+
+
+def test_copies_with_units_certify_what_the_originals_do():
+    codes, groups = np.random.default_rng(0).integers(0, 3, (2, 400))
+    units = np.repeat(np.arange(400), 1 + np.arange(400) % 7)
+    once, copied = (
+        kmmd.certify(codes, groups),
+        kmmd.certify(codes[units], groups[units], units=units),
+    )
+    assert (copied.leak, copied.gap) == pytest.approx((once.leak, once.gap))
+    assert copied.worst.true_distance == pytest.approx(once.worst.true_distance)
+    assert copied.units == 400 and "average unit" in str(copied)
+
+
+def test_weights_and_units_that_span_groups_against_plain_sums():
+    random = np.random.default_rng(0)
+    codes, groups, units = (random.integers(0, n, 900) for n in (4, 2, 300))
+    weights = random.random(900)
+    found = kmmd.certify(codes, groups, units=units, sample_weight=weights)
+    mass = weights / np.bincount(units)[units]
+    share = mass / np.bincount(groups, mass)[groups]
+    distance = np.abs(np.bincount(codes, share * (2 * groups - 1))).sum() / 2
+    margin = math.sqrt(math.log(20) * np.sum(np.bincount(units, share) ** 2) / 2)
+    assert found.leak == pytest.approx(distance + margin) and "weighted" in str(found)
+
+
+def test_the_gap_covers_two_small_groups_beside_a_large_one():
+    distributions, shares = np.array([[0.5, 0.5], [0.6, 0.4], [0.4, 0.6]]), [0.8, 0.1, 0.1]
+    codes, groups = drawn(distributions, shares, 20_000, np.random.default_rng(0))
+    found, rates = kmmd.certify(codes, groups), np.bincount(groups, codes) / np.bincount(groups)
+    margin = math.sqrt(math.log(20) * np.sum(1 / np.bincount(groups)[1:]) / 2)
+    assert found.leak < 0.2 < found.gap == pytest.approx(np.ptp(rates) + margin)
+
+
+def test_the_audit_and_certify_agree_on_a_tiny_group():
+    codes, groups = np.random.default_rng(0).integers(0, 2, (2, 2000))
+    codes[:2] = groups[:2] = 2
+    audit, found = kmmd.audit(codes, groups), kmmd.certify(codes, groups)
+    assert audit.certificate.leak == found.leak == 1 and "the group 2, with 2 rows" in str(found)
+    assert "the group 2 (2 rows)" in str(audit) and audit.sizes[2] == 2

@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import kmmd
-from kmmd.evidence import attack, attackers, leak, probes
+from kmmd.evidence.audit import attack, attackers, probes, scores
+from kmmd.evidence.leak import Target
 
 
 def noise(rows, width, seed=0):
@@ -52,27 +53,31 @@ def test_one_exposed_group_is_named():
 
 
 def test_the_best_of_many_noisy_scores_is_not_inflated():
-    """20 groups and 4 attackers, of which one group has a leak of 0.3 or none has any."""
-    random, error = np.random.default_rng(0), (0.25 / 200 + 0.25 / 3800) ** 0.5
+    """20 groups and 4 attackers, of which one group has a leak of 0.3 or none has any.
+
+    The rates are counted on simulated rows, so the noise owes nothing to the code's constants.
+    """
+    random, sizes = np.random.default_rng(0), (np.full(4, 200), np.full(4, 3800))
+    covariance = (0.25 / 200 + 0.25 / 3800) * np.eye(4)
 
     def simulated(true):
-        contests = []
+        every = []
         for group in range(20):
-            scores = true * (group == 0) + leak.USUAL_INFLATION**0.5 * error * random.normal(size=4)
-            rates = 0.5 + scores / 2, 0.5 - scores / 2, np.full(4, 200), np.full(4, 3800)
-            target = leak.Target("groups", group)
-            contests.append(leak.Contest(target, 200, list("abcd"), *rates, error**2 * np.eye(4)))
-        return leak.largest(contests)[:3]
+            chances = 0.5 + np.array([0.5, -0.5]) * true * (group == 0)
+            rates = [random.binomial(n, p) / n for n, p in zip(sizes, chances, strict=True)]
+            target = Target("groups", group)
+            every.append(scores.Scores(target, list("abcd"), *rates, *sizes, covariance))
+        return scores.largest(every)[:3]
 
     values, lows, _ = np.array([simulated(0) for _ in range(100)]).T
-    assert values.mean() < 0.02 and np.mean(lows > 0) <= 0.05  # the plain maximum is near 0.11
+    assert values.mean() < 0.02 and np.mean(lows > 0) <= 0.05  # the plain maximum is near 0.09
     values, lows, highs = np.array([simulated(0.3) for _ in range(100)]).T
     assert values.mean() == pytest.approx(0.3, abs=0.015)
     assert np.mean((lows < 0.3) & (highs > 0.3)) >= 0.95
 
 
 def test_false_alarms_are_rare():
-    assert sum(kmmd.audit(*noise(60, 3, seed), seed=seed).found for seed in range(30)) <= 3
+    assert sum(kmmd.audit(*noise(60, 3, seed), seed=seed).found for seed in range(20)) <= 1
 
 
 def test_copied_rows_are_named_and_codes_are_not():
@@ -123,7 +128,7 @@ def test_rows_left_out_and_rare_groups_are_told():
 def test_the_linear_svm_weighs_all_groups_equally():
     g = np.repeat([0, 1, 2], [4500, 250, 250])
     z = noise(5000, 3)[0] + 1.1 * np.eye(3)[g]
-    (odds,) = attackers.linear(z, g, attackers.Setup(0, "svm"))(z)
+    (odds,) = attackers.linear(attackers.Sample(z, g, np.ones(5000)), attackers.Setup(0, "svm"))(z)
     recalls = np.bincount(g, odds.argmax(axis=1) == g) / np.bincount(g)
     assert recalls.min() > 0.6
 
@@ -167,3 +172,39 @@ def test_gaps_against_counting():
     accuracy = {group: np.mean((said == y)[g == group]) for group in (0, 1)}
     assert {group: probe.score for group, probe in result.group_accuracy.items()} == accuracy
     assert "Parity gap" in str(result)
+
+
+def test_no_result_depends_on_the_order_of_rows():
+    (z, g), random = noise(600, 1), np.random.default_rng(1)
+    table = pd.DataFrame({"z": z[:, 0], "id": [f"P{i}" for i in random.permutation(600)]})
+    order = np.argsort(g, kind="stable")
+    results = [kmmd.audit(table.iloc[rows], g[rows]) for rows in (order, random.permutation(600))]
+    assert results[0].to_dict() == results[1].to_dict() and not results[0].found
+    assert "The text in 'id' was not judged" in results[0].verdict
+
+
+def test_postcodes_as_numbers_give_the_group_away():
+    random = np.random.default_rng(0)
+    place = random.integers(0, 400, 1900)
+    codes, g = random.permutation(90_000)[place], random.integers(0, 2, 400)[place]
+    for table in (np.c_[codes, random.normal(size=1900)], codes[:, None]):
+        result = kmmd.audit(table, g, max_rows=300)
+        assert result.leak > 0.9 and result.columns[0] == 0 and not result.warnings
+
+
+def test_a_group_that_reads_higher_than_the_leak_is_named():
+    z, g = noise(1500, 1)[0], np.repeat([0, 1, 2], [1000, 460, 40])
+    z[:, 0] += np.array([0, 0.7, -1.0])[g]
+    result = kmmd.audit(z, g, max_rows=300)
+    for group, found in result.group_leaks.items():
+        assert found.value <= result.leak + 0.01 or f"the group {group} at" in str(result)
+    assert result.group_leaks[2].value > 0.3
+
+
+def test_an_interrupt_in_the_network_stops_the_audit(monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(attackers.MLPClassifier, "_backprop", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        kmmd.audit(*noise(60, 3))

@@ -36,7 +36,8 @@ def test_hide_then_predict(tmp_path, monkeypatch, capsys):
     assert run("hide", "train.csv", *flags, "--test", "test.parquet", "--output", "out") == 0
     found = fakes.metrics(tmp_path / "out")
     assert found["target_met"] and found["plain_accuracy"] > found["accuracy"] > 0.8
-    assert found["leak"] < found["certified_leak"] < 0.22 and found["plain_leak"] > 0.17
+    assert found["leak"] < found["certified_leak"] < 0.18 and found["plain_leak"] > 0.17
+    assert found["leak"] < 0.1 and found["baseline"]["auc"] > found["auc"] > 0.85
     assert (
         tmp_path / "out/notes.txt"
     ).read_text() == "mine" and "hiding" in capsys.readouterr().err
@@ -165,6 +166,11 @@ def test_a_target_that_only_a_constant_meets_exits_with_1(tmp_path):
         ({}, ["--hide", "town"], "'town' has no value"),
         ({}, ["--hide", "sex", "--test", "t.csv"], "can certify nothing"),
         ({}, ["--hide", "sex", "--output", "mine"], "did not write"),
+        ({}, ["--hide", "sex", "--output", "t.csv/in"], "is a file"),
+        ({}, ["--hide", "sex", "--objective", "regression"], "must hold numbers"),
+        ({"band": np.arange(300) % 3}, ["--hide", "sex", "--objective", "ranking"], "two classes"),
+        ({"w": -1.0}, ["--hide", "sex", "--weights", "w"], "not negative"),
+        ({"w": 0}, ["--hide", "sex", "--weights", "w"], "all are zero"),
     ],
 )
 def test_bad_input_is_refused_before_training(

@@ -1,15 +1,19 @@
 """`InvariantClassifier` and `InvariantRegressor`."""
 
+import pickle
+
 import joblib
+import keras
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from helpers import python, tensorflow_only
 from people import people
-from sklearn.datasets import load_digits
-from sklearn.model_selection import GridSearchCV
+from scipy import special
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -36,12 +40,16 @@ def test_it_meets_the_target_on_new_rows_and_keeps_what_it_may(fitted):
     truth = np.where(NEW_PAY > 0, "hi", "lo")
     plain = kmmd.InvariantClassifier("sex", 1, random_state=0).fit(pl.from_pandas(X), PAY > 0)
     assert plain.weight_ == 0 and leak(plain) > 0.2 and plain.leak_ > 0.15
-    assert fitted.target_met_ and fitted.leak_ <= 0.06 and leak(fitted) < 0.11
+    assert fitted.target_met_ and fitted.leak_ <= 0.06 and leak(fitted) < 0.08
     assert fitted.score(NEW, truth) > 0.83 and fitted.weight_ > 0
-    assert fitted.audit_.leak < 0.1 and fitted.audit_.certificate is None
+    assert fitted.audit_.leak == fitted.leak_ and fitted.audit_.certificate is None
+    passing = fitted.candidates_.query("verdict != 'missed' and leak <= 0.06")
+    assert passing.chosen[passing.score.idxmax()] and "penalised" in set(
+        fitted.candidates_.candidate
+    )
     probability = fitted.predict_proba(NEW)[:, 0]
     for level in np.unique(probability):
-        assert np.mean(truth[probability == level] == "hi") == pytest.approx(level, abs=0.1)
+        assert np.mean(truth[probability == level] == "hi") == pytest.approx(level, abs=0.05)
 
 
 def test_new_rows_in_any_form(fitted, tmp_path):
@@ -91,28 +99,67 @@ def test_the_regressor_on_an_array_with_a_continuous_nuisance():
 
     model = kmmd.InvariantRegressor([2], 0.1, random_state=0).fit(array(X), 1000 + 50 * PAY)
     assert model.target_met_ and model.score(array(NEW), 1000 + 50 * NEW_PAY) > 0.55
-    assert kmmd.certify(model.transform(array(NEW)), array(NEW)[:, 2]).worst.true_distance < 0.16
+    assert kmmd.certify(model.transform(array(NEW)), array(NEW)[:, 2]).worst.true_distance < 0.125
 
 
-def test_many_classes_within_which_to_hide():
-    x, y = load_digits(return_X_y=True)
-    model = kmmd.InvariantClassifier(-1, within_class=True, random_state=0)
-    with pytest.warns(kmmd.MMDWarning, match="finer than|chance could explain"):
-        model.fit(np.c_[x, np.arange(len(x)) % 2][:1400], y[:1400])
-    assert model.score(x[1400:], y[1400:]) > 0.75 and model.transform(x).shape == (len(x), 4)
-    assert model.weight_ < 50  # the group is pure noise, in some 40 validation rows of each class
+def test_many_classes_within_which_a_real_leak_is_hidden():
+    def draw(rows, seed):
+        random = np.random.default_rng(seed)
+        y, site = random.integers(0, 3, rows), random.integers(0, 2, rows)
+        x = 1.5 * np.eye(3)[y] + random.normal(size=(rows, 3))
+        x[site == 1] *= 0.4  # where one site's readings are faint, it gets the default class
+        return x + np.outer(site, [0.8, 0, 0]), y, site
+
+    model = kmmd.InvariantClassifier(max_leak=0.1, within_class=True, random_state=0)
+    (x, y, site), (new, truth, sites) = draw(9000, 0), draw(30_000, 1)
+    model.fit(x, y, nuisance=site)
+    found = kmmd.certify(model.transform(new), sites, labels=truth).worst.true_distance
+    assert model.candidates_.leak[0] > 0.1 and found < 0.1 and model.target_met_
+    assert model.score(new, truth) > 0.65 and model.transform(new).shape == (30_000, 2)
 
 
-def test_a_target_finer_than_the_rows_can_resolve_is_told():
+def test_ranking_a_rare_class_with_weights_in_a_pipeline():
+    """The weights hide the site's effect in half of the rows, so only they can show the leak."""
+
+    def draw(rows, seed):
+        random = np.random.default_rng(seed)
+        skill, noise = random.normal(size=(2, rows))
+        site, counts = random.integers(0, 2, (2, rows))
+        hours = noise + 1.5 * (site == counts)
+        y = random.random(rows) < special.expit(1.5 * skill + hours - 5.5)
+        return np.c_[skill, hours], y, site, np.where(counts, 1, 0.02)
+
+    (x, y, site, weights), (new, truth, sites, new_weights) = draw(24_000, 0), draw(60_000, 1)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = kmmd.InvariantClassifier(objective="ranking", random_state=0)
+        model.set_fit_request(nuisance=True, sample_weight=True)
+        pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), model)
+        chances = pipeline.fit(x, y, nuisance=site, sample_weight=weights).predict_proba(new)[:, 1]
+    found = kmmd.certify(pipeline.transform(new), sites, sample_weight=new_weights)
+    assert model.candidates_.leak[0] > 0.2 and found.worst.true_distance < 0.06
+    assert len(np.unique(chances)) >= 8 and model.target_met_ and truth.mean() < 0.06
+    assert roc_auc_score(truth, chances, sample_weight=new_weights) > 0.82
+    assert np.average(chances - truth, weights=new_weights) == pytest.approx(0, abs=0.006)
+
+
+def test_where_nothing_leaks_nothing_is_lost_and_few_rows_are_told():
+    """One group has 11 rows, whose noise must not cost any accuracy."""
+    random = np.random.default_rng(0)
+    x, status = random.normal(size=(1500, 3)), np.r_[[3] * 11, random.integers(0, 3, 1489)]
+    model = kmmd.InvariantClassifier(max_leak=0.05, random_state=0)
     with pytest.warns(kmmd.MMDWarning, match="finer than the validation rows can resolve"):
-        kmmd.InvariantClassifier("sex", 0.02, random_state=0).fit(X[:300], PAY[:300] > 0)
+        model.fit(x, x[:, 0] + 0.3 * x[:, 1] > 1.3, nuisance=status)
+    scores = model.candidates_.score
+    assert model.verdict_ == "undecided" and "would settle it" in model.reason_
+    assert scores[model.candidates_.chosen].item() >= scores[0] > 0.97
 
 
-def test_in_a_pipeline_and_a_search():
-    x = np.random.default_rng(0).normal(size=(200, 3))
-    pipeline = make_pipeline(StandardScaler(), kmmd.InvariantClassifier([2], 1, random_state=0))
-    search = GridSearchCV(pipeline, {"invariantclassifier__levels": [3]}, cv=2, refit=False)
-    assert search.fit(x, x[:, 0] > 0).cv_results_["mean_test_score"][0] > 0.85
+def test_a_fitted_estimator_keeps_no_rows_and_displays_at_once(fitted):
+    copy = pickle.loads(pickle.dumps(fitted))
+    arrays = keras.tree.flatten({key: vars(copy)[key] for key in vars(copy) if key != "history_"})
+    assert max(len(array) for array in arrays if isinstance(array, np.ndarray)) <= 8
+    assert "InvariantClassifier" in copy._repr_html_() and "audit_" not in vars(copy)
+    assert copy.audit_.sizes == fitted.audit_.sizes and sum(copy.audit_.sizes.values()) == 1320
 
 
 @pytest.mark.parametrize(
@@ -124,6 +171,7 @@ def test_in_a_pipeline_and_a_search():
         ({"sex": X.sex.where(X.index != 7)}, {}, "`sex`.*row 7"),
         ({}, {"continuous": "sex"}, "one number in each row"),
         ({}, {"max_leak": 3}, "`max_leak`"),
+        ({}, {"objective": "auc"}, "accuracy, ranking"),
     ],
 )
 def test_bad_input(change, options, message):
@@ -154,3 +202,18 @@ def test_the_penalty_adds_up_cells_in_place_of_rows(monkeypatch):
     monkeypatch.setattr(Plan, "estimate", watched)
     kmmd.InvariantClassifier("sex", 0.5, random_state=0).fit(X[:300], PAY[:300] > 0)
     assert used == {OverCells(Exact.UNBIASED, 4)}
+
+
+@pytest.mark.parametrize(
+    ("y", "given", "message"),
+    [
+        (PAY > 0, {"sample_weight": -PAY}, "not negative"),
+        (PAY > 0, {"sample_weight": X["Hours/week"].abs()}, "nan in row"),
+        (PAY > 0, {"sample_weight": 0 * PAY}, "all are zero"),
+        (PAY > 0, {"nuisance": X.member[:9]}, "each of the 4000 rows"),
+        (np.digitize(PAY, [0, 1]), {}, "needs two classes"),
+    ],
+)
+def test_bad_arguments_of_fit(y, given, message):
+    with pytest.raises(ValueError, match=message):
+        kmmd.InvariantClassifier("sex", objective="ranking").fit(X, y, **given)

@@ -18,8 +18,8 @@ from kmmd.experiments.amazon.tasks import Task, accuracy, evidence_for, parse_ta
 from kmmd.experiments.job import Job, Outcome
 from kmmd.report import plots
 from kmmd.report.pages import Picture
-from kmmd.report.progress import progress
 from kmmd.support import files, resume
+from kmmd.support.progress import progress
 
 #: The domain is probed on every tenth split, since that takes half as long as training.
 PROBED_EVERY = 10

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from kmmd.datasets import reviews
-from kmmd.evidence import attack, probes
+from kmmd.evidence.audit import attack, probes
 from kmmd.experiments.amazon.methods import Evidence, Fitted, Methods
 from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import accuracy, evidence_for, parse_tasks

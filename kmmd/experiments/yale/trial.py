@@ -13,7 +13,7 @@ from kmmd.experiments import results
 from kmmd.experiments.yale.recipes import ROUND
 from kmmd.experiments.yale.study import Method, Study
 from kmmd.models.classifier import with_preprocessing
-from kmmd.report.progress import progress
+from kmmd.support.progress import progress
 
 Curves = dict[str, list[float]]
 

@@ -8,7 +8,6 @@ import numpy as np
 from kmmd import kernels
 from kmmd.evidence import arrays, kernel_sums, two_sample
 from kmmd.inputs.categories import Categories
-from kmmd.report import plots
 
 #: A page lists this many groups, pairs, classes or rows. The result holds all groups and pairs.
 LISTED = 20
@@ -36,7 +35,7 @@ def measure(
     matrix: np.ndarray, groups: Categories, rows: np.ndarray, kernel: kernels.Kernel, seed: int
 ) -> Distances:
     """On a subsample, `rows`, that holds at least two rows of each group."""
-    names, sample, points = groups.names, groups.ids[rows], arrays.tamed(matrix[rows])
+    names, sample, points = groups.names, groups.ids[rows], arrays.clipped(matrix[rows])
     contrasts = two_sample.group_contrasts(np.bincount(sample), seed)
     permutations = min(999, 4096 // contrasts.shape[1] - 1)
     test = two_sample.permutation_test(points, sample, contrasts, kernel, permutations, seed)
@@ -55,7 +54,7 @@ def measure(
             Witness(names[sample[i]], int(rows[i]), float(witness[i]))
             for i in _most_typical(witness, sample)
         ],
-        projection=plots.project(points),
+        projection=arrays.project(points),
         projection_groups=sample,
     )
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmmd.evidence.attack import Attack
+from kmmd.evidence.audit.attack import Attack, Fitted
 from kmmd.evidence.features import Features
 
 #: Columns are shuffled one by one, on this many rows, if there are at most this many of them.
@@ -24,16 +24,19 @@ def ranking(features: Features, found: Attack, group: int, seed: int) -> dict[An
     only together.
     """
     index, random = int(np.searchsorted(found.categories, group)), np.random.default_rng(seed)
-    rows = found.readings[0].rows
+    rows = found.answers[0].rows
     is_member = found.target[rows] == index
     halves = random.permutation(len(rows)) % 2
     alone = np.zeros(len(features.names))
     for column, source in enumerate(features.sources):
-        bins = _binned(features.matrix[rows, column], as_is=column in features.numbered)
+        bins = _binned(features.matrix[rows, column])
+        if column in features.keys:
+            by_value = _leak_of_bins(features.keys[column][rows], is_member, halves)
+            alone[source] = max(alone[source], by_value)
         alone[source] = max(alone[source], _leak_of_bins(bins, is_member, halves))
     needed = np.zeros_like(alone)
-    if len(alone) <= MOST_SHUFFLED:
-        needed = _losses_when_shuffled(features, found, index, random)
+    if len(alone) <= MOST_SHUFFLED and found.trees:
+        needed = _losses_when_shuffled(found.trees, found.target, index, random)
     order = np.lexsort((-(alone + needed), -np.maximum(alone, needed).round(2)))
     return {features.names[i]: ColumnLeak(float(alone[i]), float(needed[i])) for i in order}
 
@@ -44,9 +47,9 @@ def _score(flags: np.ndarray, is_member: np.ndarray) -> float:
     return float(flags[is_member].mean() - flags[~is_member].mean())
 
 
-def _binned(values: np.ndarray, *, as_is: bool) -> np.ndarray:
+def _binned(values: np.ndarray) -> np.ndarray:
     distinct, ranks = np.unique(values, return_inverse=True)
-    if as_is or len(distinct) <= 2 * _BINS:
+    if len(distinct) <= 2 * _BINS:
         return ranks
     edges = np.quantile(ranks, np.arange(1, _BINS) / _BINS, method="lower")
     # A value on an edge gets a bin of its own, since it may be one that many rows share.
@@ -66,13 +69,13 @@ def _leak_of_bins(bins: np.ndarray, is_member: np.ndarray, halves: np.ndarray) -
 
 
 def _losses_when_shuffled(
-    features: Features, found: Attack, index: int, random: np.random.Generator
+    trees: Fitted, target: np.ndarray, index: int, random: np.random.Generator
 ) -> np.ndarray:
-    chosen = random.permutation(len(found.trees.rows))[:SHUFFLED_ROWS]
-    points, is_member = found.trees.points[chosen], found.target[found.trees.rows[chosen]] == index
-    whole, losses = _score(found.trees.flags(points)[:, index], is_member), []
-    for source in range(len(features.names)):
-        shuffled, columns = points.copy(), features.sources == source
+    chosen = random.permutation(len(trees.rows))[:SHUFFLED_ROWS]
+    points, is_member = trees.points[chosen], target[trees.rows[chosen]] == index
+    whole, losses = _score(trees.flags(points)[:, index], is_member), []
+    for source in range(trees.sources.max() + 1):
+        shuffled, columns = points.copy(), trees.sources == source
         shuffled[:, columns] = random.permutation(points[:, columns])
-        losses.append(whole - _score(found.trees.flags(shuffled)[:, index], is_member))
+        losses.append(whole - _score(trees.flags(shuffled)[:, index], is_member))
     return np.maximum(losses, 0)

@@ -1,24 +1,38 @@
 """An audit in words, as a page, and as JSON."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import Any
 
-from kmmd.evidence.distances import LISTED
-from kmmd.evidence.probes import Probe, Probes
+import pandas as pd
+
+from kmmd.evidence.audit.distances import LISTED
+from kmmd.evidence.audit.probes import Probes
+from kmmd.evidence.audit.result import Audit
+from kmmd.evidence.leak import Leak, listing
+from kmmd.evidence.outputs import RATES, parity_ratio
+from kmmd.evidence.rates import Probe
 from kmmd.report import pages, plots
 from kmmd.report.pages import Section, Table, percent
 from kmmd.support.version import FORMAT
-
-if TYPE_CHECKING:
-    from kmmd.evidence.findings import Audit
 
 WHAT_A_LEAK_IS = (
     "A group's leak is the share of its rows that an attacker flags, less the share of all other "
     "rows that it flags: 0 is chance and 1 is certainty. Each group's 95% interval holds by "
     "itself, so among many groups one may lie above 0 by luck. The verdict allows for that."
 )
+WHAT_THE_GAPS_ARE = (
+    "The parity gap is the largest difference between two groups in the rate of a prediction. The "
+    "odds gap is the same among the rows of one true class, and the score gap is the parity gap at "
+    "the worst threshold. The ratio is the lowest selection rate over the highest: where few are "
+    "selected, a small gap can hide a large ratio."
+)
 
 
-def verdict(audit: "Audit") -> str:
+def interval(found: Leak) -> str:
+    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})"
+
+
+def verdict(audit: Audit) -> str:
     worst = audit.worst
     if audit.collapsed:
         return "The features have collapsed, so this audit is no evidence of invariance."
@@ -38,12 +52,15 @@ def verdict(audit: "Audit") -> str:
     if pooled := [part.pooled for part in audit.parts if where and part.pooled.low > 0]:
         most = max(pooled, key=lambda found: found.value)
         said += f" Over all rows the features do leak {most.target}, by {most}."
+    if audit.unread_columns:
+        said += f" The text in {listing(audit.unread_columns, repr)} was not judged."
     if audit.certificate:
-        return f"{said} No attacker at all can exceed {audit.certificate.leak:.3f}."
+        bound = audit.certificate.leak
+        return f"{said} With 95% confidence, no attacker at all can exceed {bound:.3f}."
     return f"{said} A stronger probe, or more rows, may still find one."
 
 
-def text(audit: "Audit") -> str:
+def text(audit: Audit) -> str:
     blocks = [audit.verdict]
     if audit.certificate:
         blocks.append(f"Certificate: {audit.certificate}")
@@ -54,17 +71,17 @@ def text(audit: "Audit") -> str:
     return "\n\n".join([*blocks, "\n".join([*lines, *audit.notes])])
 
 
-def page(audit: "Audit") -> str:
+def page(audit: Audit) -> str:
     return pages.render("Feature audit", audit.verdict, audit.warnings, sections(audit))
 
 
-def sections(audit: "Audit") -> list[Section]:
+def sections(audit: Audit) -> list[Section]:
     if audit.certificate:
         certificate = repr(audit.certificate)
     else:
         certificate = (
             "There is none: a bound against every attacker needs discrete features, as "
-            "kmmd.Bottleneck makes them, and independent rows."
+            "kmmd.Bottleneck makes them, and rows that played no part in training."
         )
     found = [
         group_section(audit),
@@ -92,23 +109,19 @@ def sections(audit: "Audit") -> list[Section]:
     return [*found, *_distance_sections(audit), Section("Scope", scope)]
 
 
-def group_section(audit: "Audit") -> Section:
+def group_section(audit: Audit) -> Section:
     return Section(
         "Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]
     )
 
 
-def prediction_sections(audit: "Audit") -> list[Section]:
-    about = (
-        "The parity gap is the largest difference between two groups in the rate of a prediction. "
-        "The odds gap is the same among the rows of one true class."
-    )
+def prediction_sections(audit: Audit) -> list[Section]:
     tables = [table for table in _gaps(audit) if table.rows]
-    return [Section("Predictions", about, tables)] if tables else []
+    return [Section("Predictions", WHAT_THE_GAPS_ARE, tables)] if tables else []
 
 
-def record(audit: "Audit") -> dict[str, Any]:
-    def own(part: "Audit") -> dict[str, Any]:
+def record(audit: Audit) -> dict[str, Any]:
+    def own(part: Audit) -> dict[str, Any]:
         gaps, certificate = part.gaps, part.certificate
         return {
             "verdict": part.verdict,
@@ -129,6 +142,10 @@ def record(audit: "Audit") -> dict[str, Any]:
             "parity_interval": list(gaps.parity[1:]) if gaps else None,
             "odds_gap": part.odds_gap,
             "odds_interval": list(gaps.odds[1:]) if gaps and gaps.odds else None,
+            "score_gap": part.score_gap,
+            "parity_ratio": part.parity_ratio,
+            "certified_gap": certificate.gap if certificate else None,
+            "by_group": by_group_record(part.by_group),
             "group_accuracy": {str(g): found._asdict() for g, found in part.group_accuracy.items()},
             "sizes": {str(group): size for group, size in part.sizes.items()},
             "group_leaks": {
@@ -151,12 +168,12 @@ def _first(header: list[str], rows: list[list[Any]], most: int) -> Table:
     return Table(header, rows[:most], f"The {most} largest of {len(rows):,}" * (len(rows) > most))
 
 
-def _ranked_groups(audit: "Audit") -> list[tuple["Audit", Any, Any]]:
+def _ranked_groups(audit: Audit) -> list[tuple[Audit, Any, Any]]:
     every = [(part, *entry) for part in audit.parts for entry in part.group_leaks.items()]
     return sorted(every, key=lambda entry: (-entry[2].low, -entry[2].value))
 
 
-def _group_leaks(audit: "Audit", most: int) -> Table:
+def _group_leaks(audit: Audit, most: int) -> Table:
     within = audit.worst.target.within is not None
     rows = [
         [group, part.name, part.sizes[group], str(found), found.probe]
@@ -167,7 +184,7 @@ def _group_leaks(audit: "Audit", most: int) -> Table:
     return _first(header, rows, most)
 
 
-def _chart(audit: "Audit") -> pages.Picture:
+def _chart(audit: Audit) -> pages.Picture:
     leaks = [found[:3] for _, _, found in _ranked_groups(audit)[:LISTED]]
     return plots.intervals(leaks, "leak", "The table's rows, from the top")
 
@@ -176,43 +193,68 @@ _PROBE_HEADER = ["Linear probe", "RBF probe", "Trees", "Network", "Chance"]
 
 
 def _interval(probe: Probe) -> str:
-    return f"{percent(probe.score)} ({100 * probe.low:.0f} to {100 * probe.high:.0f})"
+    return f"{percent(probe.score)} ({100 * probe.low:.1f} to {100 * probe.high:.1f})"
 
 
 def _probe_row(name: Any, found: Probes) -> list[Any]:
     return [name, *map(_interval, found.by_name.values()), percent(found.chance)]
 
 
-def _probes(audit: "Audit") -> Table:
+def _probes(audit: Audit) -> Table:
     rows = [_probe_row(part.name, part.probes) for part in audit.parts]
     rows += [_probe_row("task label", audit.task)] if audit.task else []
     return Table(["Read from the features", *_PROBE_HEADER], rows)
 
 
-def _columns(audit: "Audit", most: int) -> Table:
+def _columns(audit: Audit, most: int) -> Table:
     rows = [[name, *(f"{x:.2f}" for x in found)] for name, found in audit.column_leaks.items()]
     return _first(["Feature", "Leak alone", "Lost if shuffled"], rows, most)
 
 
-def _gaps(audit: "Audit") -> list[Table]:
-    measured = [(part, part.gaps) for part in audit.parts if part.gaps]
-    gaps = [
-        [part.name, str(found.parity), found.odds and str(found.odds)] for part, found in measured
-    ]
-    accuracy = [
-        [group, part.name, _interval(probe)]
-        for part, found in measured
-        for group, probe in sorted(found.accuracy.items(), key=lambda entry: entry[1].score)[
-            :LISTED
+def _gaps(audit: Audit) -> list[Table]:
+    rows = [
+        [
+            part.name,
+            part.gaps and str(part.gaps.parity),
+            part.gaps and f"{parity_ratio(part.by_group):.2f}",
+            part.gaps and part.gaps.odds and str(part.gaps.odds),
+            part.scores and str(part.scores),
         ]
+        for part in audit.parts
+        if part.gaps or part.scores
     ]
+    header = ["Nuisance", "Parity gap", "Parity ratio", "Odds gap", "Score gap"]
     return [
-        Table(["Nuisance", "Parity gap", "Odds gap"], gaps),
-        Table(["Group", "Nuisance", "Accuracy"], accuracy, "The least accurate come first."),
+        Table(header, rows).without_empty_columns(),
+        rates_table([part.by_group for part in audit.parts if part.gaps]),
     ]
 
 
-def _distance_sections(audit: "Audit") -> list[Section]:
+def rates_table(by_group: list[pd.DataFrame]) -> Table:
+    """For each nuisance, its largest groups."""
+    rows, selected = [], None
+    for table in by_group:
+        selected = table.attrs.get("positive")
+        for group, own in table.nlargest(LISTED, "rows").to_dict("index").items():
+            probes = [Probe(own[rate], own[f"{rate}_low"], own[f"{rate}_high"]) for rate in RATES]
+            cells = [None if math.isnan(probe.score) else _interval(probe) for probe in probes]
+            rows.append([group, table.index.name, f"{own['rows']:,}", *cells])
+    header = ["Group", "Nuisance", "Rows", "Selected", "True positives", "False positives"]
+    caption = f"A row is selected if it is predicted to be {selected!r}."
+    caption += f" Each nuisance's {LISTED} largest groups are shown." * any(
+        len(t) > LISTED for t in by_group
+    )
+    return Table([*header, "Accuracy"], rows, caption).without_empty_columns()
+
+
+def by_group_record(by_group: pd.DataFrame) -> dict[str, Any]:
+    return {
+        str(group): {name: None if math.isnan(value) else value for name, value in own.items()}
+        for group, own in by_group.to_dict("index").items()
+    }
+
+
+def _distance_sections(audit: Audit) -> list[Section]:
     def largest(header: list[str], rows: list[list[Any]]) -> Table:
         return _first(header, sorted(rows, key=lambda row: -row[-1]), LISTED)
 
@@ -232,7 +274,7 @@ def _distance_sections(audit: "Audit") -> list[Section]:
         Section(
             "Projection",
             "The first two principal components. Groups that overlap here can still differ.",
-            [plots.groups(audit.projection, audit.projection_groups, list(audit.sizes))],
+            [plots.groups(audit.projection, audit.projection_groups, list(audit.group_mmd))],
         ),
         Section(
             "Rows that differ most",

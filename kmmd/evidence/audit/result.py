@@ -1,19 +1,28 @@
 """The result of an audit."""
 
 import dataclasses
-import html
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from kmmd.evidence import presentation
-from kmmd.evidence.certificate import Certificate
-from kmmd.evidence.columns import ColumnLeak
-from kmmd.evidence.distances import Witness
-from kmmd.evidence.gaps import Gaps
+from kmmd.evidence import outputs, verdict
+from kmmd.evidence.audit.columns import ColumnLeak
+from kmmd.evidence.audit.distances import Witness
+from kmmd.evidence.audit.probes import Probes
+from kmmd.evidence.certificate.bound import Certificate
+from kmmd.evidence.gaps import Gap, Gaps
 from kmmd.evidence.leak import Leak
-from kmmd.evidence.probes import Probe, Probes
+from kmmd.evidence.rates import Probe
+from kmmd.evidence.verdict import Verdict
 from kmmd.support import files
+
+
+def _report() -> ModuleType:
+    from kmmd.report import audit  # it loads Matplotlib, and imports this module
+
+    return audit
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -49,6 +58,9 @@ class Audit:
     task: Probes | None = None
     nuisances: dict[Any, "Audit"] = dataclasses.field(default_factory=dict)
     intersection: "Audit | None" = None
+    scores: Gap | None = None  # the score gap, with its interval
+    rates: pd.DataFrame | None = None
+    unread_columns: tuple[Any, ...] = ()
 
     @property
     def leak(self) -> float:
@@ -74,6 +86,23 @@ class Audit:
     @property
     def odds_gap(self) -> float | None:
         return self.gaps.odds.value if self.gaps and self.gaps.odds else None
+
+    @property
+    def score_gap(self) -> float | None:
+        """The largest Kolmogorov-Smirnov distance between two groups' scores."""
+        return self.scores.value if self.scores else None
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Each group's `rows` and, with predictions, its `selection_rate`, `true_positive_rate`,
+        `false_positive_rate` and `accuracy`, each with a `_low` and a `_high`."""
+        return pd.DataFrame({"rows": self.sizes}) if self.rates is None else self.rates.copy()
+
+    @property
+    def parity_ratio(self) -> float | None:
+        """The lowest selection rate over the highest, for the nuisance where that is least."""
+        ratios = [outputs.parity_ratio(part.by_group) for part in self.parts]
+        return min((ratio for ratio in ratios if ratio is not None), default=None)
 
     @property
     def group_accuracy(self) -> dict[Any, Probe]:
@@ -108,10 +137,25 @@ class Audit:
 
     @property
     def verdict(self) -> str:
-        return presentation.verdict(self)
+        return _report().verdict(self)
+
+    def judge(self, max_leak: float) -> Verdict:
+        """Say whether the features meet a target.
+
+        Args:
+            max_leak: The ceiling on the leak.
+
+        Returns:
+            The `outcome`, which is "met", "missed" or "undecided", and its `reason`.
+        """
+        if self.collapsed:
+            return Verdict.missed(
+                "The features have collapsed, and hide the group by holding nothing."
+            )
+        return verdict.judge(self.worst, max_leak, sum(self.sizes.values()))
 
     def __repr__(self) -> str:
-        return presentation.text(self)
+        return _report().text(self)
 
     def without_certificate(self, why: str) -> "Audit":
         """For rows that do not meet the certificate's assumptions."""
@@ -126,14 +170,24 @@ class Audit:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures, as JSON can hold them."""
-        return presentation.record(self)
+        """Gather the figures.
+
+        Returns:
+            A dict that JSON can hold.
+        """
+        return _report().record(self)
 
     def to_html(self, path: files.PathLike) -> None:
-        """Write one self-contained page."""
+        """Write one self-contained page.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            OSError: If it cannot be written.
+        """
         with files.replacing(path) as scratch:
-            scratch.write_text(presentation.page(self), "utf-8")
+            scratch.write_text(_report().page(self), "utf-8")
 
     def _repr_html_(self) -> str:
-        page = html.escape(presentation.page(self))
-        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+        return _report().pages.framed(_report().page(self))

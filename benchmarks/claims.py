@@ -1,0 +1,154 @@
+"""How often the certificate, the intervals and the verdict are right, where the truth is known."""
+
+import argparse
+import itertools
+from typing import Any, NamedTuple
+
+import harness
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from populations import Population
+from scipy import stats
+
+import kmmd
+from kmmd.evidence import counts, gaps, verdict
+from kmmd.evidence.certificate.bound import Certificate
+from kmmd.evidence.rows import JudgedRows
+
+TARGET = 0.05
+SHARES = {
+    "2 equal groups": [0.5, 0.5],
+    "2 groups, one of 5%": [0.95, 0.05],
+    "4 groups, two of 4%": [0.62, 0.3, 0.04, 0.04],
+    "10 groups, down to 1%": [0.25, 0.2, 0.15, 0.12, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01],
+}
+#: No leak; twice the target, in every cell or in one; and a large leak.
+LEAKS = ((0.0, "even"), (2 * TARGET, "even"), (2 * TARGET, "peaked"), (0.4, "even"))
+
+
+class Setting(NamedTuple):
+    groups: str
+    cells: int
+    rows: int
+    related: bool
+
+
+def of_codes(setting: Setting, draws: int, seed: list[int]) -> list[dict[str, Any]]:
+    """Each draw of the groups and units serves all four leaks, which saves reading them again."""
+    random, found = np.random.default_rng(seed), []
+    for _ in range(draws):
+        state, judged = random.integers(2**62), None
+        for leak, shape in LEAKS:
+            truth = Population.with_leak(SHARES[setting.groups], setting.cells, leak, shape)
+            drawn = truth.draw(setting.rows, np.random.default_rng(state), related=setting.related)
+            judged = judged or JudgedRows.read(drawn.groups, len(drawn.groups), units=drawn.units)
+            bound = Certificate.of(drawn.codes, judged, judged.strata, 0.95)
+            read = counts.largest(bound.comparisons)
+            parity = gaps.of_classes(drawn.codes % 2, judged.strata)
+            scores = gaps.of_scores(drawn.codes, judged.strata)
+            outcome = verdict.judge(read, TARGET, setting.rows).outcome
+            figures = {
+                "certificate": bound.leak >= truth.leak,
+                "pairwise bound": bound.gap >= truth.pair_distance,
+                "leak": _holds(read, truth.leak),
+                "parity gap": _holds(parity, truth.parity_gap),
+                "score gap": _holds(scores, truth.score_gap),
+                "met": outcome == "met",
+                "missed": outcome == "missed",
+            }
+            found.append({**setting._asdict(), "truth": leak, "shape": shape, **figures})
+    return found
+
+
+def _holds(interval: Any, truth: float) -> bool:
+    return bool(interval.low - 1e-9 <= truth <= interval.high + 1e-9)
+
+
+def codes(draws: int, seed: int) -> None:
+    settings = itertools.product(SHARES, (4, 16, 256), (500, 5000, 20_000), (False, True))
+    runs = Parallel(-1, backend="multiprocessing")(
+        delayed(of_codes)(Setting(*setting), draws, [seed, i]) for i, setting in enumerate(settings)
+    )
+    each = pd.DataFrame(itertools.chain(*runs)).groupby([*Setting._fields, "truth", "shape"]).mean()
+    truth = each.index.get_level_values("truth")
+    shown = {
+        **{f"The {name} holds the truth": each[name] for name in each.columns[:5]},
+        '"Met" at twice the target': each["met"][truth == 2 * TARGET],
+        '"Missed" with no leak': each["missed"][truth == 0],
+    }
+    rows = [
+        [name, len(x), *(f"{f():.1%}" for f in (x.min, x.mean, x.max))] for name, x in shown.items()
+    ]
+    harness.table([f"Claim, {draws} draws a setting", "Settings", "Least", "Mean", "Most"], rows)
+
+
+def decisiveness(draws: int, seed: int) -> None:
+    def met(share: float, cells: int) -> str:
+        truth, random = (
+            Population.with_leak([1 - share, share], cells, 0, "even"),
+            np.random.default_rng(seed),
+        )
+        found = [kmmd.certify(*truth.draw(5000, random)[:2]).comparisons for _ in range(draws)]
+        outcomes = [verdict.judge(counts.largest(each), TARGET, 5000).outcome for each in found]
+        return f"{outcomes.count('met') / draws:.1%}"
+
+    rows = [
+        [f"{s:.0%} of the rows", *(met(s, cells) for cells in (2, 4, 16))] for s in (0.5, 0.3, 0.2)
+    ]
+    harness.table(
+        ['"Met" with no leak; the smaller group has', "2 cells", "4 cells", "16 cells"], rows
+    )
+
+
+def of_probes(groups: str, shift: float, related: bool, seed: list[int]) -> dict[str, Any]:
+    """Three normal features. The truth is chance or, for a shift, what the best rule scores."""
+    random = np.random.default_rng(seed)
+    drawn = Population.with_leak(SHARES[groups], 2, 0, "even").draw(500, random, related=related)
+    z = random.normal(size=(len(drawn.groups), 3))
+    if drawn.units is not None:
+        z = 0.8 * random.normal(size=(500, 3))[drawn.units] + 0.6 * z
+    z[:, 0] += shift * drawn.groups
+    result = kmmd.audit(z, drawn.groups, units=drawn.units, seed=seed[-1], max_rows=300)
+    best = stats.norm.cdf(shift / 2) if shift else result.chance
+    named = result.probes.by_name if not shift else {"linear": result.probes.linear}
+    held = {f"{name} probe": _holds(probe, best) for name, probe in named.items()}
+    leak = _holds(result.worst, 2 * stats.norm.cdf(shift / 2) - 1)
+    return {"groups": groups, "shift": shift, "related": related, "leak": leak, **held}
+
+
+def probes(draws: int, seed: int) -> None:
+    kinds = [("2 equal groups", 0.0), ("2 equal groups", 1.0), ("2 groups, one of 5%", 0.0)]
+    runs = []
+    for index, ((groups, shift), related) in enumerate(itertools.product(kinds, (False, True))):
+        seeds = ([seed, index, draw] for draw in range(draws))
+        runs += Parallel(-1)(delayed(_if_probed)(groups, shift, related, each) for each in seeds)
+    each = pd.DataFrame(filter(None, runs)).groupby(["groups", "shift", "related"]).mean()
+    rows = [
+        [*key, *(f"{x:.1%}" if x == x else "" for x in row)]
+        for key, row in each.astype(float).iterrows()
+    ]
+    harness.table(["Groups", "Shift", "Units", *each.columns], rows)
+
+
+def _if_probed(*arguments: Any) -> dict[str, Any] | None:
+    try:
+        return of_probes(*arguments)
+    except ValueError:  # the small group came out under three rows, which the audit refuses
+        return None
+
+
+def main() -> None:
+    parts = {"codes": (codes, 300), "decisiveness": (decisiveness, 500), "probes": (probes, 100)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--draws", type=int, help="for each setting")
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    for name, (part, draws) in parts.items():
+        if given.only in (None, name):
+            part(given.draws or draws, given.seed)
+
+
+if __name__ == "__main__":
+    main()

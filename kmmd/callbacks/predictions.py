@@ -1,0 +1,95 @@
+"""What a model's outputs on the validation rows say of its soundness."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+from scipy import special
+
+#: A class with under this part of an even share is rare: a sound model may never name it.
+RARE = 0.25
+#: Scores that explain under this share of the classes' variance are a constant.
+_LEAST_EXPLAINED = 0.005
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Predictions:
+    outputs: Sequence[np.ndarray]
+    #: Of the first output, with a column for each class. None unless the model is a classifier.
+    probabilities: np.ndarray | None
+    #: The true classes, numbered as those columns, if they are known.
+    truth: np.ndarray | None
+
+    @classmethod
+    def of(cls, model: keras.Model, outputs: Sequence[np.ndarray], y: Any) -> Self:
+        probabilities = _probabilities(model, outputs[0])
+        truth = None if probabilities is None or y is None else _classes(y, probabilities.shape)
+        return cls(outputs, probabilities, truth)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the outputs say the same of every row. Scores of a rare class do not."""
+        outputs, found = list(self.outputs), self.probabilities
+        if found is not None:
+            explained = found.var(axis=0).sum() / (1 + 1e-6 - np.square(found.mean(axis=0)).sum())
+            if np.ptp(found.argmax(axis=1)) or explained > _LEAST_EXPLAINED:
+                return False
+            outputs = outputs[1:]
+        columns = [output.astype(float) for output in outputs]
+        return all(np.all(np.ptp(x, axis=0) <= 1e-5 * np.abs(x).max(axis=0)) for x in columns)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The true classes, or else the predicted ones."""
+        if self.truth is None and self.probabilities is not None:
+            return self.probabilities.argmax(axis=1)
+        return self.truth
+
+    @property
+    def accuracy(self) -> float:
+        """Without the true classes, the accuracy that the model expects of itself."""
+        if self.probabilities is None:
+            return math.nan
+        if self.truth is None:
+            return float(self.probabilities.max(axis=1).mean())
+        return float(np.mean(self.probabilities.argmax(axis=1) == self.truth))
+
+    @property
+    def lost_classes(self) -> list[int]:
+        """Those that are not rare, and never the likeliest. Two classes need only be ranked."""
+        found = self.probabilities
+        if found is None or found.shape[1] == 2:
+            return []
+        count = found.shape[1]
+        shares = found.mean(axis=0)
+        if self.truth is not None:
+            shares = np.bincount(self.truth, minlength=count) / len(found)
+        named = np.bincount(found.argmax(axis=1), minlength=count) > 0
+        return np.flatnonzero(~named & (shares >= max(RARE / count, 10 / len(found)))).tolist()
+
+
+def _probabilities(model: keras.Model, output: np.ndarray) -> np.ndarray | None:
+    loss = next(iter(keras.tree.flatten(model.loss)), None)
+    name = str(getattr(loss, "name", None) or getattr(loss, "__name__", loss))
+    name = name.lower().replace("_", "")
+    if not any(word in name for word in ("crossentropy", "hinge", "bce", "cce")):
+        return None
+    output = output.astype(float).reshape(len(output), -1)
+    is_logit = output.min() < 0 or output.max() > 1
+    if output.shape[1] == 1:
+        chance = special.expit(output) if is_logit else output
+        return np.hstack([1 - chance, chance])
+    if not is_logit and np.allclose(output.sum(axis=1), 1, atol=0.02):
+        return output
+    return None if "binary" in name or "bce" in name else special.softmax(output, axis=1)
+
+
+def _classes(y: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """None unless `y` holds one class for each row, as an id or as a one-hot row."""
+    values = np.asarray(y)
+    values = values.argmax(axis=1) if values.shape == shape else values.ravel()
+    is_class = len(values) == shape[0] and np.isin(values, np.arange(shape[1])).all()
+    return values.astype(int) if is_class else None

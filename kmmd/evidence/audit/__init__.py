@@ -1,0 +1,1 @@
+"""The audit: attackers that try to read a nuisance, and what they found."""

@@ -1,0 +1,217 @@
+"""The classifiers that try to read a category from features.
+
+Each is fitted by a function of `(sample, setup)`. It returns a `Reader`, whose results are one
+or more matrices of odds: for each row and category, how much likelier the row makes it, up to a
+factor. There are several where no one amount of training suits both faint and intricate leaks.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC, LinearSVC
+
+Reader = Callable[[np.ndarray], list[np.ndarray]]
+#: Boosting grows a tree for each category in each round. Above this many, a forest takes its place.
+MOST_BOOSTED = 20
+#: Work on all pairs of columns is done up to this width.
+MOST_PAIRED = 1000
+
+
+class Setup(NamedTuple):
+    seed: int = 0
+    linear: str = "logistic"
+
+
+class Sample(NamedTuple):
+    x: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray  # the number of rows that each stands for
+
+    @property
+    def rows(self) -> int:
+        return max(round(self.weights.sum()), len(self.x))
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.target, self.weights) / self.weights.sum()
+
+    @property
+    def balanced(self) -> np.ndarray:
+        """Weights under which all categories are equally common."""
+        return self.weights / (self.shares * len(self.shares))[self.target]
+
+    @property
+    def uneven_weights(self) -> np.ndarray | None:
+        """None if all are 1, which is faster."""
+        return None if np.allclose(self.weights, 1) else self.weights
+
+
+Attacker = Callable[[Sample, Setup], Reader]
+LINEAR = ("logistic", "svm")
+
+
+def _decisions(model: SVC | LinearSVC) -> Reader:
+    return lambda x: [np.eye(len(model.classes_), dtype="float32")[model.predict(x)]]
+
+
+def linear(sample: Sample, setup: Setup) -> Reader:
+    given = sample.x, sample.target, sample.balanced
+    if setup.linear == "svm":
+        return _decisions(LinearSVC(random_state=setup.seed).fit(*given))
+    model = LogisticRegression(max_iter=200).fit(*given)
+    return lambda x: [model.predict_proba(x)]
+
+
+def discriminant(sample: Sample, setup: Setup) -> Reader:
+    """Barely regularised, it reads a leak in the small difference of two large features."""
+    x, target, weights = sample
+    if x.shape[1] > min(MOST_PAIRED, sample.rows / 4):
+        return lambda x: []
+    member = np.eye(target.max() + 1)[target] * weights[:, None]
+    means = member.T @ x / member.sum(axis=0)[:, None]
+    within = (x - means[target]) * np.sqrt(weights / weights.sum())[:, None]
+    slopes = linalg.solve(within.T @ within + 1e-9 * np.eye(x.shape[1]), means.T, assume_a="pos")
+    return lambda x: [special.softmax(x @ slopes - np.sum(means * slopes.T, axis=1) / 2, axis=1)]
+
+
+def _interactions(x: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that appends the products of the few pairs of columns that tell most together.
+
+    Trees split on one column at a time, so they can miss a pair that tells nothing one by one.
+    """
+    if not 2 <= x.shape[1] <= MOST_PAIRED:
+        return lambda x: x
+    x, target = x[:: len(x) // 20_000 + 1], target[:: len(x) // 20_000 + 1]
+    centre = np.median(x, axis=0)
+    signs = np.sign(x - centre)
+    signs = (signs - signs.mean(axis=0)) / (signs.std(axis=0) + 1e-6)
+    overall, scores = signs.T @ signs / len(x), np.zeros((x.shape[1],) * 2)
+    for part in (signs[target == category] for category in np.unique(target)):
+        scores += len(part) * np.square(part.T @ part / len(part) - overall)
+    best = np.argsort(-np.triu(scores, 1), axis=None)[: min(3, x.shape[1] - 1)]
+    first, second = np.unravel_index(best, scores.shape)
+    return lambda x: np.hstack([x, (x[:, first] - centre[first]) * (x[:, second] - centre[second])])
+
+
+def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
+    (x, target, _), rows, shares = sample, sample.rows, sample.shares
+    if len(shares) > MOST_BOOSTED:
+        leaf = max(3 * len(x) // rows, len(x) * len(shares) // 500_000, 1)  # to bound the memory
+        forest = ExtraTreesClassifier(40, min_samples_leaf=leaf, random_state=setup.seed)
+        forest.fit(x, target, sample.uneven_weights)
+        return lambda x: [forest.predict_proba(x) / shares]
+    widened = _interactions(x, target)
+    x, each_round = widened(x), 1 if len(shares) == 2 else len(shares)
+
+    def boosted(rounds: int, leaves: int, bins: int) -> Reader:
+        rounds = max(min(rounds, rows // 12, len(x), 16 * rounds // (10 * each_round)), 8)
+        model = HistGradientBoostingClassifier(
+            learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
+            max_iter=rounds,
+            max_leaf_nodes=leaves,
+            min_samples_leaf=max(int(np.clip(rows * shares.min() / 3, 2, 20)) * len(x) // rows, 1),
+            l2_regularization=1.0,
+            max_bins=bins,
+            early_stopping=False,  # an interaction may show only after many rounds of no gain
+            random_state=setup.seed,
+        ).fit(x, target, sample.uneven_weights)
+        stages = (rounds // 8, rounds - 1)
+        return lambda x: [
+            p / shares for i, p in enumerate(model.staged_predict_proba(x)) if i in stages
+        ]
+
+    if brief:
+        small = boosted(24, 12, 32)
+        return lambda x: small(widened(x))
+    deep = boosted(100, 31 if each_round == 1 else 16, int(np.clip(rows // 50, 32, 255)))
+    shallow = boosted(30, 6, 255)  # for a simple leak, where deep trees would fit the noise
+    return lambda x: shallow(widened(x)) + deep(widened(x))
+
+
+def network(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
+    (x, target, _), shares = sample, sample.shares
+    batch = min(len(x), int(np.clip(len(x) // 40, 256 if brief else 128, 512)))
+    updates = np.clip(min(sample.rows // 3, 60 + len(x)), 40, 100 if brief else 1500)
+    updates = min(updates, max(150_000 // batch, len(x) // 40))  # larger batches need fewer
+    epochs = max(8, round(updates / -(-len(x) // batch)))
+    model = MLPClassifier(
+        (64, 64),
+        alpha=1e-2,
+        batch_size=batch,
+        learning_rate_init=1e-2 if brief else 5e-3,
+        max_iter=epochs // 4,
+        n_iter_no_change=epochs,
+        warm_start=True,
+        random_state=setup.seed,
+    )
+    early = copy.deepcopy(model.fit(x, target, sample.uneven_weights))
+    model.set_params(max_iter=epochs - epochs // 4).fit(x, target, sample.uneven_weights)
+    return lambda x: [stage.predict_proba(x) / shares for stage in (early, model)]
+
+
+def rbf_svm(sample: Sample, setup: Setup) -> Reader:
+    """This and the next two take each row's scaled squared distances from the training rows."""
+    model = SVC(kernel="precomputed").fit(_kernel(sample.x), sample.target, sample.balanced)
+    return lambda squares: _decisions(model)(_kernel(squares))
+
+
+def kernel_ridge(sample: Sample, setup: Setup) -> Reader:
+    """Unlike the SVM it gives odds, so it can tell one group from all the others."""
+    shares = sample.shares
+    wanted = (np.eye(len(shares))[sample.target] - shares).astype("float32")
+
+    def fitted(gamma: float, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
+        shifted = _kernel(sample.x, gamma)
+        shifted[np.diag_indices_from(shifted)] += np.maximum(ridge / sample.weights, 1e-3)
+        factor = linalg.cho_factor(shifted.T, overwrite_a=True, check_finite=False)
+        weights = linalg.cho_solve(factor, wanted, check_finite=False)
+        return lambda squares: np.maximum(shares + _kernel(squares, gamma) @ weights, 1e-9) / shares
+
+    readers = [fitted(0.3, 0.3), fitted(1, 2.0), fitted(16, 0.3)]  # from wide to narrow
+    return lambda squares: [read(squares) for read in readers]
+
+
+def _kernel(squares: np.ndarray, gamma: float = 1.0) -> np.ndarray:
+    """The Gaussian, without the tiny numbers that slow a CPU down."""
+    exponents = squares * np.float32(-gamma)
+    return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)
+
+
+def neighbours(sample: Sample, setup: Setup) -> Reader:
+    """For leaks that are finer than the kernel's bandwidth. Rows that tie all have a vote."""
+    votes = np.eye(len(sample.shares))[sample.target] * sample.weights[:, None] / sample.shares
+    votes, counts = votes.astype("float32"), np.minimum([1, 9], len(votes))
+
+    def read(squares: np.ndarray) -> list[np.ndarray]:
+        nearest = np.sort(np.partition(squares, counts[-1] - 1)[:, : counts[-1]])
+        return [(squares <= nearest[:, [count - 1]]) @ votes for count in counts]
+
+    return read
+
+
+#: These take all rows. The keys are how a verdict names them.
+FAST: dict[str, Attacker] = {
+    "trees": trees,
+    "network": network,
+    "linear": linear,
+    "discriminant": discriminant,
+}
+#: The same with less training, for a check after every epoch.
+BRIEF: dict[str, Attacker] = {
+    **FAST,
+    "trees": functools.partial(trees, brief=True),
+    "network": functools.partial(network, brief=True),
+}
+#: These take time quadratic in the rows, and so a subsample.
+KERNEL: dict[str, Attacker] = {
+    "kernel ridge": kernel_ridge,
+    "RBF": rbf_svm,
+    "neighbours": neighbours,
+}

@@ -1,0 +1,86 @@
+"""The balanced accuracy of the four named probes."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kmmd.evidence import copies
+from kmmd.evidence import features as feature_matrix
+from kmmd.evidence.audit import attackers, scores
+from kmmd.evidence.audit.attack import Attack, Options, attack
+from kmmd.evidence.leak import Leak, Target
+from kmmd.evidence.rates import Probe
+
+
+@dataclasses.dataclass(frozen=True)
+class Probes:
+    """It unpacks and indexes as `(linear, rbf, chance, rows)`."""
+
+    linear: Probe
+    rbf: Probe
+    chance: float
+    rows: int  # that every probe read; all but the RBF probe may have read more
+    tree: Probe
+    mlp: Probe
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.linear, self.rbf, self.chance, self.rows))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+    @property
+    def by_name(self) -> dict[str, Probe]:
+        return {"linear": self.linear, "rbf": self.rbf, "tree": self.tree, "mlp": self.mlp}
+
+    @property
+    def best(self) -> Probe:
+        return max(self.by_name.values())
+
+    @classmethod
+    def of(cls, found: Attack) -> "Probes":
+        linear, rbf, tree, mlp = (
+            _score(found, name) for name in ("linear", "RBF", "trees", "network")
+        )
+        rows = min(len(answers.rows) for answers in found.answers)
+        return cls(linear, rbf, 1 / len(found.categories), rows, tree, mlp)
+
+
+def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Probes, Leak]:
+    """The probes and the leak without the rest of an audit, for ids from 0."""
+    found, targets = _attack(features, ids, options), range(ids.max() + 1)
+    every = scores.of_attack(found, [Target("groups", group) for group in targets])
+    return Probes.of(found), scores.largest(every, options.setup.seed)
+
+
+def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
+    """The linear probe alone, in a small part of the time that all of them take."""
+    options = dataclasses.replace(options, kernel_rows=0, fast={"linear": attackers.linear})
+    return _score(
+        _attack(features, np.unique(ids, return_inverse=True)[1], options), "linear"
+    ).score
+
+
+def _attack(features: np.ndarray, ids: np.ndarray, options: Options) -> Attack:
+    table = feature_matrix.read("features", features, ids >= 0)
+    if (same := copies.find(table.matrix, ids)) is not None:
+        options = dataclasses.replace(options, units=copies.merged(options.units, same))
+    if (found := attack(table, ids, options)) is None:
+        raise ValueError("There are too few held-out rows in each group for the probes.")
+    return found
+
+
+def _score(found: Attack, name: str) -> Probe:
+    """Where a probe has several stages, each fold takes the one that does best in the others."""
+    stages = [answers for answers in found.answers if answers.probe == name]
+    rows, folds = stages[0].rows, stages[0].folds
+    target = found.target[rows]
+    share = found.mass[rows] / np.bincount(target, found.mass[rows])[target]
+    by_fold = np.array([np.bincount(folds, share * (stage.guesses == target)) for stage in stages])
+    chosen = (by_fold.sum(axis=1, keepdims=True) - by_fold).argmax(axis=0)
+    right = np.choose(chosen[folds], [stage.guesses for stage in stages]) == target
+    # A mean of recalls is as certain as a plain accuracy on this many rows, or more so.
+    independent = share.sum() ** 2 / np.sum(np.bincount(found.units[rows], share) ** 2)
+    return Probe.of(np.average(right, weights=share), independent / scores.MOST_INFLATION)

@@ -1,0 +1,57 @@
+"""Fitting attackers side by side. Each is too small to keep several cores busy by itself."""
+
+import contextlib
+import functools
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import joblib
+import threadpoolctl
+from sklearn.exceptions import ConvergenceWarning
+
+Result = TypeVar("Result")
+#: On fewer rows, the time goes into Python, and threads only wait for each other.
+LEAST_ROWS = 2500
+#: Each thread holds a copy of its fold.
+MOST_THREADS = 4
+
+_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Without scikit-learn's warnings. Its networks turn Ctrl-C into one, which is turned back."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes|The least populated")
+        warnings.filterwarnings("error", "Training interrupted by user")
+        try:
+            yield
+        except UserWarning as warning:
+            if "interrupted by user" in str(warning):
+                raise KeyboardInterrupt from None
+            raise
+
+
+def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
+    """The results in order. Tasks are taken up only a few ahead, which bounds the memory."""
+    count = min(joblib.cpu_count(), MOST_THREADS) if together else 1
+    each = joblib.cpu_count() // count if together else 1
+    with _pools().limit(limits=each):
+        if count == 1:
+            yield from (task() for task in tasks)
+            return
+        # OpenMP keeps its limit for each thread.
+        limit = functools.partial(_pools().limit, limits=each, user_api="openmp")
+        pool, pending = ThreadPoolExecutor(count, initializer=limit), deque[Future[Result]]()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(task))
+                if len(pending) > 3 * count:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+        finally:
+            pool.shutdown(cancel_futures=True)

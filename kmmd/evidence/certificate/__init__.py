@@ -1,0 +1,1 @@
+"""The certificate: a bound on every attacker, for discrete codes."""

@@ -1,0 +1,117 @@
+"""Layers that score a table's rows, put each into a cell, and give each cell its outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from kmmd.backend import Tensor
+from kmmd.support.registry import register
+
+Shape = tuple[int | None, ...]
+
+
+@register
+class Scorers(keras.layers.Layer):
+    """Several small networks side by side, each of which is trained without one fold of the rows.
+
+    The result has the shape `(rows, towers, outputs + groups)`: the task's outputs, which are
+    probabilities if there are several, and then the probability of each group.
+    """
+
+    def __init__(
+        self,
+        towers: int,
+        hidden: int,
+        outputs: int,
+        groups: int,
+        decay: float = 0.0,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.towers, self.hidden, self.outputs, self.groups = towers, hidden, outputs, groups
+        self.decay, self.seed = decay, seed
+
+    def build(self, input_shape: Shape) -> None:
+        def kernel(name: str, shape: tuple[int, ...], fans: int, seed: int) -> keras.Variable:
+            start = keras.initializers.RandomNormal(stddev=(2 / fans) ** 0.5, seed=seed)
+            return self.add_weight(shape, start, regularizer=decay, name=name)
+
+        decay, inputs = keras.regularizers.L2(self.decay), input_shape[-1] or 0
+        width, scores = self.towers * self.hidden, self.outputs + self.groups
+        self.kernel = kernel("kernel", (inputs, width), inputs + self.hidden, self.seed)
+        self.bias = self.add_weight((width,), "zeros", name="bias")
+        shape = (self.towers, self.hidden, scores)
+        self.head = kernel("head", shape, self.hidden + scores, self.seed + 1)
+        self.head_bias = self.add_weight((self.towers, scores), "zeros", name="head_bias")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        hidden = ops.relu(ops.matmul(inputs, self.kernel) + self.bias)
+        hidden = ops.transpose(ops.reshape(hidden, (-1, self.towers, self.hidden)), (1, 0, 2))
+        logits = ops.transpose(ops.matmul(hidden, self.head), (1, 0, 2)) + self.head_bias
+        task, groups = logits[..., : self.outputs], logits[..., self.outputs :]
+        parts = [ops.softmax(task) if self.outputs > 1 else task]
+        return ops.concatenate([*parts, ops.softmax(groups)], axis=-1) if self.groups else parts[0]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.towers, self.outputs + self.groups
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("towers", "hidden", "outputs", "groups", "decay", "seed")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+@register
+class Borders(keras.layers.Layer):
+    """Gives each row the code of the cell with the largest `mean scores @ slopes + offsets`."""
+
+    def __init__(
+        self,
+        slopes: Sequence[Sequence[float]],
+        offsets: Sequence[float],
+        codes: Sequence[Sequence[float]],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.slopes, self.offsets = np.array(slopes, "float32"), np.array(offsets, "float32")
+        self.codes = np.array(codes, "float32")
+        self.units = self.codes.shape[1]
+
+    def call(self, scores: Tensor) -> Tensor:
+        gains = ops.matmul(ops.mean(scores, axis=1), self.slopes) + self.offsets
+        return ops.take(ops.convert_to_tensor(self.codes), ops.argmax(gains, axis=1), axis=0)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.units
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("slopes", "offsets", "codes")
+        return {**super().get_config(), **{name: getattr(self, name).tolist() for name in names}}
+
+
+@register
+class CellOutputs(keras.layers.Layer):
+    """Looks up the outputs of each row's code, so that they can depend on nothing else."""
+
+    def __init__(
+        self, codes: Sequence[Sequence[float]], values: Sequence[Sequence[float]], **kwargs: Any
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.codes, self.values = np.array(codes, "float32"), np.array(values, "float32")
+
+    def call(self, code: Tensor) -> Tensor:
+        cell = ops.argmin(ops.sum(ops.abs(code[:, None] - self.codes), axis=2), axis=1)
+        return ops.take(ops.convert_to_tensor(self.values), cell, axis=0)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.values.shape[1]
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "codes": self.codes.tolist(),
+            "values": self.values.tolist(),
+        }
