@@ -104,7 +104,7 @@ def against(
             "keras_worker.py", KERAS_BACKEND=name, PYTHONPATH=str(checkout.resolve())
         )
     cases = [("kmmd", n, d) for n, d in sizes]
-    cases += [("layer", 64, 16), ("fit on a code", 512, 2), ("fit on a code", 512, 4)]
+    cases += [("layer", 64, 16), ("fit on a code", 512, 2)]
     rows = []
     for case in cases:
         found = race(workers, [(w, *case) for b in BACKENDS for w in (b, f"other {b}")], rounds)

@@ -316,7 +316,8 @@ class Gaussian(Radial):
 
     def mixture(self, u: Tensor) -> tuple[Tensor, Tensor]:
         if distances.needs_light_steps(u.shape):
-            values = [ops.exp(-rate * u) for rate in self.rates]
+            rates = np.reshape(self.rates, [-1] + [1] * len(u.shape))
+            values = ops.unstack(ops.exp(ops.convert_to_tensor(-rates, ops.dtype(u)) * u))
         else:
             values = self._by_squaring(u)
         share = 1 / len(values)

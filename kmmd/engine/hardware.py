@@ -87,10 +87,21 @@ def stored(values: Tensor) -> Tensor:
     return values / (1 + 0 * values)
 
 
+def total(values: Tensor) -> Tensor:
+    """The sum of a matrix's rows, as one row. Autodiff may not pass through it."""
+    rows = values.shape[0]
+    if backend.on_accelerator() or rows is None or rows > FEW_ROWS:
+        return ops.sum(values, axis=0, keepdims=True)
+    # Each reduction adds to the time that a CPU takes to start a compiled function, and a product
+    # does not. XLA would turn a product of two vectors back into one.
+    return backend.matmul(ops.ones((2, rows), ops.dtype(values)), values)[:1]
+
+
 def vector(entries: Sequence[Any], dtype: str) -> Tensor:
     """Numbers and scalar tensors side by side. XLA would stack them with a step for each."""
     known = [0 if ops.is_tensor(entry) else entry for entry in entries]
-    found, places = ops.convert_to_tensor(np.array(known, dtype)), np.arange(len(entries))
+    found = ops.convert_to_tensor(np.array(known, dtype))
+    places = ops.arange(len(entries), dtype="int32")
     for place, entry in enumerate(entries):
         if ops.is_tensor(entry):
             found = ops.where(places == place, ops.cast(entry, dtype), found)

@@ -139,6 +139,10 @@ def _out_of_reach(view: View, sample: SampledRows) -> tuple[Tensor, Tensor]:
             return never, never
         u = sample.squared_distances * term.inverse_bandwidth * term.inverse_bandwidth
         response = _response(term, sample.squared_distances)
-        flat &= ops.sum(apart * response) < LEAST_RESPONSE * ops.sum(apart)
-        narrow = 2 * ops.sum(ops.where(u > 1, apart, 0)) > ops.sum(apart)
+        counted = ops.stack([apart, apart * response, ops.where(u > 1, apart, 0)])
+        pairs, responses, beyond = ops.unstack(
+            hardware.row_sums(ops.reshape(counted, [3, -1]))[:, 0]
+        )
+        flat &= responses < LEAST_RESPONSE * pairs
+        narrow = 2 * beyond > pairs
     return flat & narrow, flat & ~narrow

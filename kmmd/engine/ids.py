@@ -72,7 +72,7 @@ def _numbered_groups(groups: Tensor) -> Tensor:
 def totals(values: Tensor, ids: Tensor | None) -> Tensor:
     """For each row, the sum of `values` over the rows that share its id (None: over all)."""
     if ids is None:
-        return ops.sum(values, axis=0, keepdims=True)
+        return hardware.total(values)
     if hardware.compares_all_ids(ids.shape[0]):
         return backend.matmul(ops.cast(ids[:, None] == ids[None, :], ops.dtype(values)), values)
     return backend.take(ops.segment_sum(values, ids, ops.shape(ids)[0]), ids)

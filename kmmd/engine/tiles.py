@@ -62,7 +62,7 @@ class Summand(NamedTuple):
         """The same for any weights `a` on the pairs of two sets of points."""
         each = zip(self.terms, left, right, strict=True)
         values, slopes = zip(*(term.between(x, y) for term, x, y in each), strict=True)
-        total = ops.sum(row_sums(a * (_product(values) - self.typical)))
+        total = hardware.total(row_sums(a * (_product(values) - self.typical)))[0, 0]
         return total, [_product([a, slope, *_others(values, v)]) for v, slope in enumerate(slopes)]
 
     @property
@@ -82,7 +82,7 @@ class Summand(NamedTuple):
             for v, term in enumerate(self.terms)
         ]
         own = diagonal * (_product(values) - self.typical)
-        return Summed(found.value + ops.sum(own), gradients)
+        return Summed(found.value + hardware.total(own[:, None])[0, 0], gradients)
 
 
 def _product(factors: Sequence[Tensor]) -> Tensor:

@@ -105,11 +105,12 @@ def mean_square_distance(centred: Tensor, share: Tensor) -> Tensor:
 
 def sample_rows(centred: Tensor, share: Tensor, size: Tensor) -> SampledRows:
     kept, total = share > 0, ops.shape(share)[0]
-    count = ops.sum(ops.cast(kept, "int32"))
+    so_far = ops.cumsum(ops.cast(kept, "int32"), axis=0)
+    count = so_far[-1]
     slot = ops.arange(size, dtype="int32")
     # slot * count // size, in a form that cannot overflow
     rank = ops.where(count > size, slot * (count // size) + slot * (count % size) // size, slot)
-    ranks = ops.where(kept, ops.cumsum(ops.cast(kept, "int32"), axis=0) - 1, total)
+    ranks = ops.where(kept, so_far - 1, total)
     by_rank = ops.segment_sum(positions(share), ranks, total + 1)
     chosen = backend.take(by_rank, ops.minimum(rank, ops.maximum(count - 1, 0)))
     rows = backend.take(centred, chosen)
