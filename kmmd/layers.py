@@ -311,7 +311,8 @@ class Bottleneck(keras.layers.Layer):
         level = ops.cast(ops.round((smooth + 1) * ((self.levels - 1) / 2)), "int32")
         code = ops.take(ops.convert_to_tensor(self.values), ops.clip(level, 0, self.levels - 1))
         code += smooth - ops.stop_gradient(smooth)  # adds exactly 0, or NaN for NaN
-        return codes.marked(code, self.cells)
+        # A subclass may have other values, from which the penalty could not tell the cells.
+        return codes.marked(code, self.cells) if type(self) is Bottleneck else code
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], self.units)
