@@ -1,5 +1,6 @@
 """The public names, what an import loads, and the installed command."""
 
+import inspect
 import re
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ def test_public_names():
         *("strip", "export", "feature_model", "balanced_batches"),
         *("callbacks", "metrics", "models", "workers"),
     }
-    assert all(hasattr(kmmd, name) for name in kmmd.__all__)
+    for module in filter(inspect.ismodule, [kmmd, *(getattr(kmmd, name) for name in dir(kmmd))]):
+        assert all(hasattr(module, name) for name in getattr(module, "__all__", ())), module
 
 
 def test_import_needs_no_heavy_library_and_registers_every_saved_class(tmp_path):
