@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from kmmd import callbacks, estimators, kernels, layers, losses, metrics, models, workers
 from kmmd.editing.attaching import attach
 from kmmd.editing.exporting import export
+from kmmd.editing.feature_models import feature_model
 from kmmd.editing.model import Model
-from kmmd.editing.stripping import feature_model, strip
+from kmmd.editing.stripping import strip
 from kmmd.estimators import group_mmd, hsic, joint_mmd, mmd
 from kmmd.layers import Bottleneck, HSICRegularization, MMDRegularization
 from kmmd.losses import MMDLoss

@@ -49,6 +49,13 @@ def attach(
         joint: Put one penalty on the layers together, under the product of their kernels.
         confidence: With predicted labels, leave out the rows whose likeliest class is less likely.
         from_logits: With predicted labels, whether that output is logits.
+
+    Returns:
+        A new model, not yet compiled, with the inputs of `base`, the groups and any labels.
+
+    Raises:
+        ValueError: If `base` is subclassed or has a training step of its own, if a name is not
+            that of one layer that is called once, or if the options do not go together.
     """
     penalty = MMDRegularization() if penalty is None else penalty
     predicted = isinstance(labels, str) and labels == "predicted"

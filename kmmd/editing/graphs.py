@@ -60,6 +60,21 @@ def fresh(tensor: keras.KerasTensor) -> keras.KerasTensor:
     )
 
 
+def only(inputs: Any, places: Sequence[int]) -> Any:
+    """The inputs at these places of the flattened ones. A dict keeps its keys."""
+    flat = tree.flatten(inputs)
+    if len(places) == len(flat):
+        return inputs
+    if isinstance(inputs, dict):
+        kept = {id(flat[place]) for place in places}
+        own = {
+            key: [i for i, x in enumerate(tree.flatten(part)) if id(x) in kept]
+            for key, part in inputs.items()
+        }
+        return {key: only(inputs[key], inside) for key, inside in own.items() if inside}
+    return [flat[place] for place in places] if len(places) > 1 else flat[places[0]]
+
+
 def is_optional(tensor: keras.KerasTensor) -> bool:
     return bool(getattr(producer(tensor).operation, "optional", False))
 

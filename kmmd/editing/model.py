@@ -33,6 +33,12 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
     >>> model.add_loss(kmmd.MMDRegularization(name="mmd")(hidden, groups))
     >>> [penalty.name for penalty in kmmd.layers.penalties(model)]
     ['mmd']
+
+    Args:
+        inputs: The `keras.Input` tensors, with those of the groups, in a list or a dict.
+        outputs: The symbolic outputs.
+        name: The model's name.
+        **kwargs: As for `keras.Model`.
     """
 
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
@@ -40,7 +46,15 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         self.output_names = [producer(connectors.untied(x)).operation.name for x in self.outputs]
 
     def add_loss(self, loss: Any) -> None:
-        """Add what a penalty layer returned, any symbolic scalar, or a list. Then `compile`."""
+        """Add a term to the loss. Then `compile`.
+
+        Args:
+            loss: What a penalty layer returned, any symbolic scalar, or a list of those.
+
+        Raises:
+            ValueError: If it is no scalar, if a penalty's result was changed, or if it needs an
+                input that the model lacks.
+        """
         parts = keras.tree.flatten(loss)
         if not any(isinstance(part, keras.KerasTensor) for part in parts):
             keras.Layer.add_loss(self, loss)
@@ -71,16 +85,48 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
                 )
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
+        """`keras.Model.compile`, after a check that no penalty was left out of the graph.
+
+        Args:
+            *args: As for `keras.Model.compile`.
+            **kwargs: The same.
+
+        Raises:
+            ValueError: If a penalty was called, but its result is not part of the model.
+        """
         inspection.refuse_lost_penalties(self)
         super().compile(*args, **kwargs)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.fit`. It warns of a penalty that no trainable weight comes before.
+
+        Args:
+            x: The inputs with the groups, or batches such as `kmmd.balanced_batches` makes.
+            *args: As for `keras.Model.fit`.
+            **kwargs: The same.
+
+        Returns:
+            The `History`, which also holds `task_loss` and each penalty's unweighted value.
+
+        Raises:
+            ValueError: If a penalty was called, but its result is not part of the model.
+        """
         inspection.refuse_lost_penalties(self)
         inspection.warn_of_frozen_penalties(self)
         unlabelled.warn_of_metrics(self, x, kwargs.get("validation_data"))
         return super().fit(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.evaluate`. It warns of metrics that would count unlabelled rows.
+
+        Args:
+            x: As for `fit`.
+            *args: As for `keras.Model.evaluate`.
+            **kwargs: The same.
+
+        Returns:
+            The loss and the metrics. `task_loss` is among them only with `return_dict=True`.
+        """
         unlabelled.warn_of_metrics(self, x)
         return super().evaluate(x, *args, **kwargs)
 
@@ -88,6 +134,16 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         return super().__call__(feeding.regrouped(self, inputs), *args, **kwargs)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        """Run the model's graph.
+
+        Args:
+            inputs: In the structure of the model's inputs, or as `(x, groups)` with a nested `x`.
+            training: Whether layers such as dropout behave as in training.
+            mask: The inputs' Keras masks.
+
+        Returns:
+            The outputs.
+        """
         inputs = feeding.regrouped(self, inputs)  # on JAX, Keras does not go through `__call__`
         feeding.report_fractional_ids(self, inputs)
         return super().call(inputs, training=training, mask=mask)

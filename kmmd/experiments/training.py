@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kmmd.backend import backend
 from kmmd.editing.attaching import attach
-from kmmd.editing.stripping import feature_model
+from kmmd.editing.feature_models import feature_model
 from kmmd.layers import MMDRegularization
 from kmmd.models.base import ImageModel
 from kmmd.support import checks, files

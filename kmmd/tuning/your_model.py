@@ -12,6 +12,7 @@ from keras import tree
 
 from kmmd import estimators
 from kmmd.editing import stripping
+from kmmd.editing.feature_models import feature_model
 from kmmd.evidence import arrays
 from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
@@ -179,7 +180,7 @@ class _Scorer:
         # Reverse validation needs no second domain among the validation rows.
         rows = self.trainer.rows if self.reverse and self.held.ids.max() < 1 else self.held
         ids = rows.ids
-        features = rows.predicted_by(stripping.feature_model(model), self.trainer.batch_size)
+        features = rows.predicted_by(feature_model(model), self.trainer.batch_size)
         features = features.reshape(len(ids), -1)[ids >= 0]
         checks.has_not_diverged(features)
         return features, ids

@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import pytest
 import reference
-from helpers import python, shifted_groups
+import tensorflow as tf
+from helpers import jax_only, python, shifted_groups
 from networks import WAYS, build, dense
 
 import kmmd
@@ -53,6 +54,56 @@ def test_attach_and_strip(make, tmp_path):
     np.testing.assert_allclose(kmmd.feature_model(model)(x), h, atol=1e-6)
     assert "kmmd" not in json.dumps(keras.saving.serialize_keras_object(plain))
     assert not kmmd.layers.penalties(base)
+
+
+def with_a_decoder(form):
+    """A model whose decoder alone takes the site, and all that its stripped form takes."""
+    x, site = keras.Input((6,), name="x"), keras.Input((1,), name="site")
+    decoded = dense(6, None, "decoder")(keras.layers.concatenate([dense(8, "tanh", "h")(x), site]))
+    if form == "dict":
+        return keras.Model({"x": x, "site": site}, decoded), {"x": X, "site": X[:, :1]}
+    model = keras.Model([site, x], decoded)
+    if form == "nested":
+        outer = [keras.Input((1,), name="site"), keras.Input((6,), name="x")]
+        model = keras.Model(outer, model(outer))
+    return model, [X[:, :1], X]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("form", ["list", "dict", "nested"])
+def test_features_need_only_their_own_inputs_and_still_take_all(form, tmp_path):
+    base, everything = with_a_decoder(form)
+    model, h = kmmd.attach(base, "h"), np.tanh(X @ base.get_weights()[0])
+    own = {"x": X} if form == "dict" else X
+    features = kmmd.feature_model(model)
+    assert [x.name for x in features.inputs] == ["x"]
+    features.save(tmp_path / "features.keras")
+    loaded, plain = keras.saving.load_model(tmp_path / "features.keras"), kmmd.strip(features)
+    assert "kmmd" not in json.dumps(keras.saving.serialize_keras_object(plain))
+    kmmd.export(model, tmp_path / "served")
+    served = tf.saved_model.load(tmp_path / "served")
+    for found in (
+        *(each(own) for each in (features, loaded, plain)),
+        features({"x": X, "site": X[:, :1]}),
+        loaded.predict_on_batch(everything),
+        served.features(everything),
+    ):
+        np.testing.assert_allclose(found, h, atol=1e-6)
+    assert "kmmd" not in type(kmmd.feature_model(model, "decoder")).__module__
+
+
+def test_strip_keeps_inputs_that_are_nested_in_a_dict():
+    a, b = keras.Input((6,), name="a"), keras.Input((6,), name="b")
+    base = keras.Model({"pair": [a, b]}, dense(2, None, "h")(a - b))
+    given = {"pair": [X, X[::-1]]}
+    np.testing.assert_allclose(kmmd.strip(kmmd.attach(base, "h"))(given), base(given), atol=1e-6)
+
+
+@jax_only
+def test_tflite_on_jax_is_refused_with_a_way_out(tmp_path):
+    with pytest.raises(ValueError, match=r"\.keras file.*KERAS_BACKEND=tensorflow"):
+        kmmd.export(build("attach"), tmp_path / "m.tflite")
+    assert not list(tmp_path.iterdir())
 
 
 def test_attach_names_the_known_layers():
