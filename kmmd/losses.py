@@ -29,8 +29,13 @@ class MMDLoss(keras.losses.Loss):
     3.0
 
     Args:
-        kernel, estimator: As for `kmmd.mmd`.
+        kernel: As for `kmmd.mmd`.
+        estimator: As for `kmmd.mmd`.
         sqrt: Return the square root, whose gradient does not fade as the samples get close.
+        name: The loss's name.
+
+    Raises:
+        ValueError: If the kernel or the estimator is unknown.
     """
 
     def __init__(
@@ -52,6 +57,19 @@ class MMDLoss(keras.losses.Loss):
         return value / backend.replica_count()  # the replicas' losses are added up
 
     def call(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        """The loss of one batch.
+
+        Args:
+            y_true: The real rows.
+            y_pred: The generated rows, which may be more or fewer.
+            sample_weight: One for each row of `y_true`.
+
+        Returns:
+            A scalar: the squared MMD, or its root.
+
+        Raises:
+            ValueError: If the batches differ in their features, or one is empty.
+        """
         batch = samples.targets_and_predictions(y_true, y_pred, sample_weight)
         if backend.replica_count() > 1 and global_batch.running_model() is None:
             warn(

@@ -20,15 +20,7 @@ PREVIEW_ROWS = 256
 
 
 class _WholeSet(keras.metrics.Metric):
-    """Keeps the rows it is given, and compares them all when Python asks for the result.
-
-    That is what `evaluate` returns and what `fit` records for an epoch. Inside a compiled step,
-    where only the progress bar reads it, the result is a preview from 256 of the rows so far.
-
-    Args:
-        kernel, estimator: As for `kmmd.mmd`.
-        capacity: The most rows to keep. Their memory is taken at the first batch.
-    """
+    """Keeps the rows it is given, and compares them all when Python asks for the result."""
 
     def __init__(
         self,
@@ -87,6 +79,15 @@ class _WholeSet(keras.metrics.Metric):
         raise NotImplementedError
 
     def result(self) -> Tensor:
+        """Compare all rows so far, as `evaluate` does at its end and `fit` after each epoch.
+
+        Returns:
+            The squared MMD, or 0 before the first batch. Inside a compiled step, where only the
+            progress bar reads it, it is a preview from 256 of the rows.
+
+        Raises:
+            ValueError: If there were more rows than `capacity`.
+        """
         if not self._columns:
             return ops.zeros(())
         if backend.tracing():
@@ -128,9 +129,28 @@ class MMD(_WholeSet):
     >>> metric.update_state([2.0], [1.0])
     >>> float(metric.result())
     4.0
+
+    Args:
+        kernel: As for `kmmd.mmd`.
+        estimator: As for `kmmd.mmd`.
+        capacity: The most rows to keep. Their memory is taken at the first batch.
+        name: The metric's name in the logs.
+
+    Raises:
+        ValueError: If the kernel or the estimator is unknown, or `capacity` is under 1.
     """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Keep a batch.
+
+        Args:
+            y_true: The real rows.
+            y_pred: Equally many generated rows.
+            sample_weight: One for each pair of rows.
+
+        Raises:
+            ValueError: If the two differ in their rows or features.
+        """
         targets, predictions = samples.targets_and_predictions(
             y_true, y_pred, sample_weight
         ).samples
@@ -152,9 +172,28 @@ class GroupMMD(_WholeSet):
     >>> metric.update_state([1, 1], [5.0, 1.0])
     >>> float(metric.result())
     2.0
+
+    Args:
+        kernel: As for `kmmd.mmd`.
+        estimator: As for `kmmd.mmd`.
+        capacity: The most rows to keep. Their memory is taken at the first batch.
+        name: The metric's name in the logs.
+
+    Raises:
+        ValueError: If the kernel or the estimator is unknown, or `capacity` is under 1.
     """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Keep a batch.
+
+        Args:
+            y_true: An id for each row, or one-hot rows. A negative id leaves a row out.
+            y_pred: The features.
+            sample_weight: One for each row.
+
+        Raises:
+            ValueError: If the arguments differ in their rows.
+        """
         groups = backend.tensor(y_true)
         (sample,) = samples.grouped({"y_pred": y_pred}, groups, None, sample_weight).samples
         # The ids as given: those in `sample` may be numbered anew for this batch.

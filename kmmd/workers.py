@@ -23,7 +23,7 @@ def fit(
     checkpoint: files.PathLike,
     verbose: bool = True,
 ) -> list[dict[str, float]]:
-    """Train on all workers, from the last checkpoint if there is one. Returns each epoch's logs.
+    """Train on all workers, from the last checkpoint if there is one.
 
     >>> base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="out")])
     >>> model = kmmd.attach(base, "out")
@@ -36,7 +36,16 @@ def fit(
         model: A `kmmd.Model`, built and compiled inside the strategy's scope.
         dataset: Global batches, the same and in the same order on every worker. It may be a
             function from the epoch's number to a dataset: a restart then sees the same batches.
+        epochs: How many in all, with those that the checkpoint holds.
         checkpoint: A folder that every worker can read. The chief writes to it after each epoch.
+        verbose: Whether the chief prints a line for each epoch.
+
+    Returns:
+        The logs of each epoch that this call ran.
+
+    Raises:
+        ValueError: On the JAX backend; if the model is no compiled `kmmd.Model`; or if the
+            checkpoint belongs to another model, or differs between the workers.
     """
     backend.require_tensorflow(
         ValueError("kmmd.workers.fit needs TensorFlow. On JAX, use keras.distribution.")

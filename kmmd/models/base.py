@@ -29,16 +29,45 @@ class ImageModel(CompiledOnLoad, keras.Model):
         self.updates = self.add_weight((), "zeros", "int", trainable=False, name="updates")
 
     def dense(self, units: int, activation: str | None, place: int) -> keras.layers.Dense:
+        """A layer whose first weights depend on the model's seed and its place alone.
+
+        Args:
+            units: As for `keras.layers.Dense`.
+            activation: The same.
+            place: Another number, under 64, for each layer of the model.
+
+        Returns:
+            The layer.
+        """
         start = keras.initializers.GlorotUniform(64 * self.seed + place + 1)
         return keras.layers.Dense(units, activation, kernel_initializer=start)
 
     def random(self, distribution: str, shape: Sequence[Any], stream: int = 0) -> Tensor:
-        """Numbers that are new at each update."""
+        """Numbers that are new at each update.
+
+        Args:
+            distribution: `"uniform"` or `"normal"`.
+            shape: That of the result.
+            stream: 0 or 1, for two independent draws in one update.
+
+        Returns:
+            The numbers.
+        """
         counter = ops.cast(self.updates, "int32")
         return backend.draw(distribution, shape, 2 * self.seed + stream, counter)
 
     def images(self, data: Any) -> Tensor:
-        """The images of a batch, as floats. Labels that come with them are ignored."""
+        """The images of a batch.
+
+        Args:
+            data: Images, or a tuple that starts with them. Labels are ignored.
+
+        Returns:
+            Floats of shape `(n, *image_shape)`.
+
+        Raises:
+            ValueError: If the images have another size.
+        """
         images = ops.cast(keras.utils.unpack_x_y_sample_weight(data)[0], "float32")
         if None not in images.shape[1:] and np.prod(images.shape[1:]) != np.prod(self.image_shape):
             raise ValueError(
@@ -48,7 +77,15 @@ class ImageModel(CompiledOnLoad, keras.Model):
         return ops.reshape(images, (-1, *self.image_shape))
 
     def descend(self, objective: Any, rows: Tensor) -> dict[str, Tensor]:
-        """One update that lowers `objective()`; returns the logs."""
+        """Make one update.
+
+        Args:
+            objective: A function of no arguments that gives the loss.
+            rows: The batch's size, which weighs it in the logs.
+
+        Returns:
+            The logs.
+        """
         import tensorflow as tf
 
         with tf.GradientTape() as tape:
@@ -59,10 +96,33 @@ class ImageModel(CompiledOnLoad, keras.Model):
         return self.log(loss, rows)
 
     def log(self, loss: Tensor, rows: Tensor) -> dict[str, Tensor]:
+        """Count a batch's loss.
+
+        Args:
+            loss: Its mean.
+            rows: Its size.
+
+        Returns:
+            The logs.
+        """
         next(m for m in self.metrics if m.name == "loss").update_state(loss, rows)
         return self.get_metrics_result()
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.fit`, on images alone.
+
+        Args:
+            x: Images with pixels from 0 to `max_value`, or batches of them.
+            *args: As for `keras.Model.fit`.
+            **kwargs: The same.
+
+        Returns:
+            The `History`.
+
+        Raises:
+            ValueError: If the images have another shape or range.
+            NotImplementedError: On the JAX backend.
+        """
         self._require_tensorflow()
         if isinstance(x, np.ndarray) and x.size:
             low, high = x.min(), x.max()
@@ -74,6 +134,18 @@ class ImageModel(CompiledOnLoad, keras.Model):
         return super().fit(x, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.evaluate`, on images alone.
+
+        Args:
+            *args: As for `keras.Model.evaluate`.
+            **kwargs: The same.
+
+        Returns:
+            The loss and the metrics.
+
+        Raises:
+            NotImplementedError: On the JAX backend.
+        """
         self._require_tensorflow()
         return super().evaluate(*args, **kwargs)
 

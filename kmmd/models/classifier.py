@@ -34,8 +34,15 @@ def classifier(
     4
 
     Args:
+        width: The features of an input row.
+        units: Those of the two ReLU layers.
+        classes: The outputs.
         dropout: The rates on the input and after each ReLU layer.
+        seed: That of the first weights and of the dropout.
         hidden_activation: Takes the place of the second ReLU.
+
+    Returns:
+        A functional model, not yet compiled.
     """
     x = inputs = keras.Input((width,), name="x")
     stack = zip((*units, classes), ("first", "hidden", "probabilities"), dropout, strict=True)

@@ -30,6 +30,11 @@ class LocalContrast(keras.layers.Layer):
 
     Light multiplies albedo, so the logarithm less its blur keeps the detail. That is divided by
     its local strength, which evens out shadows, and `tanh` bounds the edges of shadows.
+
+    Args:
+        blur: The standard deviation, in pixels, of the blur that stands for the light.
+        window: The same for the neighbourhood whose strength divides the detail.
+        **kwargs: As for `keras.layers.Layer`.
     """
 
     def __init__(self, blur: float = 1.0, window: float = 2.0, **kwargs: Any) -> None:
@@ -37,6 +42,14 @@ class LocalContrast(keras.layers.Layer):
         self.blur, self.window = blur, window
 
     def call(self, images: Tensor) -> Tensor:
+        """Even out the light.
+
+        Args:
+            images: Of shape `(n, rows, columns)`, from 0 to 255.
+
+        Returns:
+            Images of the same shape, from -1 to 1.
+        """
         # The detail is a small difference of large numbers, so it needs float32 under any policy.
         logs = ops.log1p(ops.cast(images, keras.backend.result_type(self.compute_dtype, "float32")))
         detail = logs - _blurred(logs, self.blur)
@@ -49,7 +62,12 @@ class LocalContrast(keras.layers.Layer):
 
 @register
 class TfIdf(keras.layers.Layer):
-    """What scikit-learn's `TfidfTransformer` does to counts. Its one weight is `idf_`."""
+    """What scikit-learn's `TfidfTransformer` does to counts. Its one weight is `idf_`.
+
+    Args:
+        sublinear: Whether a count `c` becomes `1 + log(c)`.
+        **kwargs: As for `keras.layers.Layer`.
+    """
 
     def __init__(self, sublinear: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -59,6 +77,14 @@ class TfIdf(keras.layers.Layer):
         self.idf = self.add_weight((input_shape[-1],), "ones", trainable=False, name="idf")
 
     def call(self, counts: Tensor) -> Tensor:
+        """Weigh the counts.
+
+        Args:
+            counts: Of shape `(n, tokens)`.
+
+        Returns:
+            Rows of the same shape and of length 1.
+        """
         if self.sublinear:
             counts = ops.where(counts > 0, 1 + ops.log(ops.maximum(counts, 1)), 0)
         return ops.normalize(counts * self.idf)

@@ -46,6 +46,14 @@ def balanced_batches(
         labels: Classes or their probabilities, for a model to which `attach` gave a labels input.
             The batches then hold `(x, groups, labels)`. A class of -1 or NaN is unknown.
         steps: Batches in an epoch. By default, enough to go once through the largest group.
+        seed: That of the order of the rows.
+
+    Returns:
+        A `tf.data` set of `steps` batches, with a new order in each epoch.
+
+    Raises:
+        ValueError: If the arguments differ in their rows, a row's group is missing, or
+            `batch_size` is under the number of groups.
     """
     import tensorflow as tf  # on the JAX backend, nothing else needs it
 

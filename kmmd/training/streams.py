@@ -39,7 +39,15 @@ def domain_batches(
         batch_size: Rounded down to a multiple of the number of domains.
         steps: Batches in an epoch. If all lengths are known, it defaults to one pass through the
             longest domain.
+        seed: That of the order of the rows.
         shuffle_buffer: The rows of each domain that are held in memory to shuffle.
+
+    Returns:
+        A `tf.data` set of `steps` batches.
+
+    Raises:
+        ValueError: If there are fewer than two domains, one is empty, their rows differ in form,
+            or a length is unknown and `steps` is not given.
     """
     import tensorflow as tf  # on the JAX backend, only the batches need it
 

@@ -38,14 +38,28 @@ class _Trial(NamedTuple):
 
 
 class Best(_Trial):
-    """The chosen trial, as the tuple `(values, task, bias)`."""
+    """The chosen trial, as the tuple `(values, task, bias)`.
 
-    #: The trained winner, if the search was asked for it.
+    Attributes:
+        values: Its `"weight"` and `"bandwidth"`.
+        task: Its validation score.
+        bias: The balanced accuracy of the best probe on its features.
+        model: The trained winner, if the search was asked for it.
+        estimator: The search's.
+    """
+
     model: Any = None
     estimator: Any = "biased"
 
     def penalty(self, **options: Any) -> MMDRegularization:
-        """A new layer with the chosen weight and bandwidth, and the search's estimator."""
+        """A new layer with the chosen weight and bandwidth, and the search's estimator.
+
+        Args:
+            **options: Others of `kmmd.MMDRegularization`, such as `name`.
+
+        Returns:
+            The penalty.
+        """
         return penalty_for(self.values, **{"estimator": self.estimator, **options})
 
 

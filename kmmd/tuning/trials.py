@@ -36,6 +36,22 @@ def optimise(
 
     The folder's one record is `search.json`, replaced whole after each trial. To resume, a new
     oracle is told the recorded scores, so a kill cannot damage keras-tuner's own files.
+
+    Args:
+        problem: The ranges to search, and the function that runs a trial.
+        output: The folder.
+        trials: How many it should hold in the end.
+        algorithm: One of `ALGORITHMS`.
+        seed: That of the algorithm.
+        header: Further entries of `best.json`.
+
+    Returns:
+        The best trial.
+
+    Raises:
+        ValueError: If an argument is invalid, or `output` holds another search.
+        OSError: If another run is using `output`.
+        FloatingPointError: If every trial diverges or collapses.
     """
     checks.count("trials", trials, most=10_000)
     algorithm = checks.choice("algorithm", algorithm, ALGORITHMS)
