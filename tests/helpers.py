@@ -16,7 +16,6 @@ from kmmd.backend import backend
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
 tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs the TensorFlow backend")
-slow = pytest.mark.skipif(not os.environ.get("KMMD_TEST_SLOW"), reason="needs KMMD_TEST_SLOW=1")
 jax_only = pytest.mark.skipif(BACKEND != "jax", reason="needs the JAX backend")
 
 

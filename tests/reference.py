@@ -94,10 +94,8 @@ def hsic(
 
 def inner(k, a, b, unbiased=False):
     """The inner product of the kernel means under the weights a and b."""
-    pairs = np.outer(a, b)
-    if unbiased:
-        np.fill_diagonal(pairs, 0)
-    return (pairs * k).sum() / pairs.sum()
+    same = a * b * unbiased  # the weights of the pairs i = j, which are left out
+    return (a @ k @ b - same @ np.diag(k)) / (a.sum() * b.sum() - same.sum())
 
 
 def mmd(x, y, kernel, estimator="biased", x_weight=None, y_weight=None, from_x=False):

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import python, slow
+import tensorflow as tf
+import worker
+from helpers import ROOT, python
 
 HERE = Path(__file__).parent
-PATH = {"PYTHONPATH": str(HERE.parent)}
+PATH = {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, HERE.parent]))}
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
@@ -41,7 +43,6 @@ def start_workers(folder, dies_at):
     ]
 
 
-@slow
 def test_two_workers_resume_after_one_dies(tmp_path):
     started = []
     try:
@@ -52,13 +53,11 @@ def test_two_workers_resume_after_one_dies(tmp_path):
                 time.sleep(0.1)
         started[0].kill()
         started += start_workers(tmp_path / "two", dies_at=-1)
-        outputs = [
-            np.array(worker.communicate(timeout=400)[0].split(), float) for worker in started[2:]
-        ]
+        printed = [process.communicate(timeout=400)[0] for process in started[2:]]
     finally:
-        for worker in started:
-            worker.kill()
-    alone = np.array(python(HERE / "worker.py", tmp_path / "one", -1, **PATH).stdout.split(), float)
-    for output in outputs:
+        for process in started:
+            process.kill()
+    alone = worker.train(tf.distribute.get_strategy(), tmp_path / "one", dies_at=-1)
+    for output in (np.array(text.split(), float) for text in printed):
         assert (output[0], alone[0]) == (3, 4)  # epochs run
         np.testing.assert_allclose(output[1:], alone[1:], atol=1e-5)

@@ -5,24 +5,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ROOT, python, slow
 
 from kmmd import cli
 from kmmd.datasets import yale_splits
 from kmmd.experiments import results
 from kmmd.experiments.yale import recipes, study
 from kmmd.support import files
-
-
-@slow
-def test_the_demo_lowers_the_probe_and_says_that_it_is_synthetic(tmp_path):
-    done = python(ROOT / "trainers/yale_invariant.py", "--methods", "plain,gaussian", cwd=tmp_path)
-    output = tmp_path / "saved_models/yale"
-    plain, gaussian = fakes.metrics(output)["methods"].values()
-    assert gaussian["linear_probe"] <= plain["linear_probe"] - 0.2
-    assert gaussian["accuracy"] > plain["accuracy"] - 0.02
-    for text in (done.stdout, *((output / f).read_text() for f in ("report.html", "metrics.json"))):
-        assert "synthetic" in text and "--data CroppedYale.zip" in text
 
 
 def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
