@@ -106,7 +106,7 @@ def features_of(model: keras.Model, layer: str | None) -> Features:
 
 def _up_to(model: keras.Model, path: LayerPath, pick: Callable[[Any], Any]) -> stripping.Stripped:
     """The model that ends at what `pick` takes of the layer's first result."""
-    found = []
+    found: list[Any] = []
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         result = layer(*args, **kwargs)
