@@ -67,7 +67,7 @@ def all_gaps(entry):
     return found
 
 
-DOCUMENTED = re.compile(r"kmmd\.(?!callbacks|evidence|tables|models\.(autoe|generator|table))")
+DOCUMENTED = re.compile(r"kmmd\.(?!callbacks|evidence|models\.(autoencoder|generator|table))")
 ENTRIES = [e for e in [*NAMES.values(), *hook.results()] if DOCUMENTED.match(e.canonical_path)]
 
 
