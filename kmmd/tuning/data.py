@@ -12,7 +12,7 @@ from kmmd.training import batches, datasets
 from kmmd.training.datasets import Layout, Parts
 
 
-class Examples(NamedTuple):
+class SearchRows(NamedTuple):
     """Training or validation rows, with their groups."""
 
     x: Any
@@ -24,7 +24,7 @@ class Examples(NamedTuple):
     x_by_batch: list[Any] | None = None
 
     @classmethod
-    def of(cls, name: str, given: Any, *, with_labels: bool) -> "Examples":
+    def of(cls, name: str, given: Any, *, with_labels: bool) -> "SearchRows":
         """Of a data set, the first rows."""
         if datasets.is_dataset(given):
             layout = Layout.FOR_CLASS_PENALTY if with_labels else Layout.FOR_PENALTY

@@ -10,7 +10,7 @@ from kmmd.layers import MMDRegularization
 from kmmd.support import checks
 from kmmd.training import datasets
 from kmmd.tuning import data
-from kmmd.tuning.data import Examples
+from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import penalty_for
 
 #: What `cardinality` gives for a data set that repeats without end.
@@ -37,7 +37,7 @@ class Trainer:
         self.dataset = train if datasets.is_dataset(train) else None
         if self.dataset is not None and int(train.cardinality()) == _ENDLESS:
             raise ValueError("`train` must end after an epoch. Received: an endless data set")
-        self.rows = Examples.of(
+        self.rows = SearchRows.of(
             "train", train if self.dataset is None else train.take(50), with_labels=with_labels
         )
 

@@ -20,7 +20,7 @@ from kmmd.evidence.audit.attackers import Setup
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
 from kmmd.tuning import identity
-from kmmd.tuning.data import Examples
+from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Best, Problem, Score
 from kmmd.tuning.trainer import Trainer
 from kmmd.tuning.trials import optimise
@@ -105,7 +105,7 @@ def search(
     )
     scorer = _Scorer(
         trainer,
-        Examples.of("validation", validation, with_labels=labels),
+        SearchRows.of("validation", validation, with_labels=labels),
         score or _accuracy,
         checks.number("bias_cost", bias_cost, zero=True),
         range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000)),
@@ -136,7 +136,7 @@ class _Scorer:
     """Trains a trial's models, and rates them on the validation rows."""
 
     trainer: Trainer
-    held: Examples
+    held: SearchRows
     score: Callable[[np.ndarray, np.ndarray], float]
     bias_cost: float
     seeds: range

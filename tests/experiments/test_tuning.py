@@ -15,7 +15,7 @@ from kmmd.cli.arguments import EXPERIMENTS
 from kmmd.experiments import runner
 from kmmd.support import files
 from kmmd.tuning import identity
-from kmmd.tuning.data import Examples
+from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Problem, Score
 
 
@@ -135,6 +135,6 @@ def test_a_model_is_scored_on_padded_batches_of_text_as_they_come():
     numbers = keras.layers.Lambda(tf.strings.length, lambda shape: shape)(words)
     network = keras.Model(words, keras.ops.mean(keras.ops.cast(numbers, "float32"), axis=1))
     rows = tf.data.Dataset.range(1, 5).map(lambda n: ((tf.fill([n], "ab"), n % 2), n))
-    held = Examples.of("validation", rows.padded_batch(2), with_labels=False)
+    held = SearchRows.of("validation", rows.padded_batch(2), with_labels=False)
     assert held.predicted_by(network, 128) == pytest.approx([1, 2, 1.5, 2])
     assert held.ids.tolist() == [1, 0, 1, 0] and held.labelled.all()
