@@ -19,6 +19,7 @@ from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.streams import domain_batches
 
 if TYPE_CHECKING:
+    from kmmd.erasing.estimator import Eraser
     from kmmd.evidence.audit.auditing import audit
     from kmmd.evidence.certificate.certifying import certify
     from kmmd.evidence.two_sample import two_sample_test
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
+    "Eraser": "kmmd.erasing.estimator:Eraser",
     "InvariantClassifier": "kmmd.tables:InvariantClassifier",
     "InvariantRegressor": "kmmd.tables:InvariantRegressor",
     "hide": "kmmd.tables.hiding:hide",
@@ -42,6 +44,7 @@ _ON_DEMAND = {
 
 __all__ = [
     "Bottleneck",
+    "Eraser",
     "GlobalBatch",
     "HSICRegularization",
     "InvariantClassifier",

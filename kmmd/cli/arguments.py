@@ -140,12 +140,30 @@ def _hide_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
 
 
+def _erase_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=_existing, help="a CSV or Parquet table of numbers, such as embeddings")
+    add("--hide", metavar="A,B", help="the columns to hide")
+    add("--continuous", metavar="A,B", help="hidden columns to cut at their quartiles")
+    add("--ignore", metavar="A,B", help="columns that are no features, such as an id")
+    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
+    text = "the ceiling on the leak, where 0 is chance and 1 certainty (default: 0.2)"
+    add("--max-leak", type=_number(float, 1e-6, 1), default=0.2, metavar="L", help=text)
+    text = "the code's width (default: the widest that meets the ceiling)"
+    add("--width", type=_number(int, 1, 5000), metavar="N", help=text)
+    output = Path("saved_models", "erased")
+    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+
+
 def _predict_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=_existing, help="what `kmmd hide` wrote")
+    add("folder", type=_existing, help="what `kmmd hide` or `kmmd erase` wrote")
     add("file", type=_existing, help="a CSV or Parquet table")
     add("--output", type=_path, required=True, metavar="FILE", help="a .csv or a .parquet file")
     add("--keep", metavar="A,B", help="columns to copy into the result, such as an id")
+    text = "write an eraser's rows in the original columns, in place of its code"
+    add("--restore", action="store_true", help=text)
 
 
 def parser(version: str) -> argparse.ArgumentParser:
@@ -161,7 +179,8 @@ def parser(version: str) -> argparse.ArgumentParser:
     for command, text, add_options in (
         ("audit", "measure what features tell about a nuisance", _audit_options),
         ("hide", "train a model that hides columns of a table", _hide_options),
-        ("predict", "apply such a model to new rows", _predict_options),
+        ("erase", "remove a nuisance from embeddings, with no label", _erase_options),
+        ("predict", "apply such a model or eraser to new rows", _predict_options),
     ):
         sub = commands.add_parser(command, help=text, description=f"{text.capitalize()}.")
         add_options(sub)
