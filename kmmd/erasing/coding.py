@@ -50,7 +50,7 @@ class Encoder(NamedTuple):
 
 
 class Autoencoder(NamedTuple):
-    """Its units are uncorrelated, have variance 1, and come in the order of what they restore."""
+    """Its code is the principal components of the rows that it restores, and so has their scale."""
 
     encoder: Encoder
     decoder: np.ndarray
@@ -66,8 +66,10 @@ class Autoencoder(NamedTuple):
         varying = within((code - mean) @ white, groups)
         products = varying.T @ (matrix - encoder.centre)
         decoder = np.linalg.lstsq(varying.T @ varying, products, rcond=1e-6)[0]
-        turn = axes(decoder @ decoder.T)[1]
-        return cls(encoder.then(white @ turn, less=mean), turn.T @ decoder)
+        turn, spreads, directions = np.linalg.svd(decoder, full_matrices=False)
+        scales = np.where(spreads > 0, spreads, 1)
+        turned = encoder.then(white @ turn * scales, less=mean)
+        return cls(turned, (spreads / scales)[:, None] * directions)
 
     def first(self, width: int) -> "Autoencoder":
         chosen = np.eye(self.encoder.width)[:, :width]

@@ -147,8 +147,8 @@ class Eraser(TransformerMixin, BaseEstimator):
             X: A frame, whose columns go by name, or an array, with or without the hidden columns.
 
         Returns:
-            A float32 array of `units_` columns. On the training rows they are uncorrelated and have
-            variance 1. Those that restore most come first.
+            A float32 array of `units_` columns. They are the principal components of what
+            `inverse_transform` gives, largest first, so distances keep the scale of X.
 
         Raises:
             ValueError: If X has other columns than fitting had, or a missing or infinite value.

@@ -17,8 +17,8 @@ from kmmd.report import pages, plots
 from kmmd.report.pages import Picture, Section, Table
 
 NO_CERTIFICATE = (
-    "This leak is an attacker's finding and no certificate: the code is continuous, and an attacker "
-    "with more rows or a better model may find more."
+    "This leak is an attacker's finding and no certificate: the code is continuous, and an "
+    "attacker with more rows or a better model may find more."
 )
 _MOST_POINTS, _MOST_VIEWS = 3000, 4
 
@@ -71,8 +71,8 @@ class ErasureReport:
             )
         ]
         caption = (
-            f"{len(self.after.features):,} test rows, set aside first. A leak of 0 is chance, and 1 "
-            "is certainty; the brackets hold its 95% interval."
+            f"{len(self.after.features):,} test rows, set aside first. A leak of 0 is chance, and "
+            "1 is certainty; the brackets hold its 95% interval."
         )
         return Table(["", "columns", "leak", "variance kept"], rows, caption)
 
@@ -110,8 +110,6 @@ class ErasureReport:
         for name, (ids, names) in list(self.groups.items())[:_MOST_VIEWS]:
             rows = arrays.subsample(ids, _MOST_POINTS, 0)
             for when, part in (("as given", self.before), ("in the code", self.after)):
-                # All units of the code vary alike, and its first two restore most.
-                shown = part.features[rows, :2] if part is self.after else part.features[rows]
-                points = arrays.project(shown)
+                points = arrays.project(part.features[rows])
                 pictures.append(plots.groups(points, ids[rows], names, f"{name}, {when}"))
         return pictures
