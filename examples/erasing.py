@@ -132,9 +132,8 @@ def score(method: Method, training: Part, test: Part, seed: int, brief: bool) ->
     For transfer, the model is fitted on one group and scored on the others, each group in turn.
     With `brief`, the method and the audit take a repeated sentence once.
     """
-    features, audited = (
-        (method(training.once()), test.once()) if brief else (method(training), test)
-    )
+    features = method(training.once() if brief else training)
+    audited = test.once() if brief else test
     seen, unseen = features(training), features(test)
 
     def accuracy(sources: np.ndarray, targets: np.ndarray) -> float:

@@ -240,10 +240,11 @@ class Eraser(TransformerMixin, BaseEstimator):
         for text in validation.small_groups():
             warn(text)
         candidates = Candidates(matrix[train], judged.take(train), weight, seed)
-        with progress(0, "codes tried", "code", shown=self.verbose) as bar:
+        with progress(0, "leaks measured", shown=self.verbose) as bar:
+            bar.bar_format = "{desc}: {n} in {elapsed}{postfix}"
 
             def tell(trial: Trial) -> None:
-                bar.set_postfix_str(f"{trial.width} units leak {trial.leak.value:.2f}")
+                bar.set_postfix_str(f"{trial.width} units leak {trial.leak.value:.2f}", False)
                 bar.update()
 
             search = Search(candidates, matrix[held], validation, self.max_leak, tell)

@@ -58,7 +58,7 @@ def test_predict_the_reader_and_the_saved_model_agree(folder, tmp_path):
 def test_a_missed_target_exits_with_1(tmp_path, capsys):
     x, site, _ = stretched(330, 0)
     pd.DataFrame(x).add_prefix("e").assign(site=site).to_csv(tmp_path / "t.csv", index=False)
-    flags = ["--hide", "site", "--width", 3, "--output", tmp_path / "out"]
+    flags = ["--hide", "site", "--width", 3, "--max-leak", 0.05, "--output", tmp_path / "out"]
     assert run("erase", tmp_path / "t.csv", *flags) == 1
     found = json.loads((tmp_path / "out/metrics.json").read_text())
     assert found["verdict"] == "missed" and any("was not met" in text for text in found["warnings"])

@@ -9,6 +9,7 @@ import pytest
 import sklearn
 import tensorflow as tf
 from embeddings import shifted, stretched, table
+from scipy.spatial.distance import pdist
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmmd
 from kmmd.erasing import estimator
+from kmmd.frames.selecting import as_frame
 
 
 def leak_of_spread(code, site):
@@ -62,6 +64,7 @@ def test_a_shift_costs_one_direction_and_the_other_columns_come_back(linear):
     assert code.shape == (2000, 5) and linear.verdict_ == "met"
     assert linear.kept_ == pytest.approx(5 / 6, abs=0.04)
     assert np.abs(restored - new.iloc[:, :6].to_numpy())[:, 1:].mean() < 0.05
+    np.testing.assert_allclose(pdist(code[:20]), pdist(restored[:20]), rtol=1e-4)
     assert restored[:, 0].mean() == pytest.approx(2, abs=0.2)
     assert leak_of_spread(restored, new.site.to_numpy()) < 0.1
 
@@ -142,7 +145,7 @@ def with_value(value):
     ("x", "nuisance", "options", "message"),
     [
         (with_value(np.nan), None, {}, r"'x2' has a missing value \(NaN\) in row 7"),
-        (with_value(np.inf), None, {}, "'x2' must hold finite numbers. .*inf.* in row 7"),
+        (with_value(np.inf), None, {}, "'x2' must hold finite numbers.*inf.* in row 7"),
         (with_value(0), ["a"] * 100, {}, "at least two groups.*one group only"),
         (with_value(0), [0, 1] * 20, {}, "100"),
         (shifted(100, 80)[0], None, {}, "too few rows for its 80 columns"),
@@ -178,7 +181,14 @@ def test_a_site_given_as_y_and_an_id_among_the_features_are_warned_of():
     assert not eraser.target_met_
 
 
+class WithSites(kmmd.Eraser):
+    """The checks pass no nuisance, and would otherwise never reach the search."""
+
+    def fit(self, X, y=None):
+        return super().fit(X, nuisance=np.arange(len(as_frame(X))) % 2)
+
+
 @pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
-@parametrize_with_checks([kmmd.Eraser(), kmmd.Eraser(hide=[0])])
+@parametrize_with_checks([kmmd.Eraser(), WithSites()])
 def test_scikit_learn(estimator, check):
     check(estimator)
