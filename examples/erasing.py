@@ -9,7 +9,7 @@ import gzip
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -102,7 +102,7 @@ def without_group_means(training: Part) -> Callable[[Part], np.ndarray]:
     return lambda part: part.x - means[part.groups]
 
 
-def eraser(training: Part, **options: float) -> Callable[[Part], np.ndarray]:
+def eraser(training: Part, **options: Any) -> Callable[[Part], np.ndarray]:
     with warnings.catch_warnings():
         if "units" in options:  # a fixed width has no target to miss
             warnings.filterwarnings("ignore", "max_leak=.* was not met")

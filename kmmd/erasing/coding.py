@@ -103,7 +103,7 @@ def within(matrix: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
 
 def covariance(matrix: np.ndarray, centre: np.ndarray) -> np.ndarray:
     chunks = (matrix[start : start + CHUNK] - centre for start in range(0, len(matrix), CHUNK))
-    return sum(chunk.T @ chunk for chunk in chunks) / len(matrix)
+    return np.asarray(sum(chunk.T @ chunk for chunk in chunks)) / len(matrix)
 
 
 def axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
