@@ -1,14 +1,18 @@
-"""Other ways to hide a group, for `census.py`.
+"""Other ways for a network to hide sex in the Adult census data.
 
-Each gets what `InvariantClassifier` gives its own network: the encoding, a hidden layer of 64, the
-regularisers, the loss, the optimizer, the number of updates, and the best of 40 checks on a fifth
-of the rows. Where a method has a weight, it is run at six settings and all are shown.
+    python examples/census_rivals.py --data DIR
+
+Each gets the encoding of `InvariantClassifier`, the layers, regularisers and loss of its penalised
+network, 2800 updates, and the best of 40 checks on a fifth of the rows. Where a method has a
+weight, it is run at six settings and all are shown. One audit judges them all.
 """
 
+import argparse
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import adult
 import keras
 import numpy as np
 import tensorflow as tf
@@ -155,3 +159,23 @@ def fit_all(train: Rows, test: np.ndarray) -> Iterator[Fitted]:
             penalty = kmmd.MMDRegularization(weight, estimator="unbiased", whiten=whiten)
             setting = f"{width} features, weight {weight}"
             yield Fitted(method, setting, *fit(train, test, penalty, Setup(width)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
+    train, test = map(adult.labelled, adult.read(parser.parse_args().data))
+    encode = kmmd.InvariantClassifier(["sex"], 1, random_state=0).fit(*train).encode
+    rich, male = (
+        (x == value).to_numpy("int32") for x, value in ((train.y, ">50K"), (train.x["sex"], "Male"))
+    )
+    for found in fit_all(Rows(encode(train.x), rich, male), encode(test.x)):
+        accuracy = np.mean(found.predictions == (test.y == ">50K"))
+        leak = kmmd.audit(found.features, test.x["sex"], max_rows=1000, progress=False).leak
+        print(
+            f"{found.method}, {found.setting}: accuracy {accuracy:.2%}, leak {leak:.3f}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -45,7 +45,8 @@ class Shape:
 
 
 def scorers(shape: Shape, groups: int, rows: int, seed: int) -> Scorers:
-    decay = min(PRIOR_STRENGTH / 2 / rows, 0.01)
+    # A squared error pulls harder than a cross-entropy, and needs more decay to match.
+    decay = min(PRIOR_STRENGTH * (2 if shape.outputs == 1 else 0.5) / rows, 0.01)
     return Scorers(
         TOWERS, -(-shape.hidden // 2), shape.outputs, groups, decay, 8 * seed + 5, name="scorers"
     )
