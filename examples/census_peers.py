@@ -45,7 +45,7 @@ def dropped(train: Sample, seed: int) -> Fitted:
 
 
 def exponentiated_gradient(train: Sample, seed: int) -> Fitted:
-    """Its bound is on each group's distance from all rows, which is the gap times the other's share."""
+    """It bounds each group's distance from all rows: the gap times the other's share."""
     parity = DemographicParity(difference_bound=GAP * max(train.male.mean(), 1 - train.male.mean()))
     model = ExponentiatedGradient(HistGradientBoostingClassifier(random_state=seed), parity)
     model.fit(train.x, train.y, sensitive_features=train.male)

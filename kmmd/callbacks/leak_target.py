@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from kmmd.callbacks.snapshots import WRECKED, Progress, Snapshot
+from kmmd.callbacks.snapshots import Progress, Snapshot
 from kmmd.callbacks.steering import Signs, Steering
 from kmmd.callbacks.validation_rows import ValidationRows
 from kmmd.evidence.verdict import Verdict
@@ -170,13 +170,9 @@ class LeakTarget(keras.callbacks.Callback):
         if self._has_learnt:
             progress.consider(now, self.max_leak)
         each = zip(self._penalties, progress.steerings, weights, found, strict=True)
-        before = progress.worthiest
         # Accuracy swings from epoch to epoch, so only a larger loss counts as harm.
-        if (
-            before
-            and weights > before.weights
-            and now.is_wrecked_beside(before, self.max_leak, 2 * WRECKED)
-        ):
+        is_behind = progress.shortfall(dataclasses.replace(now, least_leak=0), self.max_leak) > 2
+        if is_behind and progress.worthiest and weights > progress.worthiest.weights:
             return [rule.after_harm(weight) for _, rule, weight, _ in each]
         return [
             rule.next_weight(

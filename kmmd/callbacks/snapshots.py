@@ -16,6 +16,7 @@ from kmmd.training.penalty import penalties
 FORMAT = 1
 #: A model is wrecked if it is this much less accurate than another, beyond what it hides better.
 WRECKED = 0.02
+_REFUTED = 0.3
 _PREFIXES = {"best": "arr_", "worthiest": "worthiest_"}
 
 
@@ -61,13 +62,10 @@ class Snapshot:
         """The accuracy, less what it would cost to take the excess off the leak.
 
         Between two groups, a point of leak needs new predictions for half a point of the rows at
-        most. An excess that is beyond doubt counts for far more, since it refutes the target.
+        most. A leak that refutes the target counts for far more.
         """
-        excess, refuted = (max(leak - max_leak, 0) for leak in (self.leak, self.least_leak))
-        return self.accuracy - excess / 2 - 3 * refuted
-
-    def is_wrecked_beside(self, other: "Snapshot", max_leak: float, by: float = WRECKED) -> bool:
-        return self.worth(max_leak) < other.worth(max_leak) - by
+        excess = max(self.leak - max_leak, 0)
+        return self.accuracy - excess / 2 - _REFUTED * (self.least_leak > max_leak)
 
     def is_held_by(self, model: keras.Model) -> bool:
         now = Snapshot.of(model, with_optimizer=False).values
@@ -90,21 +88,37 @@ class Progress:
     collapses: int = 0
     best: Snapshot | None = None  # by `Snapshot.rank`
     worthiest: Snapshot | None = None  # by `Snapshot.worth`
-    peak_accuracy: float = 0.0
+    #: The accuracy and the leak of each sound epoch of a classifier.
+    epochs: list[tuple[float, float]] = dataclasses.field(default_factory=list)
 
     def consider(self, now: Snapshot, max_leak: float) -> None:
         if self.best is None or now.rank(max_leak) < self.best.rank(max_leak):
             self.best = now
         if now.worth(max_leak) > (self.worthiest.worth(max_leak) if self.worthiest else -math.inf):
             self.worthiest = now
-        self.peak_accuracy = max(self.peak_accuracy, now.accuracy)
+        if not math.isnan(now.accuracy):
+            self.epochs.append((now.accuracy, now.leak))
+
+    @property
+    def peak_accuracy(self) -> float:
+        return max((accuracy for accuracy, _ in self.epochs), default=math.nan)
+
+    def shortfall(self, snapshot: Snapshot, max_leak: float) -> float:
+        """How far it is behind the worthiest, where above 1 is wrecked.
+
+        The more there was to hide, the less evenly the accuracy pays for it.
+        """
+        if self.worthiest is None:
+            return 0.0
+        good = self.peak_accuracy - 0.1
+        to_hide = max(leak for accuracy, leak in self.epochs if accuracy >= good) - max_leak
+        behind = self.worthiest.worth(max_leak) - snapshot.worth(max_leak)
+        return behind / max(WRECKED, to_hide / 3)
 
     def chosen(self, max_leak: float) -> Snapshot | None:
         """The best, unless it only got there by wrecking the model."""
         best, other = self.best, self.worthiest
-        wrecked = (
-            best and other and other.leak > max_leak and best.is_wrecked_beside(other, max_leak)
-        )
+        wrecked = best and other and other.leak > max_leak and self.shortfall(best, max_leak) > 1
         return other if wrecked else best
 
     @staticmethod

@@ -34,13 +34,13 @@ class Distance(NamedTuple):
     noise: float  # the mean distance that sampling alone would give
     clear: float  # the part of the distance from cells whose difference is clear
     unclear_noise: float  # the part of the noise from the other cells
+    clear_score: float  # of an attacker who flags only the clear cells of one side
 
     @property
     def true_distance(self) -> float:
         """An estimate for the population: the sample's distance, less what noise adds to it."""
-        return self.clear + math.sqrt(
-            max((self.distance - self.clear) ** 2 - self.unclear_noise**2, 0)
-        )
+        unclear = math.sqrt(max((self.distance - self.clear) ** 2 - self.unclear_noise**2, 0))
+        return max(self.clear + unclear, self.clear_score)
 
     @property
     def high(self) -> float:
@@ -101,6 +101,7 @@ def _distances(cells: np.ndarray, stratum: Stratum) -> Iterator[Distance]:
         own = np.array([np.bincount(cells[rows], each[rows], every.shape[1]) for each in moments])
         sides = [_Histogram.of(own), _Histogram.of(np.maximum(every - own, 0))]
         gaps, noise = np.abs(sides[0].shares - sides[1].shares) / 2, _noise(*sides) / 2
+        is_ahead = sides[0].shares > sides[1].shares
         clear, members = gaps > _CLEAR * noise, int(stratum.sizes[group])
         yield Distance(
             stratum.target(group),
@@ -111,6 +112,7 @@ def _distances(cells: np.ndarray, stratum: Stratum) -> Iterator[Distance]:
             noise=float(noise.sum()),
             clear=min(float(gaps[clear].sum()), 1.0),
             unclear_noise=float(noise[~clear].sum()),
+            clear_score=min(2 * float(np.bincount(is_ahead, gaps * clear).max()), 1.0),
         )
 
 

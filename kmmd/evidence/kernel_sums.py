@@ -118,7 +118,8 @@ class _Cells(NamedTuple):
         if part.shape is None:
             return self.points @ self.points.T
         points = (self.points / part.bandwidth).astype("float32")
-        return np.asarray(part.shape(points, points), "float64")
+        gram = np.asarray(part.shape(points, points), "float64")
+        return gram - gram[0, 0]  # so that one cell gives exactly 0
 
 
 def quadratic_forms(parts: list[Component], centred: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def judge(leak: Leak, max_leak: float, rows: int) -> Verdict:
         # More rows may show it above the target, or show that most of it was noise.
         reach = max(leak.high - leak.value, leak.value - leak.low)
         room = max(leak.value - max_leak, max_leak / 4)
-    needed = _rounded_up(rows * max(1.2 * (reach / max(room, 1e-3)) ** 2, 1.2))
+    needed = _rounded_up(rows * max(2 * (reach / max(room, 1e-3)) ** 2, 2))
     reason = f"{found}, {doubt}. About {needed:,} rows like them would settle it."
     return Verdict("undecided", reason, within, needed)
 

@@ -66,22 +66,28 @@ class Scorers(keras.layers.Layer):
 
 @register
 class Borders(keras.layers.Layer):
-    """Gives each row the code of the cell with the largest `mean scores @ slopes + offsets`."""
+    """Gives each row the code of the cell with the largest `mean scores @ slopes + offsets`.
+
+    With `log_odds`, that of the second score over the first is put before the scores.
+    """
 
     def __init__(
         self,
         slopes: Sequence[Sequence[float]],
         offsets: Sequence[float],
         codes: Sequence[Sequence[float]],
+        log_odds: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.slopes, self.offsets = np.array(slopes, "float32"), np.array(offsets, "float32")
         self.codes = np.array(codes, "float32")
-        self.units = self.codes.shape[1]
+        self.units, self.log_odds = self.codes.shape[1], log_odds
 
     def call(self, scores: Tensor) -> Tensor:
-        gains = ops.matmul(ops.mean(scores, axis=1), self.slopes) + self.offsets
+        scores = ops.mean(scores, axis=1)
+        scores = with_log_odds(scores, ops) if self.log_odds else scores
+        gains = ops.matmul(scores, self.slopes) + self.offsets
         return ops.take(ops.convert_to_tensor(self.codes), ops.argmax(gains, axis=1), axis=0)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -89,7 +95,14 @@ class Borders(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("slopes", "offsets", "codes")
-        return {**super().get_config(), **{name: getattr(self, name).tolist() for name in names}}
+        arrays = {name: getattr(self, name).tolist() for name in names}
+        return {**super().get_config(), **arrays, "log_odds": self.log_odds}
+
+
+def with_log_odds(scores: Any, numeric: Any) -> Any:
+    """`numeric` is `numpy` for arrays, or `keras.ops` for tensors."""
+    logs = numeric.log(scores[:, :2] + 1e-7)
+    return numeric.concatenate([logs[:, 1:] - logs[:, :1], scores], axis=1)
 
 
 @register

@@ -23,7 +23,7 @@ MOST_COMBINATIONS = 128
 #: Limits on the dual's size: its prices, and its rows times cells.
 _MOST_PRICES, _MOST_ENTRIES = 4000, 300_000
 #: The dual is smoothed by each of these in turn, in units of what the unhidden scores gain.
-_TEMPERATURES = (0.1, 0.03, 0.01, 0.003, 0.003)
+_TEMPERATURES = (0.03, 0.01, 0.003, 0.001, 0.001)
 
 
 def combinations(judged: JudgedRows) -> np.ndarray:
@@ -55,13 +55,14 @@ class Solver:
     """For scores from networks that were not fitted on these rows."""
 
     task: Task
-    scores: np.ndarray  # the task's, and then the chance of each combination
+    scores: np.ndarray  # as `Borders` takes them, with the chance of each combination last
     mass: np.ndarray
     cells: int
     judged: JudgedRows | None
 
     def __post_init__(self) -> None:
-        self.predicted, self.chances = np.split(self.scores.astype(float), [self.task.outputs], 1)
+        width = self.task.outputs + (self.task.outputs == 2)
+        self.predicted, self.chances = np.split(self.scores.astype(float), [width], 1)
         self.constraints, self.leans = [], np.zeros((self.chances.shape[1], 0))
         if self.judged is not None and self.chances.size:
             self.constraints = _constraints(self.judged, _MOST_PRICES // self.cells)

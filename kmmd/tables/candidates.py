@@ -9,14 +9,14 @@ import numpy as np
 
 from kmmd.evidence import arrays, gauge, verdict
 from kmmd.evidence.verdict import Verdict
-from kmmd.models.cells import Borders
+from kmmd.models.cells import Borders, with_log_odds
 from kmmd.tables import network as table_network
 from kmmd.tables import training
 from kmmd.tables.borders import Solution, Solver
 from kmmd.tables.training import Lesson, Trained
 
 #: The borders aim at these shares of `max_leak` in turn, until the validation rows agree.
-AIMS = (0.85, 0.65, 0.45, 0.2, 0.0)
+AIMS = (training.AIM, 0.65, 0.45, 0.2, 0.0)
 #: Borders are solved for this many cells at most, or one for each class.
 MOST_CELLS = 64
 #: A cell's outputs lean toward the scorers' as if by this many rows.
@@ -68,6 +68,10 @@ class _Solved:
         held = training.scores_of(self.scoring, lesson.validation.matrix)
         self.served = [scores.mean(axis=1), held.mean(axis=1)]
         unseen = scores[np.arange(len(scores)), trained.folds]
+        self.log_odds = shape.outputs == 2
+        self.predicted = self.served[0][:, : shape.outputs]
+        if self.log_odds:
+            unseen, *self.served = (with_log_odds(x, np) for x in (unseen, *self.served))
         cells = min(shape.levels**shape.units, max(MOST_CELLS, shape.outputs))
         self.solver = Solver(
             lesson.task, unseen, rows.mass, cells, lesson.goal and lesson.goal.training
@@ -76,7 +80,9 @@ class _Solved:
     def candidate(self, name: str, solution: Solution) -> Candidate:
         lesson, rule = self.lesson, self.solver.linear(solution)
         codes = lesson.shape.codes(len(rule.offsets))
-        borders = Borders(rule.slopes.tolist(), rule.offsets.tolist(), codes.tolist(), name="code")
+        borders = Borders(
+            rule.slopes.tolist(), rule.offsets.tolist(), codes.tolist(), self.log_odds, name="code"
+        )
         # In float32, as the layer does it.
         served = [(x @ borders.slopes + borders.offsets).argmax(axis=1) for x in self.served]
         unseen = self.solver.cells_of(solution)
@@ -102,7 +108,7 @@ class _Solved:
             ]
 
         truth = task.truth(rows.target)
-        expected = means(served, self.served[0][:, : task.outputs], truth.mean(axis=0), 1e-3)
+        expected = means(served, self.predicted, truth.mean(axis=0), 1e-3)
         return means(unseen, truth, expected, _PRIOR_ROWS)
 
 
@@ -148,4 +154,10 @@ def _judged(
             [found, Verdict.missed(f"{refuted.reason} That is on the training rows.")]
         )
     is_sound = all(c.within_noise or c.leak.value <= goal.max_leak for c in (held, seen))
+    if found.passes and not is_sound:
+        found = found._replace(
+            outcome="undecided",
+            reason=f"{refuted.reason} That is on the training rows.",
+            passes=False,
+        )
     return Candidate(*known, held.leak.value, found, is_sound)

@@ -198,7 +198,7 @@ class _Invariant(TransformerMixin, BaseEstimator):
 
     def __dir__(self) -> list[str]:
         """Without `audit_`, since a notebook reads every fitted attribute that it finds."""
-        return [name for name in super().__dir__() if name != "audit_"]
+        return [name for name in object.__dir__(self) if name != "audit_" and hasattr(self, name)]
 
     def __getstate__(self) -> dict[str, Any]:
         """Without `audit_`, whose pictures hold single rows."""

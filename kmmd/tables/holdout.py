@@ -49,16 +49,11 @@ class TestRows(NamedTuple):
 
     @classmethod
     def of(cls, part: Part, model: Any, classes: np.ndarray | None) -> "TestRows":
-        """Copies among them count once."""
         given = part.given(model)
         labels = None if classes is None else _numbered(given.y, classes)
         within = labels if model.within_class else None
         judged = JudgedRows(given.groups, within, given.units, given.weights)
         judged.require_two_groups()
-        if (same := _examples(given).copied()) is not None:
-            judged = JudgedRows(
-                given.groups, within, copies.merged(given.units, same), given.weights
-            )
         return cls(given.features, given.y, judged, labels)
 
 
@@ -77,7 +72,9 @@ def set_aside(part: Part, model: Any, seed: int) -> tuple[Part, Part]:
         examples = examples._replace(units=copies.merged(examples.units, same))
     order = np.argsort(examples.keys(), kind="stable")  # so that their order does not matter
     training, test = examples.take(order).split(TEST_SHARE, seed)
-    return part.take(np.sort(order[training])), part.take(np.sort(order[test]))
+    # The fit finds copies by itself, and takes them as weights. Among test rows they count once.
+    held = part._replace(units=examples.units).take(np.sort(order[test]))
+    return part.take(np.sort(order[training])), held
 
 
 def without_training_rows(test: Part, training: Part, model: Any) -> Part:
@@ -104,6 +101,9 @@ def without_training_rows(test: Part, training: Part, model: Any) -> Part:
             f"{is_shared.sum():,} of the {len(keys):,} test rows are copies of training rows, or "
             "share a unit with them. They are left out of every figure."
         )
+    if (same := new.copied()) is not None:
+        warn(f"{len(same) - same.max() - 1:,} test rows repeat an earlier one, and count once.")
+        test = test._replace(units=copies.merged(new.units, same))
     return test.take(np.flatnonzero(~is_shared))
 
 

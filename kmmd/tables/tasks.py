@@ -12,8 +12,9 @@ from kmmd.backend import Tensor
 from kmmd.tables import network as table_network
 from kmmd.tables.examples import Examples
 
-#: Beside accuracy, this much of the Brier score counts, so that spare cells give finer scores.
-_BRIER = 0.1
+#: With two classes, this much of the gain comes from being near a cell's mean log-odds. Chances
+#: near 0 or 1 would otherwise tie, and whatever broke the tie would give the group away.
+_BY_LOG_ODDS = 0.1
 
 
 class Code(NamedTuple):
@@ -101,20 +102,23 @@ class Classes(NamedTuple):
         return np.eye(self.outputs, dtype="float32")[target]
 
     def first_gains(self, predicted: np.ndarray, cells: int) -> Gains:
+        """With two classes, `predicted` has the log-odds before the two chances."""
         if self.outputs > 2:
             commonest = np.sort(np.argsort(-predicted.sum(axis=0), kind="stable")[:cells])
             return Gains(np.eye(self.outputs)[:, commonest], np.zeros(len(commonest)))
-        chance = predicted[:, 1]
+        odds = predicted[:, 0]
         if self.ranks:
-            centres = np.unique(np.quantile(chance, (np.arange(cells) + 0.5) / cells))
-            return Gains.of_nearness(np.c_[1 - centres, centres])
-        sides = [side for side in (chance[chance <= 0.5], chance[chance > 0.5]) if len(side)]
-        above = int(np.clip(round(cells * np.sqrt(np.mean(chance > 0.5))), 1, cells // 2))
+            # Both classes have an equal say in the steps, however rare one of them is.
+            say = predicted[:, 1:] @ (1 / predicted[:, 1:].sum(axis=0))
+            places = (np.arange(cells) + 0.5) / cells
+            centres = np.unique(np.quantile(odds, places, weights=say, method="inverted_cdf"))
+            return _near_log_odds(np.zeros((2, len(centres))), centres, odds, 1.0)
+        sides = [side for side in (odds[odds <= 0], odds[odds > 0]) if len(side)]
+        above = int(np.clip(round(cells * np.sqrt(np.mean(odds > 0))), 1, cells // 2))
         counts = [cells - above, above] if len(sides) == 2 else [cells]
         centres = np.concatenate([*map(steps, sides, counts)])
-        near = Gains.of_nearness(np.c_[1 - centres, centres])
-        right = np.array([centres <= 0.5, centres > 0.5])
-        return Gains(right + _BRIER * near.slopes, _BRIER * near.offsets)
+        right = np.array([centres <= 0, centres > 0])
+        return _near_log_odds(right, centres, odds, predicted[:, 1:].mean(axis=0).prod())
 
     def next_gains(self, gains: Gains, sums: np.ndarray, sizes: np.ndarray) -> Gains:
         """Given each cell's mass, and its sums of the predictions.
@@ -124,10 +128,11 @@ class Classes(NamedTuple):
         """
         if not self.ranks:
             return gains
-        shares = sums / sums.sum(axis=0)
-        below = np.cumsum(shares, axis=0) - shares / 2
-        slopes = np.array([1 - below[:, 1], below[:, 0]]) / sums.sum(axis=0)[:, None]
-        return Gains(slopes * sizes.sum(), np.zeros(len(sizes)))
+        totals = sums[:, 1:].sum(axis=0)
+        below = (np.cumsum(sums[:, 1:], axis=0) - sums[:, 1:] / 2) / totals
+        slopes = np.array([1 - below[:, 1], below[:, 0]]) * sizes.sum() / totals[:, None]
+        # The centres stay where they are, so that no cell swallows the others.
+        return gains._replace(slopes=np.vstack([gains.slopes[:1], slopes]))
 
     def finish(self, network: keras.Model, rows: Examples) -> None:
         table_network.calibrate(network, rows.matrix, rows.target, rows.mass)
@@ -179,6 +184,13 @@ class Numbers(NamedTuple):
 
     def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.spread + self.centre
+
+
+def _near_log_odds(
+    slopes: np.ndarray, centres: np.ndarray, odds: np.ndarray, scale: float
+) -> Gains:
+    near, share = Gains.of_nearness(centres[:, None]), _BY_LOG_ODDS * scale / max(odds.var(), 1e-6)
+    return Gains(np.vstack([share * near.slopes, slopes]), share * near.offsets)
 
 
 def cross_entropy(target: Tensor, probabilities: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ from kmmd.training.batcher import shuffled_batches
 #: The penalty pools the groups that have fewer rows than this in a batch, on average.
 LEAST_IN_BATCH = 2
 LEARNING_RATE = 8e-3
+#: Training aims at this share of `max_leak`, so that new rows mostly stay within it too.
+AIM = 0.85
 _MOST_ENCODED = 10**8
 
 
@@ -149,11 +151,11 @@ def _fit(
 ) -> tuple[dict[str, list[float]], float]:
     """The logs, and the penalty's weight at the end."""
     model, task, goal, target = setup.model, lesson.task, lesson.goal, None
-    losses = [(_scorers_loss(task), 1.0)]
+    losses = [(_scorers_loss(task, model.outputs[-1].shape[-1]), 1.0)]
     if goal and lesson.is_penalised:
         losses.insert(0, (task.loss(), task.loss_weight))
         target = LeakTarget(
-            setup.validation, goal.validation, goal.max_leak, monitor="val_task_loss"
+            setup.validation, goal.validation, AIM * goal.max_leak, monitor="val_task_loss"
         )
     updates = schedule.rounds * schedule.steps
     rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, updates, alpha=0.02)
@@ -186,11 +188,12 @@ def _build_for_training(model: keras.Model, targets: list[np.ndarray]) -> None:
     model.compute_loss(y=y, y_pred=y_pred)
 
 
-def _scorers_loss(task: Task) -> Any:
+def _scorers_loss(task: Task, width: int) -> Any:
     def of_scorers(known: Tensor, scores: Tensor) -> Tensor:
         """`known` holds the target, the combination of groups, and the fold."""
+        scores = ops.reshape(scores, (-1, TOWERS, width))  # Keras drops a last axis of length 1
         loss = task.scorers_loss(known[:, 0], scores[..., : task.outputs])
-        if scores.shape[-1] > task.outputs:
+        if width > task.outputs:
             loss += tasks.cross_entropy(known[:, 1], scores[..., task.outputs :])
         is_seen = ops.not_equal(known[:, 2:], np.arange(TOWERS, dtype="float32"))
         return ops.sum(ops.where(is_seen, loss, 0), axis=1) * (TOWERS / (TOWERS - 1))

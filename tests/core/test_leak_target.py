@@ -90,12 +90,12 @@ def test_it_recovers_from_a_collapse_and_resumes(tmp_path):
         return model.fit([X, GROUPS], Y, **plan, **QUIET).history, target
 
     callback = keras.callbacks.LambdaCallback(on_epoch_end=wreck)
-    whole, ended = fit(build(3.0), 0, 12, "whole")
+    whole, ended = fit(build(3.0), 0, 20, "whole")
     assert (
         np.isnan(whole["leak"][3]) and whole["weight"][4] < whole["weight"][3] and ended.target_met
     )
     fit(build(3.0), 0, 9, "cut")
-    rest, resumed = fit(keras.saving.load_model(tmp_path / "cut.keras"), 9, 12, "cut")
+    rest, resumed = fit(keras.saving.load_model(tmp_path / "cut.keras"), 9, 20, "cut")
     assert rest["weight"] == pytest.approx(whole["weight"][9:], rel=1e-3)
     assert resumed.leak == pytest.approx(ended.leak, abs=1e-3)
 
@@ -110,7 +110,7 @@ def test_a_constant_model_is_no_success():
 
 def test_continuous_features_labels_and_a_data_set_in_the_form_of_fit():
     model = build(layers=["hidden", "code"], labels=keras.Input((), dtype="int32", name="labels"))
-    held = tf.data.Dataset.from_tensor_slices(((HELD_X, HELD_GROUPS, HELD_Y), HELD_Y)).take(400)
+    held = tf.data.Dataset.from_tensor_slices(((HELD_X, HELD_GROUPS, HELD_Y), HELD_Y)).take(800)
     target = LeakTarget(held.batch(100), max_leak=0.001)
     with pytest.warns(kmmd.MMDWarning) as told:
         model.fit([X, GROUPS, Y], Y, epochs=2, callbacks=[target], **QUIET)

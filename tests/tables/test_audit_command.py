@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from kmmd import cli
-from kmmd.evidence import auditing
+from kmmd.evidence.audit import auditing
 
 
 def test_the_audit_command(tmp_path, capsys):

@@ -43,7 +43,7 @@ def test_it_meets_the_target_on_new_rows_and_keeps_what_it_may(fitted):
     assert fitted.target_met_ and fitted.leak_ <= 0.06 and leak(fitted) < 0.08
     assert fitted.score(NEW, truth) > 0.83 and fitted.weight_ > 0
     assert fitted.audit_.leak == fitted.leak_ and fitted.audit_.certificate is None
-    passing = fitted.candidates_.query("verdict != 'missed' and leak <= 0.06")
+    passing = fitted.candidates_.query("verdict == 'met'")
     assert passing.chosen[passing.score.idxmax()] and "penalised" in set(
         fitted.candidates_.candidate
     )
