@@ -1,9 +1,11 @@
 """The audit against tuned attackers on planted leaks, its false alarms, and its time and memory."""
 
 import argparse
+import functools
 import itertools
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import harness
@@ -83,6 +85,14 @@ def planted(seed: int) -> None:
     harness.table(["Planted leak", *RIVALS, "Audit", "Audit less the best", "Found"], rows)
 
 
+def audit_alone(seed: int) -> None:
+    """The last columns of `planted`, without the time that the rivals take."""
+    cases = (PLANTED[name](np.random.default_rng(seed)) for name in PLANTED)
+    results = Parallel(-1)(delayed(kmmd.audit)(*case) for case in cases)
+    rows = [[name, f"{x.leak:.2f}", x.found] for name, x in zip(PLANTED, results, strict=True)]
+    harness.table(["Planted leak", "Audit", "Found"], rows)
+
+
 def one_without_leak(name: str, seed: list[int]) -> tuple[bool, float]:
     result = kmmd.audit(
         **WITHOUT_LEAK[name][0](np.random.default_rng(seed)), seed=seed[-1], progress=False
@@ -90,12 +100,13 @@ def one_without_leak(name: str, seed: list[int]) -> tuple[bool, float]:
     return result.found, result.leak
 
 
-def false_alarms(seed: int) -> None:
+def false_alarms(seed: int, share: float = 1.0) -> None:
     found = {}
     with Parallel(-1) as parallel:
         for kind, (name, (_, count)) in enumerate(WITHOUT_LEAK.items()):
             found[name] = parallel(
-                delayed(one_without_leak)(name, [seed, kind, i]) for i in range(count)
+                delayed(one_without_leak)(name, [seed, kind, i])
+                for i in range(math.ceil(share * count))
             )
     found["All"] = [run for runs in found.values() for run in runs]
     rows = [
@@ -119,11 +130,17 @@ def speed(seed: int) -> None:
 
 
 def main() -> None:
-    parts = {"speed": speed, "planted": planted, "false-alarms": false_alarms}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", choices=["speed", "planted", "false-alarms"])
+    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument("--share", type=float, default=1.0, help="of the 1000 audits with no leak")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
+    parts: dict[str, Callable[[int], None]] = {
+        "speed": speed,
+        "planted": audit_alone if given.no_rivals else planted,
+        "false-alarms": functools.partial(false_alarms, share=given.share),
+    }
     print(harness.hardware())
     for name, part in parts.items():
         if given.only in (None, name):

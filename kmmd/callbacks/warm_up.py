@@ -22,6 +22,10 @@ class WarmUp(keras.callbacks.Callback):
         layer: The name of one penalty layer. By default all of them are warmed up.
         shape: `"linear"`, or `"sigmoid"` for `2 / (1 + exp(-10 p)) - 1` at the share `p` of the
             ramp (Ganin and Lempitsky, 2015).
+
+    Raises:
+        ValueError: Unless exactly one of `steps` and `epochs` is given. As training begins, if the
+            model has no such penalty.
     """
 
     def __init__(

@@ -15,6 +15,8 @@ MOST_CONTRASTS = 16
 
 
 class TwoSampleResult(NamedTuple):
+    """The biased squared MMD, and the chance of so large a one with no difference."""
+
     statistic: float
     pvalue: float
 

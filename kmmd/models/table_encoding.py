@@ -22,6 +22,7 @@ class TableEncoding(keras.layers.Layer):
             missing value gives 0. Ramps between quantiles tame a skewed column.
         indicators: `(column, value)`: 1 where the column has that value.
         missing: Columns: 1 where the value is missing.
+        **kwargs: Those of `keras.layers.Layer`.
     """
 
     def __init__(
@@ -37,6 +38,14 @@ class TableEncoding(keras.layers.Layer):
         self.missing = np.array(missing, "int32")
 
     def call(self, table: Tensor) -> Tensor:
+        """Encode a batch.
+
+        Args:
+            table: Numbers of the shape `(rows, columns)`.
+
+        Returns:
+            A column for each ramp, indicator and missing value.
+        """
         by_column = ops.transpose(table)  # whole rows are much faster to gather than entries
 
         def columns(indices: np.ndarray) -> Tensor:

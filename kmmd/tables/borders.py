@@ -59,6 +59,8 @@ class Solver:
     mass: np.ndarray
     cells: int
     judged: JudgedRows | None
+    #: The scores that will be served for the same rows, where those are others.
+    served: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         width = self.task.outputs + (self.task.outputs == 2)
@@ -115,8 +117,10 @@ class Solver:
 
     def _missed(self, solution: Solution, expected: np.ndarray) -> np.ndarray:
         """What the true groups show beyond the scorers' chances, as far as it is not noise."""
-        cells = self.cells_of(solution)
-        seen = np.array([c.differences(cells, expected.shape[1]) for c in self.constraints])
+        # The served scores are sharper than one tower's, but have seen these rows. Take the middle.
+        rule, count = self.linear(solution), expected.shape[1]
+        both = [rule.of(x).argmax(axis=1) for x in (self.scores, self.served) if x is not None]
+        seen = np.mean([[c.differences(x, count) for c in self.constraints] for x in both], axis=0)
         noise = np.array([c.stratum.errors[c.group] for c in self.constraints]) ** 2
         missed = seen - expected
         size = np.maximum(np.square(missed).sum(axis=1), 1e-12)

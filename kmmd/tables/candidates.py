@@ -74,7 +74,12 @@ class _Solved:
             unseen, *self.served = (with_log_odds(x, np) for x in (unseen, *self.served))
         cells = min(shape.levels**shape.units, max(MOST_CELLS, shape.outputs))
         self.solver = Solver(
-            lesson.task, unseen, rows.mass, cells, lesson.goal and lesson.goal.training
+            lesson.task,
+            unseen,
+            rows.mass,
+            cells,
+            lesson.goal and lesson.goal.training,
+            self.served[0],
         )
 
     def candidate(self, name: str, solution: Solution) -> Candidate:

@@ -64,14 +64,17 @@ class Audit:
 
     @property
     def leak(self) -> float:
+        """The estimated leak, from 0 to 1."""
         return self.worst.value
 
     @property
     def leak_interval(self) -> tuple[float, float]:
+        """Its 95% interval."""
         return self.worst.low, self.worst.high
 
     @property
     def found(self) -> bool:
+        """Whether chance can be ruled out."""
         return bool(self.worst.low > 0 or self.test_found)
 
     @property
@@ -81,10 +84,12 @@ class Audit:
 
     @property
     def parity_gap(self) -> float | None:
+        """The largest difference between two groups in the rate of a prediction."""
         return self.gaps.parity.value if self.gaps else None
 
     @property
     def odds_gap(self) -> float | None:
+        """The same among the rows of one true class."""
         return self.gaps.odds.value if self.gaps and self.gaps.odds else None
 
     @property
@@ -106,26 +111,32 @@ class Audit:
 
     @property
     def group_accuracy(self) -> dict[Any, Probe]:
+        """Each group's accuracy, with its interval."""
         return self.gaps.accuracy if self.gaps else {}
 
     @property
     def linear_probe(self) -> float:
+        """The balanced accuracy of a linear model at naming the group."""
         return self.probes.linear.score
 
     @property
     def rbf_probe(self) -> float:
+        """That of an SVM with an RBF kernel."""
         return self.probes.rbf.score
 
     @property
     def tree_probe(self) -> float:
+        """That of boosted trees."""
         return self.probes.tree.score
 
     @property
     def mlp_probe(self) -> float:
+        """That of a small network."""
         return self.probes.mlp.score
 
     @property
     def chance(self) -> float:
+        """That of guessing."""
         return self.probes.chance
 
     @property
@@ -137,6 +148,7 @@ class Audit:
 
     @property
     def verdict(self) -> str:
+        """What was found, in a few sentences. `judge` compares it with a target."""
         return _report().verdict(self)
 
     def judge(self, max_leak: float) -> Verdict:
@@ -158,7 +170,14 @@ class Audit:
         return _report().text(self)
 
     def without_certificate(self, why: str) -> "Audit":
-        """For rows that do not meet the certificate's assumptions."""
+        """Drop the certificate, for rows that do not meet its assumptions.
+
+        Args:
+            why: A sentence for the notes.
+
+        Returns:
+            A copy with no certificate.
+        """
         return dataclasses.replace(
             self,
             certificate=None,
