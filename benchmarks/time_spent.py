@@ -18,8 +18,6 @@ import jax
 from keras_worker import prepare
 
 CASES = [
-    ("layer", "plain layer", 128, 16),
-    ("layer", "plain layer", 128, 256),
     ("kmmd", "plain", 2200, 700),
     ("kmmd", "plain", 5000, 120),
     ("kmmd", "plain", 15_000, 60),
