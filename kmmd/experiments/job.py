@@ -28,6 +28,11 @@ class Job(Generic[Options]):
     protocol: str = "clean"
     #: The settings that `--config` gave.
     given: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    #: The probes read the features of this many of the first seeds. With None, of all.
+    probed_seeds: int | None = None
+
+    def is_probed(self, seed: int) -> bool:
+        return seed in self.seeds[: self.probed_seeds]
 
     def store(self, kind: str, fingerprint: str) -> Path:
         """A folder for work that a later run with the same data and settings can take up."""

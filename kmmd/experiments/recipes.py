@@ -39,12 +39,14 @@ def settings(cls: type) -> Any:
 class Recipe:
     """The Gaussian kernel, which every experiment has.
 
-    A setting `plain_NAME` takes the place of `NAME` for the control, which is tuned by itself.
-    With None, the control shares `NAME`.
+    A method that is tuned by itself has settings `METHOD_NAME`, which take the place of `NAME`.
+    Their default is None, with which the method shares `NAME`.
     """
 
-    #: Settings that files of the first release lack. Their defaults give that release's method.
+    #: Settings that the files of an earlier release lack. Their defaults give its method.
     ADDED: ClassVar[tuple[str, ...]] = ()
+    #: The methods that have settings of their own.
+    TUNED_APART: ClassVar[tuple[str, ...]] = ("plain",)
 
     #: The widest bandwidth: with `relative`, in units of the batch's root mean square distance.
     bandwidth: Positive = 1.0
@@ -56,9 +58,12 @@ class Recipe:
         known = [field.name for field in dataclasses.fields(self)]
         if unknown := [name for name in changes if name not in known]:
             raise ValueError(f"{unknown[0]!r} is not a setting. The settings: {', '.join(known)}")
-        # A setting that is given holds for the control too, unless that is given its own.
+        # A setting that is given holds for every method that is not given its own.
         shared: dict[str, Any] = {
-            f"plain_{name}": None for name in changes if f"plain_{name}" in known
+            own: None
+            for method in self.TUNED_APART
+            for name, own in self._own_names(method).items()
+            if name in changes
         }
         try:
             return dataclasses.replace(self, **{**shared, **changes})
@@ -74,15 +79,16 @@ class Recipe:
             self, **{name: getattr(type(self)(), name) for name in self.ADDED}
         )
 
-    def for_control(self) -> Self:
-        own = {name: value for name, value in vars(self).items() if name.startswith("plain_")}
-        return self.with_settings(
-            **{
-                name.removeprefix("plain_"): value
-                for name, value in own.items()
-                if value is not None
-            }
-        )
+    def for_method(self, method: str) -> Self:
+        """The recipe with the method's own settings in place of the shared ones."""
+        own = {name: getattr(self, key) for name, key in self._own_names(method).items()}
+        return self.with_settings(**{name: v for name, v in own.items() if v is not None})
+
+    def _own_names(self, method: str) -> dict[str, str]:
+        """For each setting that the method may have its own value of, the name of that value."""
+        defaults = vars(type(self)()) if method in self.TUNED_APART else {}
+        names = {name: f"{method}_{name}" for name in defaults}
+        return {name: own for name, own in names.items() if defaults.get(own, 0) is None}
 
     def kernel(self) -> kernels.Gaussian:
         widths = [self.bandwidth * 2 ** (-step / 2) for step in range(self.ladder)]

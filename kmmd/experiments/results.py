@@ -53,6 +53,12 @@ def leak(
     return {**scores, "leak": worst.value, "collapsed": False}
 
 
+def unprobed(features: np.ndarray) -> dict[str, Any]:
+    """In place of `leak`, for a run that the probes leave out. A collapse still shows."""
+    checks.has_not_diverged(features)
+    return {"collapsed": bool(arrays.collapsed(features))}
+
+
 def linear_probe(features: np.ndarray, ids: np.ndarray, options: Options | None = None) -> float:
     """For the many trials of a search. Collapsed features give NaN, which fails the trial."""
     checks.has_not_diverged(features)
@@ -77,10 +83,10 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def cell(result: Mapping[str, Any], name: str) -> str | None:
-    """A share in percent, with its standard deviation if there are several runs."""
+    """A share in percent, with its standard deviation if several runs have it."""
     if result.get(name) is None:
         return "collapsed" if result.get("collapsed") else None
-    if len(result["runs"]) == 1:
+    if sum(name in run for run in result["runs"]) == 1:
         return f"{100 * result[name]:.1f}"
     return percent(result[name], result[f"{name}_sd"])
 

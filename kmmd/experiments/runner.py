@@ -20,7 +20,7 @@ from kmmd.support.version import FORMAT, __version__
 from kmmd.tuning.trials import read_record
 
 #: Goes up whenever a recipe's settings or a search's ranges change.
-RECIPES_VERSION = 2
+RECIPES_VERSION = 3
 
 
 def experiment(name: str) -> Experiment:
@@ -37,6 +37,7 @@ def make_job(
     methods: str | None = None,
     seed: int = 0,
     seeds: int = 1,
+    probed_seeds: int | None = None,
     protocol: str = "clean",
     **options: Any,
 ) -> Job[Any]:
@@ -60,7 +61,7 @@ def make_job(
         names = [method for method in known if method in asked]
     runs = range(seed, seed + seeds)
     own = found.options(**options)
-    return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given)
+    return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given, probed_seeds)
 
 
 def tune(job: Job[Any], trials: int, algorithm: str) -> tuning.Best:

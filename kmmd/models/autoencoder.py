@@ -19,9 +19,11 @@ class Autoencoder(ImageModel):
     """Takes pixels of 0..`max_value`, and returns their reconstruction, 0..1.
 
     The loss is the cross-entropy summed over pixels. The options give the models of Table 2:
-    `denoise=True` the DAE, `contraction` the CAE, and `penalty` the MMD models.
+    `denoise=True` the DAE, `contraction` the CAE, and `penalty` the MMD models. It trains on
+    TensorFlow only, and loads, predicts and exports on either backend.
 
     Args:
+        image_shape: The shape of one image.
         units: The width of the code.
         noise: The share of pixels zeroed in the noisy copy, which is drawn anew at each update.
         denoise: Reconstruct the image from its noisy copy.
@@ -31,6 +33,17 @@ class Autoencoder(ImageModel):
         code: `"sigmoid"`, or `"sphere"` for codes of length 1, which cannot saturate.
         code_noise: The length of Gaussian noise added to the code in training. The decoder then
             draws well near a code too, which a `Generator` needs.
+        max_value: The value of a white pixel.
+        seed: Fixes the first weights and all noise.
+        **kwargs: Passed to `keras.Model`, such as `name`.
+
+    Attributes:
+        encoder: A model from pixels to their code.
+        decoder: A model from a code to the logits of its pixels.
+
+    Raises:
+        ValueError: If a setting is out of range, or `contraction` comes with `hidden` layers or a
+            sphere code.
     """
 
     feature_layer = "encoder"
@@ -71,39 +84,90 @@ class Autoencoder(ImageModel):
         up = [self.dense(n, "relu", i) for i, n in enumerate(self.hidden[::-1], 16)]
         up += [self.dense(math.prod(self.image_shape), None, 1), layers.Reshape(self.image_shape)]
         self.encoder = keras.Sequential([keras.Input(self.image_shape), *down], name="encoder")
-        #: From a code to the logits of its pixels.
         self.decoder = keras.Sequential([keras.Input((self.units,)), *up], name="decoder")
         self.built = True
 
     def compile(self, optimizer: Any = None, **kwargs: Any) -> None:
-        """By default SGD with momentum, under XLA."""
+        """Prepares the model for `fit`. It brings its own loss.
+
+        Args:
+            optimizer: By default SGD at a rate of 0.02, with a momentum of 0.9.
+            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is True unless given.
+        """
         optimizer = keras.optimizers.SGD(0.02, 0.9) if optimizer is None else optimizer
         super().compile(optimizer, **{"jit_compile": True, **kwargs})
 
     def call(self, images: Tensor) -> Tensor:
+        """Encodes and decodes, with no noise.
+
+        Args:
+            images: Pixels of 0..`max_value`, shaped `(rows, *image_shape)`.
+
+        Returns:
+            The reconstructions, 0..1, in the same shape.
+        """
         return ops.sigmoid(self.decoder(self.encoder(images)))
 
     def serving_model(self) -> keras.Model:
+        """What `kmmd.export` writes.
+
+        Returns:
+            A functional model from `images` to their reconstructions, which shares the weights.
+        """
         images = keras.Input(self.image_shape, name="images")
         return keras.Model(images, self.call(images), name=self.name)
 
     def corrupt(self, images: Tensor) -> Tensor:
-        """The noisy copy that the next update would see."""
+        """Zeroes each pixel with the probability `noise`.
+
+        Args:
+            images: A batch of images, as floats.
+
+        Returns:
+            The noisy copy that the next update would see.
+        """
         return ops.where(self.random("uniform", ops.shape(images)) < self.noise, 0, images)
 
     def reconstruction_loss(self, images: Tensor, code: Tensor) -> Tensor:
+        """The cross-entropy of images under what is decoded from a code.
+
+        Args:
+            images: Floats of 0..`max_value`, shaped `(rows, *image_shape)`.
+            code: One code for each image, shaped `(rows, units)`.
+
+        Returns:
+            A scalar in nats: the sum over pixels, averaged over the rows.
+        """
         logits = self.decoder(code)
         losses = ops.softplus(logits) - images / self.max_value * logits
         return ops.mean(ops.sum(losses, axis=tuple(range(1, len(losses.shape)))))
 
     def denoising_loss(self, images: Any, noisy: Any) -> float:
-        """The cross-entropy of clean images under the reconstructions of their noisy copies."""
+        """The cross-entropy of clean images under the reconstructions of their noisy copies.
+
+        Args:
+            images: Clean pixels of 0..`max_value`.
+            noisy: A noisy copy of each image, with any kind or amount of noise.
+
+        Returns:
+            Nats for each image, on average. Lower is better.
+
+        Raises:
+            ValueError: If an image does not have as many pixels as `image_shape`.
+        """
         return float(
             self.reconstruction_loss(self.images(images), self.encoder(self.images(noisy)))
         )
 
     def squared_jacobian(self, code: Tensor) -> Tensor:
-        """The mean over rows of `‖∂code / ∂x‖²`, for pixels `x` of 0..1."""
+        """The contractive penalty, for a sigmoid code with no `hidden` layers.
+
+        Args:
+            code: What the encoder gives for a batch.
+
+        Returns:
+            The mean over rows of `‖∂code / ∂x‖²`, for pixels `x` of 0..1.
+        """
         lengths = ops.sum(ops.square(self.encoder.layers[-2].kernel), axis=0)
         return ops.mean(ops.sum(ops.square(code * (1 - code)) * lengths, axis=1))
 
@@ -125,10 +189,26 @@ class Autoencoder(ImageModel):
         return loss
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
+        """One update, as `fit` calls it.
+
+        Args:
+            data: A batch of images. Labels that come with them are ignored.
+
+        Returns:
+            The logs. `loss` includes the penalties.
+        """
         images = self.images(data)
         return self.descend(lambda: self._objective(images, training=True), ops.shape(images)[0])
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
+        """Scores a batch by the training loss without `code_noise`, as `evaluate` calls it.
+
+        Args:
+            data: A batch of images. Labels that come with them are ignored.
+
+        Returns:
+            The logs. `loss` includes the penalties.
+        """
         images = self.images(data)
         return self.log(self._objective(images, training=False), ops.shape(images)[0])
 

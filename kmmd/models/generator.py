@@ -21,14 +21,23 @@ class Generator(ImageModel):
     """Turns draws from U[-1, 1] into images of 0..1. `fit` takes pixels of 0..`max_value`.
 
     Each update lowers the MMD between the batch and the images made from `h`, a sample of the
-    prior that is held fixed for `redraw_every` updates. Large batches work best.
+    prior that is held fixed for `redraw_every` updates. Large batches work best. It trains on
+    TensorFlow only, and loads, generates and exports on either backend.
 
     Args:
+        image_shape: The shape of one image.
         width: The number of uniform inputs.
         hidden: The ReLU layers.
         samples: The rows of `h`.
+        redraw_every: The number of updates after which `h` is drawn anew.
         autoencoder: A trained `Autoencoder`, to generate and compare in its code space. The
             generator keeps a frozen copy, and takes `image_shape` and `max_value` from it.
+        max_value: The value of a white pixel in the training images.
+        seed: Fixes the first weights and the draws of `h`.
+        **kwargs: Passed to `keras.Model`, such as `name`.
+
+    Raises:
+        ValueError: If a size is not a positive whole number, or `max_value` is not positive.
     """
 
     def __init__(
@@ -64,21 +73,51 @@ class Generator(ImageModel):
         self.built = True
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
-        """By default Adam and `MMDLoss()`, under XLA."""
+        """Prepares the model for `fit`.
+
+        Args:
+            optimizer: By default Adam at a rate of 0.003.
+            loss: Compares a real batch with a generated one. By default `MMDLoss()`.
+            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is True unless given.
+        """
         optimizer = keras.optimizers.Adam(3e-3) if optimizer is None else optimizer
         loss = MMDLoss() if loss is None else loss
         super().compile(optimizer, loss, **{"jit_compile": True, **kwargs})
 
     def call(self, h: Tensor) -> Tensor:
+        """Makes an image of each draw.
+
+        Args:
+            h: Numbers of -1..1, shaped `(rows, width)`.
+
+        Returns:
+            Pixels of 0..1, shaped `(rows, *image_shape)`.
+        """
         made = self.network(h)
         return made if self.autoencoder is None else ops.sigmoid(self.autoencoder.decoder(made))
 
     def serving_model(self) -> keras.Model:
+        """What `kmmd.export` writes.
+
+        Returns:
+            A functional model from `h` to images, which shares the weights.
+        """
         h = keras.Input((self.width,), name="h")
         return keras.Model(h, self.call(h), name=self.name)
 
     def generate(self, count: int, seed: int | None = None) -> np.ndarray:
-        """Images from fresh draws."""
+        """Makes images from fresh draws.
+
+        Args:
+            count: The number of images.
+            seed: The same seed gives the same draws. With None, each call differs.
+
+        Returns:
+            Pixels of 0..1, shaped `(count, *image_shape)`.
+
+        Raises:
+            ValueError: If `count` is not a positive whole number.
+        """
         shape = (checks.count("count", count), self.width)
         return np.asarray(self(np.random.default_rng(seed).uniform(-1, 1, shape).astype("float32")))
 
@@ -92,12 +131,28 @@ class Generator(ImageModel):
         return 2 * self.random("uniform", self.h.shape, stream) - 1
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
+        """One update, as `fit` calls it.
+
+        Args:
+            data: A batch of images. Labels that come with them are ignored.
+
+        Returns:
+            The logs. `loss` compares the batch with what is made from `h`.
+        """
         h = ops.where(self.updates % self.redraw_every == 0, self._draw(0), self.h)
         self.h.assign(h)
         real = self._target(data)  # made outside the tape, so the engine skips its gradient
         return self.descend(lambda: self.loss(real, self.network(h)), ops.shape(real)[0])
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
+        """Scores a batch, as `evaluate` calls it.
+
+        Args:
+            data: A batch of images. Labels that come with them are ignored.
+
+        Returns:
+            The logs. `loss` compares the batch with what is made from draws not trained on.
+        """
         real = self._target(data)
         return self.log(self.loss(real, self.network(self._draw(1))), ops.shape(real)[0])
 

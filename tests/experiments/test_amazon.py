@@ -22,10 +22,10 @@ def folder(tmp_path_factory):
 
 def test_the_control_keeps_its_own_settings_unless_they_are_given():
     paper = recipes.RECIPES["paper"]
-    assert paper.for_control().dropout == paper.plain_dropout != paper.dropout
-    assert paper.with_settings(dropout=0.25).for_control().dropout == 0.25
-    assert paper.with_settings(dropout=0.25, plain_dropout=0.1).for_control().dropout == 0.1
-    assert paper.without_additions().for_control().dropout == paper.dropout
+    assert paper.for_method("plain").dropout == paper.plain_dropout != paper.dropout
+    assert paper.with_settings(dropout=0.25).for_method("plain").dropout == 0.25
+    assert paper.with_settings(dropout=0.25, plain_dropout=0.1).for_method("plain").dropout == 0.1
+    assert paper.without_additions().for_method("plain").dropout == paper.dropout
 
 
 @pytest.mark.parametrize("recipe", recipes.RECIPES)

@@ -1,5 +1,6 @@
 """The two MNIST trainers, on another set in the same format."""
 
+import json
 import types
 
 import fakes
@@ -8,7 +9,8 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from kmmd.experiments import training
+from kmmd.experiments import runner, training
+from kmmd.experiments.autoencoder import methods as autoencoders
 from kmmd.experiments.generator import methods, sample_quality
 from kmmd.experiments.generator.recipes import Config
 
@@ -36,6 +38,41 @@ def test_an_interrupted_autoencoder_resumes_to_the_same_figures(digits, tmp_path
     assert not (tmp_path / "cut/checkpoints").exists()
     served = tf.saved_model.load(tmp_path / "cut/dae/saved_model")
     assert served.features(np.zeros((2, 8, 8), "float32")).shape == (2, 16)
+
+
+def noises(config):
+    models = [autoencoders.build(config, name, (2, 2), 0) for name in ("dae", "mmd", "mmd_dae")]
+    return [model.noise for model in models]
+
+
+def test_each_model_trains_at_its_own_noise_and_is_scored_at_the_shared_one(tmp_path):
+    paper = runner.make_job("autoencoder", output=tmp_path).config
+    own = paper.with_settings(noise=0.2, dae_noise=0.1, mmd_dae_noise=0.4, units=3)
+    assert noises(own) == [0.1, 0.2, 0.4] and own.scoring_noise == 0.3
+    assert noises(own.with_settings(noise=0.6)) == [0.6] * 3
+
+    images = np.random.default_rng(0).integers(1, 256, (90, 2, 2), "uint8")
+    assert np.mean(autoencoders.noisy_copy(images, 0.75) == 0) == pytest.approx(0.75, abs=0.05)
+    model = autoencoders.build(own, "mmd", (2, 2), 0)
+    found = autoencoders.score(model, images, 0.0, probed=0)
+    assert found["denoising_loss"] == model.denoising_loss(images, images)
+    assert found["plain_svm"] == 0.5
+
+
+def test_a_run_from_before_the_models_had_their_own_noise_keeps_its_one(tmp_path):
+    earlier = {"experiment": "autoencoder", "versions": {}, "config": {"noise": 0.45}}
+    (tmp_path / "metrics.json").write_text(json.dumps(earlier))
+    config = runner.make_job(
+        "autoencoder", output=tmp_path, config=tmp_path / "metrics.json"
+    ).config
+    assert noises(config) == [0.45] * 3 and config.scoring_noise == 0.3
+
+
+def test_the_plain_svm_reads_a_shift_but_does_not_rescale_a_faint_one():
+    clean, noisy = np.random.default_rng(0).normal(size=(2, 3000, 2))
+    noisy[:, 0] += 2
+    assert autoencoders.plain_svm(clean, noisy) == pytest.approx(stats.norm.cdf(1), abs=0.015)
+    assert autoencoders.plain_svm(clean * [1e-4, 1], noisy * [1e-4, 1]) < 0.53
 
 
 def test_the_generator_nears_the_data(digits, tmp_path):

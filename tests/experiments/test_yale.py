@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import fakes
@@ -8,8 +9,9 @@ import tensorflow as tf
 
 from kmmd import cli
 from kmmd.datasets import yale_splits
-from kmmd.experiments import results
+from kmmd.experiments import results, runner
 from kmmd.experiments.yale import recipes, study
+from kmmd.experiments.yale.trial import Trial
 from kmmd.support import files
 
 
@@ -28,6 +30,7 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     assert fakes.command(output, *arguments, "--seeds", 2, steps=50, centred=True) == 0
     runs = fakes.metrics(output)["methods"]["linear"]["runs"]
     assert "steps, centred, which came from --config" in fakes.metrics(output)["settings_chosen"]
+    assert runs[1]["best_test_accuracy"] == runs[1]["accuracy"] and "leak" in runs[1]
     test = yale_splits.read(output / "split.csv", faces).test
     images = faces.images[test].astype("float32")
     served = tf.saved_model.load(output / "linear/saved_model")
@@ -52,6 +55,30 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     assert fakes.command(output, *arguments, stepz=50) == 2
     assert "'stepz' is not a setting" in capsys.readouterr().err
     assert fakes.contents(output) == before
+
+
+def test_the_best_test_accuracy_is_where_the_papers_protocol_stops(tmp_path):
+    fakes.write_faces(tmp_path / "faces")
+    options = {"output": tmp_path, "data": tmp_path / "faces", "seeds": 3, "probed_seeds": 1}
+    job = runner.make_job("yale", **options)
+    faces = study.Study(job)
+    method = faces.method(job.config.with_settings(steps=300), "plain")
+    found = {}
+    for protocol in ("clean", "paper"):
+        faces.job = dataclasses.replace(job, protocol=protocol)
+        trials = [Trial(faces, method, seed) for seed in job.seeds[1:]]
+        found[protocol] = [trial.figures(trial.train_and_watch(), None) for trial in trials]
+    best = [run["best_test_accuracy"] for run in found["clean"]]
+    assert best == [run["accuracy"] for run in found["paper"]]
+    assert sum(best) > sum(run["accuracy"] for run in found["clean"])
+    assert not any("leak" in run or run["collapsed"] for run in found["clean"])
+
+
+def test_runs_without_probes_leave_the_mean_alone_and_still_show_a_collapse():
+    probed = {"accuracy": 0.5, "linear_probe": 0.25, "collapsed": False}
+    found = results.summary([probed, {"accuracy": 0.7, **results.unprobed(np.zeros((30, 4)))}])
+    assert results.cell(found, "linear_probe") == "25.0" and found["collapsed"]
+    assert results.cell(found, "accuracy") == "60.0 ± 14.1"
 
 
 def test_label_smoothing_against_its_formula():

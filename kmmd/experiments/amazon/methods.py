@@ -59,7 +59,7 @@ class Methods:
         parts = ("source", "validation", "target")
         seen = counts._replace(**{p: tfidf.transform(getattr(counts, p)) for p in parts})
         if method in ("nn", "nn_mmd"):
-            own = c if method == "nn_mmd" else c.for_control().with_settings(weight=0)
+            own = c if method == "nn_mmd" else c.for_method("plain").with_settings(weight=0)
             return self._network(self._adapt(own, seen, seed), tfidf)
         if method == "linear_svm":
             predict = baselines.linear_svm(seen.source, seen.labels, c.linear_c)

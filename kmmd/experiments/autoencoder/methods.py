@@ -5,18 +5,19 @@ from typing import Any
 
 import keras
 import numpy as np
+from sklearn.model_selection import PredefinedSplit, cross_val_score
+from sklearn.svm import LinearSVC
 
 from kmmd.experiments import results, training
 from kmmd.experiments.autoencoder.recipes import Config
 from kmmd.models.autoencoder import Autoencoder
 
-#: Every model is scored at this share of zeroed pixels, whatever it was trained with.
-NOISE = 0.3
 #: The probes see this many digits, each clean and noisy.
 PROBED = 4000
 
 
 def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Autoencoder:
+    config = config.for_method(method)
     weight = {"mmd": config.weight, "mmd_dae": config.dae_weight}.get(method)
     model = Autoencoder(
         shape,
@@ -53,24 +54,49 @@ def train(
     )
 
 
-def noisy_copy(images: np.ndarray) -> np.ndarray:
-    return images * (np.random.default_rng(0).random(images.shape, "float32") >= NOISE)
+def noisy_copy(images: np.ndarray, noise: float) -> np.ndarray:
+    return images * (np.random.default_rng(0).random(images.shape, "float32") >= noise)
+
+
+def plain_svm(clean: np.ndarray, noisy: np.ndarray) -> float:
+    """The paper's measure: the accuracy of a linear SVM on the codes as they are, in three folds.
+
+    The probes rescale each unit first, so they also read a leak that lies in faint units.
+    """
+    folds = PredefinedSplit(np.tile(np.arange(len(clean)) % 3, 2))
+    codes, ids = np.concatenate([clean, noisy]), np.repeat([0, 1], len(clean))
+    return float(cross_val_score(LinearSVC(dual=False), codes, ids, cv=folds).mean())
+
+
+def probes(clean: np.ndarray, noisy: np.ndarray, page: Path | None) -> dict[str, Any]:
+    return results.leak(
+        np.concatenate([clean, noisy]),
+        np.repeat([0, 1], len(clean)),
+        page=page,
+        names=("clean", "noisy"),
+        # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.
+        units=np.tile(np.arange(len(clean)), 2),
+        max_rows=2 * PROBED,
+        linear="svm",
+    )
 
 
 def score(
-    model: Autoencoder, images: np.ndarray, page: Path | None = None, probed: int = PROBED
+    model: Autoencoder,
+    images: np.ndarray,
+    noise: float,
+    page: Path | None = None,
+    probed: int = PROBED,
 ) -> dict[str, Any]:
-    """The denoising loss, and how well the probes tell clean from noisy codes."""
-    noisy, count = noisy_copy(images), min(probed, len(images))
-    codes = np.asarray(model.encoder(model.images(np.concatenate([images[:count], noisy[:count]]))))
-    # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.
-    options: dict[str, Any] = {
-        "units": np.tile(np.arange(count), 2),
-        "max_rows": 2 * PROBED,
-        "linear": "svm",
-    }
-    ids = np.repeat([0, 1], count)
+    """The denoising loss and the plain SVM on all images, and the probes on the first `probed`."""
+    copies = noisy_copy(images, noise)
+    clean, noisy = (np.asarray(model.encoder(model.images(part))) for part in (images, copies))
+    if probed:
+        found = probes(clean[:probed], noisy[:probed], page)
+    else:
+        found = results.unprobed(np.concatenate([clean, noisy]))
     return {
-        **results.leak(codes, ids, page=page, names=("clean", "noisy"), **options),
-        "denoising_loss": model.denoising_loss(images, noisy),
+        "plain_svm": None if found["collapsed"] else plain_svm(clean, noisy),
+        **found,
+        "denoising_loss": model.denoising_loss(images, copies),
     }

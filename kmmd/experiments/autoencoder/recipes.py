@@ -7,13 +7,19 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Size
 
 @settings
 class Config(Recipe):
-    ADDED = ("code", "optimizer")
+    ADDED = ("code", "optimizer", "scoring_noise", "dae_noise", "mmd_dae_noise")
+    TUNED_APART = ("dae", "mmd_dae")
 
     weight: Amount = 8320.0
     dae_weight: Amount = 300.0
     standardize: bool = False
     contraction: Amount = 0.0517
+    #: The share of pixels that are zeroed in training.
     noise: Rate = 0.3
+    dae_noise: Rate | None = None
+    mmd_dae_noise: Rate | None = None
+    #: The share at which every model is scored, whatever it was trained with.
+    scoring_noise: Rate = 0.3
     digits: Count = 10_000
     units: Width = 100
     hidden: Sizes = ()
@@ -33,12 +39,16 @@ class Config(Recipe):
 
 RECIPES = {
     "paper": Config(
-        bandwidth=7.17,
+        bandwidth=5.57,
         relative=False,
+        weight=9660.0,
+        noise=0.241,
+        learning_rate=0.0149,
         dae_weight=3280.0,
         contraction=0.0384,
         ae_learning_rate=0.00847,
-        dae_learning_rate=0.0478,
+        dae_learning_rate=0.0399,
+        dae_noise=0.371,
     ),
     "best": Config(
         bandwidth=1.0,

@@ -5,13 +5,14 @@ from pathlib import Path
 from kmmd.datasets import mnist
 from kmmd.experiments import results
 from kmmd.experiments.autoencoder import page
-from kmmd.experiments.autoencoder.methods import score, train
+from kmmd.experiments.autoencoder.methods import PROBED, score, train
 from kmmd.experiments.job import Job, Outcome
 
 
 def run(job: Job[None], folder: Path) -> Outcome:
     data = mnist.load(job.data)
     store = job.store("checkpoints", data.fingerprint)
+    noise = job.config.scoring_noise
     methods, first_runs = {}, {}
     for method in job.methods:
         runs = []
@@ -19,7 +20,8 @@ def run(job: Job[None], folder: Path) -> Outcome:
             first = seed == job.seeds[0]
             trained = train(job.config, method, data.train, seed, store / f"{method}-{seed}")
             model = trained.model
-            found = score(model, data.test, folder / method / "audit.html" if first else None)
+            audit = folder / method / "audit.html" if first else None
+            found = score(model, data.test, noise, audit, PROBED if job.is_probed(seed) else 0)
             problems = model.penalty.problems() if model.penalty else {}
             runs.append({"seed": seed, **found, "problems": problems})
             if first:
@@ -39,8 +41,8 @@ def run(job: Job[None], folder: Path) -> Outcome:
         f"{count:,} training images and a code of {job.config.units} units.",
         about,
         methods,
-        page.table(methods),
-        page.sections(first_runs, data.test[:16]),
+        page.table(methods, noise),
+        page.sections(first_runs, data.test[:16], noise),
         results.warnings_of(methods),
         checkpoints=store,
     )

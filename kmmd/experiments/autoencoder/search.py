@@ -15,29 +15,37 @@ def search(job: Job[None]) -> Problem:
     held = min(PROBED, len(data.train) // 6)
     # Where the probes only describe a trial, fewer digits will do.
     probed = PROBED if job.recipe == "best" else PROBED // 8
-    reach = (0.4, 1.5) if job.config.relative else (2.0, 10.0)
+    reach = (0.4, 1.5) if job.config.relative else (2.0, 12.0)
+    weight = (5e3, 1e5) if job.recipe == "best" else (2e3, 6e4)
+    rate = (2e-3, 2e-2) if job.config.optimizer == "adam" else (5e-3, 0.05)
+    noise = (0.1, 0.7)
     space = {
         "ae": {"ae_learning_rate": (1e-3, 0.1)},
-        "dae": {"dae_learning_rate": (2e-3, 0.1)},
+        "dae": {"dae_learning_rate": (2e-3, 0.1), "dae_noise": noise},
         "cae": {"contraction": (1e-2, 10.0)},
-        "mmd": {"weight": (5e3, 1e5) if job.recipe == "best" else (1e3, 3e4), "bandwidth": reach},
-        "mmd_dae": {"dae_weight": (3.0, 3e4)},
+        "mmd": {"weight": weight, "bandwidth": reach, "noise": noise, "learning_rate": rate},
+        "mmd_dae": {"dae_weight": (30.0, 3e4), "mmd_dae_noise": noise},
     }[method]
 
     def evaluate(values: dict[str, float], share: float) -> Score:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
         models = (train(config, method, data.train[:-held], seed)[0] for seed in job.seeds)
         found = results.summary(
-            [score(model, data.train[-held:], probed=probed) for model in models]
+            [
+                score(model, data.train[-held:], config.scoring_noise, probed=probed)
+                for model in models
+            ]
         )
         loss = found["denoising_loss"]
         probes = {name: found[name] or np.nan for name in results.PROBES}
         best, of_svms = max(probes.values()), max(probes["linear_probe"], probes["rbf_probe"])
 
+        extra = {**probes, "plain_svm": found["plain_svm"] or np.nan}
+
         def objective(probe: float) -> float:
             return -loss - 100 * (probe - 0.5) * (job.recipe == "best")
 
-        two_probes = Score(objective(of_svms), loss, of_svms, probes)
-        return Score(objective(best), loss, best, probes, by_two_probes=two_probes)
+        two_probes = Score(objective(of_svms), loss, of_svms, extra)
+        return Score(objective(best), loss, best, extra, by_two_probes=two_probes)
 
     return Problem(space, evaluate, {"data": data.fingerprint}, "denoising loss", "the best probe")

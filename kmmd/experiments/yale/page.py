@@ -35,6 +35,7 @@ def outcome(
     columns = {
         "accuracy": "Accuracy",
         "held_out_accuracy": "Outside validation",
+        "best_test_accuracy": "Best during training",
         **results.PROBES,
         "linear_probe_within": "Linear, within",
         "rbf_probe_within": "RBF, within",
@@ -48,6 +49,8 @@ def outcome(
         ["Method", "Paper", *columns.values()],
         [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
         f"Percent, on {data['name']}, {stop}. "
+        f"The best during training is the highest test accuracy, read every {ROUND} updates: "
+        "it is the paper's measure, and test images pick it. "
         "Probes read the lighting group from test images; chance is 20. "
         "Tight clusters of people can push a probe below chance, so those within people take each "
         "person's mean off first.",

@@ -21,7 +21,7 @@ def run(job: Job[Options], folder: Path) -> Outcome:
             trial = Trial(study, compiled, seed)
             history = trial.train_and_watch()
             audit = folder / method / "audit.html" if seed == first and job.data else None
-            runs.append(trial.figures(audit))
+            runs.append(trial.figures(history, audit))
             if seed == first:
                 curves[method] = history
                 results.save(trial.model(), folder / method, "hidden")

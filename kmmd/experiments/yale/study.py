@@ -59,7 +59,7 @@ class Study:
 
     def method(self, config: Config, name: str) -> "Method":
         """The plain network is the Gaussian one at a weight of 0, which also logs its MMD."""
-        config = config.for_control() if name == "plain" else config
+        config = config.for_method(name)
         weight = {"plain": 0, "linear": config.linear_weight, "gaussian": config.weight}[name]
         shape = (self.x.shape[1], (256, config.second_units), len(self.people))
         options: dict[str, Any] = {

@@ -71,22 +71,30 @@ class Trial:
         """Those of the rows whose light belongs to one of the five groups."""
         return rows[self.split.lighting[rows] >= 0]
 
-    def figures(self, page: Path | None) -> dict[str, Any]:
+    def figures(self, curves: Curves, page: Path | None) -> dict[str, Any]:
         test = self.split.test
         rows = self.in_a_group(test)
+        probed = self.study.job.is_probed(self.seed)
+        return {
+            "seed": self.seed,
+            "accuracy": self.accuracy(test),
+            "validation_accuracy": self.accuracy(self.validation),
+            "held_out_accuracy": self.accuracy(np.setdiff1d(test, self.validation)),
+            "best_test_accuracy": max(curves["accuracy"]),
+            **(self.probes(rows, page) if probed else results.unprobed(self.features(rows))),
+            "problems": self.learner.penalty.problems(),
+        }
+
+    def probes(self, rows: np.ndarray, page: Path | None) -> dict[str, Any]:
+        """How well the lighting of these images can be read, overall and within people."""
         features, people = self.features(rows), self.study.everyone[rows]
         lighting = self.split.lighting[rows]
         # Taking each person's mean off leaves what the light changes.
         means = {person: features[people == person].mean(axis=0) for person in set(people)}
         within = results.leak(features - [means[person] for person in people], lighting)
         return {
-            "seed": self.seed,
-            "accuracy": self.accuracy(test),
-            "validation_accuracy": self.accuracy(self.validation),
-            "held_out_accuracy": self.accuracy(np.setdiff1d(test, self.validation)),
             **results.leak(features, lighting, page=page, names=GROUPS, labels=people),
             **{f"{name}_within": within[name] for name in results.PROBES},
-            "problems": self.learner.penalty.problems(),
         }
 
     def model(self) -> keras.Model:
