@@ -64,7 +64,7 @@ def _experiment_options(parser: argparse.ArgumentParser, name: str, *, tune: boo
         add("--methods", metavar="A,B", help="default: all of the recipe's")
     if name in ("yale", "autoencoder") and not tune:
         text = "run the probes, which are slow, on the first N seeds only (default: on all)"
-        add("--probed-seeds", type=_number(int, 1, 1000), metavar="N", help=text)
+        add("--probed-seeds", type=_number(int, 0, 1000), metavar="N", help=text)
     if name == "yale":
         add("--split", type=_existing, metavar="FILE", help="a CSV of file,split,lighting")
     if name == "amazon":

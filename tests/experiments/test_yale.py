@@ -11,7 +11,7 @@ from kmmd import cli
 from kmmd.datasets import yale_splits
 from kmmd.experiments import results, runner
 from kmmd.experiments.yale import recipes, study
-from kmmd.experiments.yale.trial import Trial
+from kmmd.experiments.yale.trial import Trial, relative_spread
 from kmmd.support import files
 
 
@@ -27,9 +27,10 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
         "--recipe",
         "best",
     ]
-    assert fakes.command(output, *arguments, "--seeds", 2, steps=50, centred=True) == 0
+    settings = {"steps": 50, "centred": True, "equal_spread": True}
+    assert fakes.command(output, *arguments, "--seeds", 2, **settings) == 0
     runs = fakes.metrics(output)["methods"]["linear"]["runs"]
-    assert "steps, centred, which came from --config" in fakes.metrics(output)["settings_chosen"]
+    assert "centred, equal_spread, which came from --config" in fakes.metrics(output)["settings_chosen"]
     assert runs[1]["best_test_accuracy"] == runs[1]["accuracy"] and "leak" in runs[1]
     test = yale_splits.read(output / "split.csv", faces).test
     images = faces.images[test].astype("float32")
@@ -41,7 +42,7 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
 
     (output / "linear/thesis.txt").write_text("mine")
     # A run that reuses a compiled model equals the same run on its own.
-    assert fakes.command(output, *arguments, "--seed", 1, steps=50, centred=True) == 0
+    assert fakes.command(output, *arguments, "--seed", 1, **settings) == 0
     assert fakes.metrics(output)["methods"]["linear"]["runs"] == runs[1:]
 
     assert (output / "linear/thesis.txt").read_text() == "mine"
@@ -79,6 +80,12 @@ def test_runs_without_probes_leave_the_mean_alone_and_still_show_a_collapse():
     found = results.summary([probed, {"accuracy": 0.7, **results.unprobed(np.zeros((30, 4)))}])
     assert results.cell(found, "linear_probe") == "25.0" and found["collapsed"]
     assert results.cell(found, "accuracy") == "60.0 ± 14.1"
+
+
+def test_equal_spread_keeps_the_overall_scale_and_spares_a_constant_pixel():
+    x = np.float32([[0, 0, 5], [2, 4, 5]])
+    np.testing.assert_allclose(relative_spread(x), [1, 2, 0.1])
+    assert np.all(relative_spread(x * 0) > 0)
 
 
 def test_label_smoothing_against_its_formula():

@@ -30,7 +30,7 @@ def table(methods: dict[str, Any], noise: float) -> Table:
                 m,
                 PAPER[m],
                 *(results.cell(r, probe) for probe in ("plain_svm", *results.PROBES)),
-                None if r["leak"] is None else f"{r['leak']:.2f}",
+                None if r.get("leak") is None else f"{r['leak']:.2f}",
                 f"{r['denoising_loss']:.1f}",
             ]
             for m, r in methods.items()

@@ -13,12 +13,14 @@ class Options(NamedTuple):
 @settings
 class Config(Recipe):
     ADDED = (
-        *("centred", "second_activation", "label_smoothing"),
+        *("centred", "second_activation", "label_smoothing", "equal_spread", "warm_up"),
         *("plain_centred", "plain_dropout", "plain_second_dropout", "plain_learning_rate"),
     )
 
     weight: Amount = 1.5
     linear_weight: Amount = 0.0964
+    #: The share of the updates over which the weight rises from 0.
+    warm_up: Rate = 0.0
     steps: Count = 2500
     learning_rate: Positive = 1e-3
     dropout: Rate = 0.2
@@ -28,6 +30,8 @@ class Config(Recipe):
     local_contrast: bool = False
     #: Take the mean of the training images off each image.
     centred: bool = False
+    #: Scale the pixels so that each varies as much as the others over the training images.
+    equal_spread: bool = False
     second_units: Width = 128
     second_activation: Literal["relu", "tanh", "hard_tanh"] = "relu"
     label_smoothing: Rate = 0.0
@@ -39,17 +43,19 @@ class Config(Recipe):
 
 RECIPES = {
     "paper": Config(
-        weight=1.64,
-        bandwidth=8.95,
+        weight=3.0,
+        warm_up=0.5,
+        bandwidth=16.0,
         relative=False,
-        ladder=3,
+        ladder=5,
         centred=True,
+        equal_spread=True,
         dropout=0.4,
-        second_dropout=0.3,
-        learning_rate=2e-3,
+        second_dropout=0.6,
+        learning_rate=3e-3,
         plain_centred=False,
-        plain_dropout=0.548,
-        plain_second_dropout=0.25,
+        plain_dropout=0.6,
+        plain_second_dropout=0.5,
         plain_learning_rate=1.07e-3,
     ),
     "best": Config(

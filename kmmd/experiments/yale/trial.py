@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kmmd.callbacks.warm_up import WarmUp
 from kmmd.datasets.yale import GROUPS
 from kmmd.experiments import results
 from kmmd.experiments.yale.recipes import ROUND
@@ -18,14 +19,22 @@ from kmmd.support.progress import progress
 Curves = dict[str, list[float]]
 
 
+def relative_spread(x: np.ndarray) -> np.ndarray:
+    """Each pixel's deviation over the mean one. A pixel that hardly varies is not blown up."""
+    deviations = x.std(axis=0)
+    return np.maximum(deviations / (deviations.mean() or 1), 0.1)
+
+
 class Trial:
     """Its network holds until another trial of the same method trains."""
 
     def __init__(self, study: Study, method: Method, seed: int) -> None:
         self.study, self.method, self.seed = study, method, seed
         self.learner, self.split = method.learner, study.split(seed)
-        self.mean = study.x[self.split.train].mean(axis=0) * method.config.centred
-        self.x = study.x - self.mean
+        seen = study.x[self.split.train]
+        self.mean = seen.mean(axis=0) * method.config.centred
+        self.spread = relative_spread(seen) if method.config.equal_spread else np.ones_like(seen[0])
+        self.x = (study.x - self.mean) / self.spread
         #: The images outside training on which settings may be chosen.
         self.validation = self.split.test[study.validation[self.split.test]]
 
@@ -34,9 +43,12 @@ class Trial:
         rows, _, lighting = self.split
         self.learner.restart(self.seed, self.method.weight)
         batch = ((self.x[rows], lighting[rows].astype("int32")), self.study.labels[rows])
+        rounds = -(-self.method.config.steps // ROUND)
+        if rise := round(self.method.config.warm_up * rounds):
+            callbacks = [WarmUp(epochs=rise, weight=self.method.weight), *callbacks]
         return self.learner.model.fit(
             tf.data.Dataset.from_tensors(batch).repeat(),
-            epochs=-(-self.method.config.steps // ROUND),
+            epochs=rounds,
             steps_per_epoch=ROUND,
             callbacks=list(callbacks),
             shuffle=False,
@@ -100,8 +112,7 @@ class Trial:
     def model(self) -> keras.Model:
         """The trained network, from raw pixels."""
         x = self.study.prepared
-        if self.method.config.centred:
-            x = keras.layers.Normalization(
-                mean=self.mean.tolist(), variance=[1.0] * len(self.mean)
-            )(x)
+        if self.method.config.centred or self.method.config.equal_spread:
+            variance = np.square(self.spread).tolist()
+            x = keras.layers.Normalization(mean=self.mean.tolist(), variance=variance)(x)
         return with_preprocessing(self.study.pixels, x, self.learner.network)
