@@ -12,7 +12,8 @@ from networks import dense
 import kmmd
 from kmmd import tuning
 from kmmd.cli.arguments import EXPERIMENTS
-from kmmd.experiments import runner
+from kmmd.experiments import results, runner
+from kmmd.experiments.autoencoder import search
 from kmmd.support import files
 from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
@@ -138,3 +139,25 @@ def test_a_model_is_scored_on_padded_batches_of_text_as_they_come():
     held = SearchRows.of("validation", rows.padded_batch(2), with_labels=False)
     assert held.predicted_by(network, 128) == pytest.approx([1, 2, 1.5, 2])
     assert held.ids.tolist() == [1, 0, 1, 0] and held.labelled.all()
+
+
+def test_a_search_of_the_second_release_keeps_its_settings_and_ranges(tmp_path, monkeypatch):
+    trained = []
+    scores = {"denoising_loss": 1.0, "plain_svm": 0.5, **dict.fromkeys(results.PROBES, 0.5)}
+    monkeypatch.setattr(search, "train", lambda config, *_: trained.append(config) or [None])
+    monkeypatch.setattr(search, "score", lambda *_, probed: scores)
+    digits, record = fakes.write_digits(tmp_path / "digits"), tmp_path / "out/search.json"
+    job = runner.make_job("autoencoder", output=record.parent, data=digits, methods="dae")
+    runner.tune(job, 1, "random")
+    earlier = json.loads(record.read_text())
+    identity = earlier["identity"]
+    identity["recipes"], identity["config"]["noise"] = 2, 0.3
+    for name in ("scoring_noise", "dae_noise", "mmd_dae_noise"):
+        del identity["config"][name]
+    del identity["space"]["dae_noise"], earlier["trials"][0]["values"]["dae_noise"]
+    record.write_text(json.dumps(earlier))
+
+    runner.tune(job, 2, "random")
+    first, second = json.loads(record.read_text())["trials"]
+    assert first == earlier["trials"][0] and list(second["values"]) == ["dae_learning_rate"]
+    assert trained[0].for_method("dae").noise != 0.3 == trained[1].for_method("dae").noise

@@ -30,7 +30,10 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
     settings = {"steps": 50, "centred": True, "equal_spread": True}
     assert fakes.command(output, *arguments, "--seeds", 2, **settings) == 0
     runs = fakes.metrics(output)["methods"]["linear"]["runs"]
-    assert "centred, equal_spread, which came from --config" in fakes.metrics(output)["settings_chosen"]
+    assert (
+        "centred, equal_spread, which came from --config"
+        in fakes.metrics(output)["settings_chosen"]
+    )
     assert runs[1]["best_test_accuracy"] == runs[1]["accuracy"] and "leak" in runs[1]
     test = yale_splits.read(output / "split.csv", faces).test
     images = faces.images[test].astype("float32")

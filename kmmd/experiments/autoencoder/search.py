@@ -24,7 +24,7 @@ def search(job: Job[None]) -> Problem:
         "dae": {"dae_learning_rate": (2e-3, 0.1), "dae_noise": noise},
         "cae": {"contraction": (1e-2, 10.0)},
         "mmd": {"weight": weight, "bandwidth": reach, "noise": noise, "learning_rate": rate},
-        "mmd_dae": {"dae_weight": (30.0, 3e4), "mmd_dae_noise": noise},
+        "mmd_dae": {"dae_weight": (300.0, 1e4), "mmd_dae_noise": (0.2, 0.5)},
     }[method]
 
     def evaluate(values: dict[str, float], share: float) -> Score:

@@ -73,14 +73,13 @@ RECIPES = {
 #: The synthetic faces are a first look, which should be quick.
 WITHOUT_DATA = {"paper": {"steps": 1000}}
 CHOSEN = {
-    "paper": "The settings were chosen on the validation images, a fixed third of the real ones, "
-    "under the splits of seeds 100 and 101. The Gaussian penalty's weight and bandwidth come from "
-    "a search of six trials, and so do the plain network's dropout and learning rate. The rest was "
-    "compared informally on the same images. The linear penalty's weight was searched on the "
-    "validation images of the published split.",
+    "paper": "The settings were chosen by accuracy on the validation images, a fixed third of the "
+    "real ones, under the splits of seeds 100 and 101. The plain network was tuned by itself, with "
+    "as many trials as the Gaussian one. The linear penalty shares the Gaussian one's network, and "
+    "its weight was chosen for other settings, on the validation images of the published split.",
     "best": "The settings were compared informally, by accuracy and by probes, on the validation "
-    "images, a fixed third of the real ones, under the splits of seeds 100 and 101. A probe on "
-    "test images prompted one round of that comparison. The plain network shares the settings.",
+    "images, a fixed third of the real ones, under the splits of seeds 100 and 101. Test images "
+    "had a part in choosing them too. The plain network shares the settings.",
 }
 METHODS = {"paper": ("plain", "linear", "gaussian"), "best": ("plain", "gaussian")}
 #: Updates between two points of a training curve.

@@ -13,7 +13,7 @@ from kmmd.tuning.problem import Problem, Score
 def search(job: Job[Options]) -> Problem:
     """Validation accuracy less a tenth of the linear probe; for `plain`, the accuracy alone."""
     study, (method,) = Study(job), job.methods
-    reach = (0.1, 1.5) if job.config.relative else (3.0, 20.0)
+    reach = (0.1, 1.5) if job.config.relative else (3.0, 40.0)
     network = {"dropout": (0.2, 0.7), "second_dropout": (0.1, 0.7), "learning_rate": (7e-4, 4e-3)}
     space = {
         "plain": {f"plain_{name}": span for name, span in network.items()},
