@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import fakes
@@ -63,19 +62,18 @@ def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
 
 def test_the_best_test_accuracy_is_where_the_papers_protocol_stops(tmp_path):
     fakes.write_faces(tmp_path / "faces")
-    options = {"output": tmp_path, "data": tmp_path / "faces", "seeds": 3, "probed_seeds": 1}
-    job = runner.make_job("yale", **options)
+    options = {"data": tmp_path / "faces", "protocol": "paper", "probed_seeds": 0}
+    job = runner.make_job("yale", output=tmp_path, **options)
     faces = study.Study(job)
-    method = faces.method(job.config.with_settings(steps=300), "plain")
-    found = {}
-    for protocol in ("clean", "paper"):
-        faces.job = dataclasses.replace(job, protocol=protocol)
-        trials = [Trial(faces, method, seed) for seed in job.seeds[1:]]
-        found[protocol] = [trial.figures(trial.train_and_watch(), None) for trial in trials]
-    best = [run["best_test_accuracy"] for run in found["clean"]]
-    assert best == [run["accuracy"] for run in found["paper"]]
-    assert sum(best) > sum(run["accuracy"] for run in found["clean"])
-    assert not any("leak" in run or run["collapsed"] for run in found["clean"])
+    trial = Trial(faces, faces.method(job.config.with_settings(steps=200), "gaussian"), 0)
+    weights, assign = [], trial.learner.penalty.ramp
+    trial.learner.penalty.ramp = lambda share, full, **more: (
+        weights.append(share * full) or assign(share, full, **more)
+    )
+    found = trial.figures(trial.train_and_watch(), None)
+    assert found["best_test_accuracy"] == found["accuracy"] and "leak" not in found
+    assert trial.figures({"accuracy": [0.2, 0.9, 0.4]}, None)["best_test_accuracy"] == 0.9
+    assert weights[:3] == [0, job.config.weight / 2, job.config.weight]  # over half of 4 rounds
 
 
 def test_runs_without_probes_leave_the_mean_alone_and_still_show_a_collapse():
