@@ -12,6 +12,7 @@ from kmmd.evidence import arrays
 from kmmd.evidence.audit import auditing, probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
+from kmmd.evidence.rows import JudgedRows
 from kmmd.report.pages import percent
 from kmmd.support import checks
 
@@ -41,7 +42,10 @@ def leak(
     """
     checks.has_not_diverged(features)
     if page is None:
-        found, worst = probes.quick(features, ids, Options(Setup(0, linear), max_rows, units))
+        # Copies count as they do in an audit, so that a run reads the same with and without one.
+        rows = JudgedRows.read(ids, len(ids), units=units).with_copies(features)
+        alike = Options(Setup(0, linear), max_rows, rows.units, rows.mass)
+        found, worst = probes.quick(features, ids, alike)
     else:
         options: dict[str, Any] = {"units": units, "max_rows": max_rows, "linear": linear}
         result = auditing.audit(features, np.array(names)[ids], labels=labels, **options)
