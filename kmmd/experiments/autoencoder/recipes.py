@@ -44,7 +44,8 @@ RECIPES = {
         weight=9660.0,
         noise=0.241,
         learning_rate=0.0149,
-        dae_weight=3280.0,
+        dae_weight=691.0,
+        mmd_dae_noise=0.248,
         contraction=0.0384,
         ae_learning_rate=0.00847,
         dae_learning_rate=0.0399,
@@ -66,9 +67,9 @@ RECIPES = {
     ),
 }
 CHOSEN = {
-    "paper": "Each model's own settings come from a search of 12 trials, for the lowest denoising "
-    "loss on held-out training digits. For mmd_dae that loss is lowest with no penalty, so its "
-    "weight is the largest one tried whose loss is within 1 of the lowest.",
+    "paper": "Each model's own settings, with the training noise of those that use any, come from "
+    "a search for the lowest denoising loss on held-out training digits: 7 trials for mmd_dae, "
+    "and 12 for each of the others.",
     "best": "The settings were compared informally, by the denoising loss and by probes on "
     "held-out training digits. The autoencoder without the penalty shares them.",
 }

@@ -15,7 +15,9 @@ class Config(Recipe):
     ADDED = (
         *("centred", "second_activation", "label_smoothing", "equal_spread", "warm_up"),
         *("plain_centred", "plain_dropout", "plain_second_dropout", "plain_learning_rate"),
+        *("linear_equal_spread", "linear_warm_up", "linear_second_dropout", "linear_learning_rate"),
     )
+    TUNED_APART = ("plain", "linear")
 
     weight: Amount = 1.5
     linear_weight: Amount = 0.0964
@@ -39,6 +41,10 @@ class Config(Recipe):
     plain_dropout: Rate | None = None
     plain_second_dropout: Rate | None = None
     plain_learning_rate: Positive | None = None
+    linear_equal_spread: bool | None = None
+    linear_warm_up: Rate | None = None
+    linear_second_dropout: Rate | None = None
+    linear_learning_rate: Positive | None = None
 
 
 RECIPES = {
@@ -57,6 +63,10 @@ RECIPES = {
         plain_dropout=0.6,
         plain_second_dropout=0.5,
         plain_learning_rate=1.07e-3,
+        linear_equal_spread=False,
+        linear_warm_up=0.0,
+        linear_second_dropout=0.3,
+        linear_learning_rate=2e-3,
     ),
     "best": Config(
         bandwidth=0.5,
@@ -75,8 +85,8 @@ WITHOUT_DATA = {"paper": {"steps": 1000}}
 CHOSEN = {
     "paper": "The settings were chosen by accuracy on the validation images, a fixed third of the "
     "real ones, under the splits of seeds 100 and 101. The plain network was tuned by itself, with "
-    "as many trials as the Gaussian one. The linear penalty shares the Gaussian one's network, and "
-    "its weight was chosen for other settings, on the validation images of the published split.",
+    "as many trials as the Gaussian one. The linear penalty had less tuning: its weight "
+    "alone was searched, on the validation images of the published split.",
     "best": "The settings were compared informally, by accuracy and by probes, on the validation "
     "images, a fixed third of the real ones, under the splits of seeds 100 and 101. Test images "
     "had a part in choosing them too. The plain network shares the settings.",
