@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from kmmd.erasing import saving as erasers
 from kmmd.support import files
 from kmmd.tables import saving
 
@@ -20,9 +21,10 @@ def load(folder: files.PathLike) -> Any:
         folder: The command's `--output`, or what `save` was given.
 
     Returns:
-        A model whose `predict` and `transform` take frames, with their columns by name.
+        A model whose `predict` and `transform` take frames, with their columns by name. A
+        classifier also has `predict_proba`, and an eraser `inverse_transform`.
 
     Raises:
         ValueError: If the folder is no such result, is damaged, or comes from a later release.
     """
-    return saving.read(Path(folder))
+    return (erasers.read if erasers.holds_eraser(Path(folder)) else saving.read)(Path(folder))

@@ -110,7 +110,10 @@ def train(job: Job[Any]) -> Outcome:
     start = time.monotonic()
     own = ("model.keras", "saved_model", "audit.html")
     written = ["metrics.json", "report.html", *(f"{m}/{name}" for m in job.methods for name in own)]
-    files.require_ours(job.output, written, "experiment")
+    results = files.Results(
+        "train", [job.output / name for name in written], lambda _: _is_released(job.output)
+    )
+    results.check()
     with files.reserved(job.output), files.staging(job.output) as folder:
         outcome = experiment(job.name).run(job, folder)
         packages = ("tensorflow", "keras", "numpy", "scikit-learn")
@@ -139,9 +142,16 @@ def train(job: Job[Any]) -> Outcome:
         ]
         page = pages.render(outcome.title, outcome.lead, outcome.warnings, sections)
         (folder / "report.html").write_text(page, "utf-8")
+        results.record(folder / name for name in written)
+        results.check()
         files.swap(sorted(folder.iterdir()), job.output, ("SYNTHETIC.txt", "audit.html"))
         if outcome.checkpoints:
             shutil.rmtree(outcome.checkpoints, ignore_errors=True)
             with contextlib.suppress(OSError):  # it may hold another run's checkpoints
                 outcome.checkpoints.parent.rmdir()
     return outcome
+
+
+def _is_released(output: Path) -> bool:
+    """Whether a release that kept no records wrote the folder."""
+    return {"format", "experiment"} <= set(files.read_json(output / "metrics.json"))

@@ -68,24 +68,6 @@ def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
         shutil.copy2(old, new, follow_symlinks=False)
 
 
-def require_ours(folder: Path, names: Iterable[str], key: str) -> None:
-    """Refuse to write files over namesakes, unless `metrics.json` shows that an earlier run did.
-
-    Args:
-        key: One that this kind of run puts into its `metrics.json`.
-    """
-    taken = [name for name in names if os.path.lexists(folder / name)]
-    try:
-        ours = not taken or {"format", key} <= set(read_json(folder / "metrics.json"))
-    except (OSError, ValueError, TypeError):
-        ours = False
-    if not ours:
-        raise FileExistsError(
-            f"{folder} already holds {', '.join(taken)}, which this command did not write. "
-            "Use another --output."
-        )
-
-
 @dataclasses.dataclass(frozen=True)
 class Results:
     """The files or folders that a command writes. It replaces only its own, unchanged ones.
@@ -124,12 +106,16 @@ class Results:
             scratch = {folder: stack.enter_context(staging(folder)) for folder in folders}
             new = [scratch[path.parent] / path.name for path in self.paths]
             yield new
-            for path in new:
-                record = {"command": self.command, "sha256": _digests(path)}
-                _record_of(path).write_text(json.dumps(record), "utf-8")
+            self.record(new)
             self.check()
             for folder, staged in scratch.items():
                 swap(sorted(staged.iterdir()), folder)
+
+    def record(self, written: Iterable[Path]) -> None:
+        """Put its record beside each of these that exists."""
+        for path in filter(Path.exists, written):
+            record = {"command": self.command, "sha256": _digests(path)}
+            _record_of(path).write_text(json.dumps(record), "utf-8")
 
     def _is_ours(self, path: Path) -> bool:
         try:
