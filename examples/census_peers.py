@@ -24,7 +24,7 @@ from sklearn.preprocessing import OrdinalEncoder
 
 import kmmd
 
-#: The parity gap of a decision, and the leak of a score, that kmmd's borders aim at first.
+#: The parity gap that the peers' decisions aim at, and the leak that their scores aim at.
 GAP, SCORE_LEAK = 0.03, 0.0425
 
 
@@ -84,7 +84,7 @@ def ours(max_leak: float, objective: str) -> Callable[[Sample, int], Fitted]:
 
 METHODS = {
     "Boosted trees, sex dropped": dropped,
-    "kmmd, for accuracy": ours(0.035, "accuracy"),
+    "kmmd, for accuracy": ours(0.05, "accuracy"),
     "ExponentiatedGradient": exponentiated_gradient,
     "ThresholdOptimizer": threshold_optimizer,
     "Convex cells, for accuracy": convex(GAP, ranking=False),

@@ -67,11 +67,7 @@ def all_gaps(entry):
     return found
 
 
-DOCUMENTED = re.compile(r"kmmd\.(?!callbacks|evidence|models\.(autoencoder|generator|table))")
-ENTRIES = [e for e in [*NAMES.values(), *hook.results()] if DOCUMENTED.match(e.canonical_path)]
-
-
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.path)
+@pytest.mark.parametrize("entry", [*NAMES.values(), *hook.results()], ids=lambda entry: entry.path)
 def test_it_says_what_it_takes_returns_and_raises(entry):
     assert not {path: missing for path, missing in all_gaps(entry).items() if missing}
 

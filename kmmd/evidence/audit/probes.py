@@ -1,17 +1,20 @@
 """The balanced accuracy of the four named probes."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from kmmd.evidence import copies
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Attack, Options, attack
 from kmmd.evidence.leak import Leak, Target
 from kmmd.evidence.rates import Probe
+from kmmd.evidence.rows import JudgedRows
+from kmmd.inputs.categories import Categories
+from kmmd.support.warning import MMDWarning
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +68,12 @@ def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
 
 def _attack(features: np.ndarray, ids: np.ndarray, options: Options) -> Attack:
     table = feature_matrix.read("features", features, ids >= 0)
-    if (same := copies.find(table.matrix, ids)) is not None:
-        options = dataclasses.replace(options, units=copies.merged(options.units, same))
+    groups = Categories(ids, list(range(ids.max() + 1)))
+    judged = JudgedRows({"groups": groups}, units=options.units)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MMDWarning)  # the audit of the same rows names the copies
+        judged = judged.with_copies(table.matrix)
+    options = dataclasses.replace(options, units=judged.units, mass=judged.mass)
     if (found := attack(table, ids, options)) is None:
         raise ValueError("There are too few held-out rows in each group for the probes.")
     return found
