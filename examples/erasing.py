@@ -80,7 +80,7 @@ def xsid(folder: Path, seed: int) -> tuple[Part, Part]:
 
 STUDIES = {
     "digits": Study(digits, (0.3, 0.15), (4, 8, 16)),
-    "xsid": Study(xsid, (0.35,), (16, 32, 64)),
+    "xsid": Study(xsid, (0.35,), (16, 32)),
 }
 
 
