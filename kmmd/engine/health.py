@@ -97,7 +97,8 @@ def _unless(sound: Tensor, search: Callable[[], _Faults], none: _Faults) -> _Fau
     found = ops.cond(
         sound, lambda: ops.zeros((len(none),), dtype), lambda: hardware.vector(search(), dtype)
     )
-    return _Faults(*(found[i] > 0 for i in range(3)), ops.where(sound, none.mean_square, found[3]))
+    collapsed, narrow, wide = (found[i] > 0 for i in range(3))
+    return _Faults(collapsed, narrow, wide, ops.where(sound, none.mean_square, found[3]))
 
 
 def _plainly_sound(view: View, share: Tensor) -> Tensor:
