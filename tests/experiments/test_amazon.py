@@ -1,11 +1,12 @@
 import json
+import runpy
 import types
 
 import fakes
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import examples
+from helpers import ROOT
 from scipy import linalg, sparse
 
 from kmmd.datasets import reviews
@@ -115,8 +116,6 @@ def test_table_resume_and_export(folder, tmp_path, monkeypatch):
     )
     assert json.loads((output / "nn_mmd/vocabulary.json").read_text()) == data.vocabulary
 
-    scope = {}
-    exec(examples("docs/serving.md")[-1], scope)
-    assert (
-        scope["positive"]("Positive1, positive2!") > 0.5 > scope["positive"]("Negative1 negative2")
-    )
+    positive = runpy.run_path(ROOT / "examples/score_review.py")["positive"]
+    good, bad = "Positive1, positive2!", "Negative1 negative2"
+    assert positive(output / "nn_mmd", good) > 0.5 > positive(output / "nn_mmd", bad)

@@ -1,9 +1,8 @@
 import contextlib
 import functools
 import http.server
-import itertools
 import os
-import re
+import runpy
 import shutil
 import threading
 import zipfile
@@ -11,7 +10,7 @@ import zipfile
 import fakes
 import numpy as np
 import pytest
-from helpers import examples
+from helpers import ROOT
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
@@ -186,10 +185,9 @@ def test_the_real_sets(real_data):
     assert split.lighting.tolist() == [yale.lighting_group(name) for name in faces.names]
     found = reviews.load(real_data / "processed_acl.tar.gz", 50)
     assert found.counts.shape == (8000, 3586)
-    # The serving page's tokenizer can make every token.
-    block, scope = examples("docs/serving.md")[-1], {"re": re, "itertools": itertools}
-    exec(block[block.index("NUMBERS") : block.index("def positive")], scope)
+    # The example's tokenizer can make every token.
+    tokens = runpy.run_path(ROOT / "examples/score_review.py")["tokens"]
     written = {"<num>": "7", "<year>": "1999", "<fraction>": "1/2", "<dash-num>": "3-4", "": "!"}
     for token in found.vocabulary:
-        assert token in scope["tokens"](" ".join(written.get(w, w) for w in token.split("_")))
+        assert token in tokens(" ".join(written.get(w, w) for w in token.split("_")))
     assert mnist.load(real_data / "mnist").train_labels[:5].tolist() == [5, 0, 4, 1, 9]
