@@ -10,6 +10,8 @@ from kmmd.models.table_encoding import TableEncoding
 
 #: The encoding has about this many outputs at most, shared among the columns.
 MOST_OUTPUTS = 3000
+#: A ramp is split if it has this many rows, and half of them lie in this share of it at one end.
+_ROWS_TO_SPLIT, _SQUEEZED = 40, 0.2
 
 
 def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
@@ -32,7 +34,7 @@ def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
             np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
         )
         knots = knots if len(knots) > 1 else distinct[[0, -1]]
-        for low, high in itertools.pairwise(knots):
+        for low, high in itertools.pairwise(_with_tails_split(knots, capped, budget)):
             ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
         if 2 < len(distinct) <= min(rows // 100, budget):  # the numbers may be codes
             indicators += [(index, value) for value in distinct[counts >= LEAST_COUNT]]
@@ -42,3 +44,19 @@ def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
             f"learn from. Received: {rows} sample(s) of {len(columns)} feature(s)"
         )
     return TableEncoding(ramps, indicators, missing, name="encoding")
+
+
+def _with_tails_split(knots: np.ndarray, ordered: np.ndarray, most: int) -> np.ndarray:
+    """A ramp over a long tail, as of incomes, would give most of its rows nearly one value."""
+    while len(knots) <= most:
+        starts, ends = (
+            np.searchsorted(ordered, knots[:-1], "right"),
+            ordered.searchsorted(knots[1:]),
+        )
+        middles = ordered[(starts + ends) // 2]
+        places = (middles - knots[:-1]) / np.diff(knots)
+        is_split = (ends - starts >= _ROWS_TO_SPLIT) & (np.abs(places - 0.5) > 0.5 - _SQUEEZED)
+        if not is_split.any():
+            break
+        knots = np.union1d(knots, middles[is_split][: most + 1 - len(knots)])
+    return knots

@@ -8,8 +8,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.linear_model import LinearRegression
 
+from kmmd.frames import schema
 from kmmd.frames.columns import is_frame, numbers_or_text, to_pandas
+from kmmd.tables.encoding import encoding
 
 DAY, LAST_DAY = 86_400, 253_402_214_400
 ARROW = [
@@ -80,3 +83,16 @@ def test_nothing_is_rounded_and_all_else_is_unchanged():
     assert to_pandas(pl.Series("id", [2**53 + 1, None]))[0] == 2**53 + 1
     for other in (np.zeros((2, 2)), {"a": [1]}, [1], None, pd.Series([1])):
         assert to_pandas(other) is other and not is_frame(other)
+
+
+def test_a_long_tail_is_encoded_finely_enough_in_a_small_table():
+    z = np.random.default_rng(0).normal(size=400)
+    frame = pd.DataFrame({"even": z, "tail": np.exp(3 * z), "low tail": -np.exp(3 * z)})
+
+    def ramps_of(name):
+        matrix = frame[[name]].to_numpy("float32")
+        return np.asarray(encoding(schema.infer(frame[[name]]), matrix)(matrix))
+
+    assert ramps_of("even").shape[1] == 1
+    for name in ("tail", "low tail"):
+        assert LinearRegression().fit(ramps_of(name), z).score(ramps_of(name), z) > 0.95
