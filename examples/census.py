@@ -26,7 +26,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "accuracy": Task("accuracy", {}),
+    "accuracy": Task("accuracy", {"max_leak": 0.045}),
     "ranking": Task("auc", {"objective": "ranking"}),
     "rare": Task("auc", {"objective": "ranking"}, is_rare=True),
     "occupation": Task("accuracy", {}, "occupation"),

@@ -16,7 +16,7 @@ from kmmd.tables.borders import Solution, Solver
 from kmmd.tables.training import Lesson, Trained
 
 #: The borders aim at these shares of `max_leak` in turn, until the validation rows agree.
-AIMS = (training.AIM, 0.65, 0.45, 0.2, 0.0)
+AIMS = (training.AIM, 0.75, 0.65, 0.55, 0.4, 0.2, 0.0)
 #: Borders are solved for this many cells at most, or one for each class.
 MOST_CELLS = 64
 #: A cell's outputs lean toward the scorers' as if by this many rows.

@@ -13,8 +13,9 @@ from kmmd.tables import network as table_network
 from kmmd.tables.examples import Examples
 
 #: With two classes, this much of the gain comes from being near a cell's mean log-odds. Chances
-#: near 0 or 1 would otherwise tie, and whatever broke the tie would give the group away.
-_BY_LOG_ODDS = 0.1
+#: near 0 or 1 would otherwise tie, and whatever broke the tie would give the group away. A
+#: decision takes less of it than a ranking, so that nearly all of its leak buys accuracy.
+_BY_LOG_ODDS, _DECISION_BY_LOG_ODDS = 0.1, 0.01
 
 
 class Code(NamedTuple):
@@ -112,13 +113,14 @@ class Classes(NamedTuple):
             say = predicted[:, 1:] @ (1 / predicted[:, 1:].sum(axis=0))
             places = (np.arange(cells) + 0.5) / cells
             centres = np.unique(np.quantile(odds, places, weights=say, method="inverted_cdf"))
-            return _near_log_odds(np.zeros((2, len(centres))), centres, odds, 1.0)
+            return _near_log_odds(np.zeros((2, len(centres))), centres, odds, _BY_LOG_ODDS)
         sides = [side for side in (odds[odds <= 0], odds[odds > 0]) if len(side)]
         above = int(np.clip(round(cells * np.sqrt(np.mean(odds > 0))), 1, cells // 2))
         counts = [cells - above, above] if len(sides) == 2 else [cells]
         centres = np.concatenate([*map(steps, sides, counts)])
         right = np.array([centres <= 0, centres > 0])
-        return _near_log_odds(right, centres, odds, predicted[:, 1:].mean(axis=0).prod())
+        variance = predicted[:, 1:].mean(axis=0).prod()
+        return _near_log_odds(right, centres, odds, _DECISION_BY_LOG_ODDS * variance)
 
     def next_gains(self, gains: Gains, sums: np.ndarray, sizes: np.ndarray) -> Gains:
         """Given each cell's mass, and its sums of the predictions.
@@ -189,7 +191,7 @@ class Numbers(NamedTuple):
 def _near_log_odds(
     slopes: np.ndarray, centres: np.ndarray, odds: np.ndarray, scale: float
 ) -> Gains:
-    near, share = Gains.of_nearness(centres[:, None]), _BY_LOG_ODDS * scale / max(odds.var(), 1e-6)
+    near, share = Gains.of_nearness(centres[:, None]), scale / max(odds.var(), 1e-6)
     return Gains(np.vstack([share * near.slopes, slopes]), share * near.offsets)
 
 
