@@ -9,8 +9,9 @@ from kmmd.erasing.coding import Autoencoder, Encoder
 from kmmd.erasing.training import Members, Trainer
 from kmmd.evidence.rows import JudgedRows
 
-#: The network reads this many principal components, so that it has less to memorise.
-COMPONENTS = 96
+#: The network reads the principal components that hold this share of the variance, within these
+#: limits, so that it has less to memorise.
+VARIANCE_READ, LEAST_COMPONENTS, MOST_COMPONENTS = 0.97, 96, 160
 #: With fewer training rows in all, or in a group, a network would only memorise them.
 LEAST_ROWS, LEAST_IN_GROUP = 200, 10
 #: More rows than this would not improve a linear decoder.
@@ -75,9 +76,11 @@ class Candidates:
     @functools.cached_property
     def _components(self) -> Encoder:
         """Scaled together, to a mean variance of 1."""
-        axes = coding.rescaled_axes(self.covariance, power=0)[:, :COMPONENTS]
-        variance = np.mean(np.diag(axes.T @ self.covariance @ axes))
-        return Encoder.linear(self.centre, axes / variance**0.5)
+        axes = coding.rescaled_axes(self.covariance, power=0)
+        variances = np.sum(axes * (self.covariance @ axes), axis=0)
+        needed = np.searchsorted(variances.cumsum(), VARIANCE_READ * variances.sum()) + 1
+        count = np.clip(needed, LEAST_COMPONENTS, MOST_COMPONENTS)
+        return Encoder.linear(self.centre, axes[:, :count] / variances[:count].mean() ** 0.5)
 
     def _around(self, encoder: Encoder) -> Autoencoder:
         rows = np.random.default_rng(self.seed).permutation(len(self.matrix))[:DECODER_ROWS]

@@ -16,6 +16,9 @@ from kmmd.evidence.verdict import Verdict, judge
 from kmmd.support import checks
 
 WIDTHS = (*range(1, 11), 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, WIDEST)
+#: A trained code of over `ALWAYS_TRIED` columns needs this many validation rows of a typical group
+#: for each of them.
+ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
 #: Boosted trees take most of the time of a thorough measurement.
 SCREENING = gauge.THOROUGH._replace(
     attackers={name: fit for name, fit in gauge.THOROUGH.attackers.items() if name != "trees"}
@@ -84,7 +87,7 @@ class Search:
             return next(filter(None, wider), first)
         if trainer := self.candidates.trainer:
             widths = [width for width in WIDTHS if width < trainer.widest] + [trainer.widest]
-            codes = [Code("network", width) for width in widths]
+            codes = [Code("network", w) for w in widths if w <= widest_to_judge(self.judged)]
             if found := self._last_accepted(codes, _passes):
                 if _is_met(found.verdict) or gauge.resolution_warning(self.judged, self.max_leak):
                     return found
@@ -138,6 +141,12 @@ class Search:
         self.trials[code] = Trial(code, autoencoder, effort, leak, verdict, kept)
         self.tell(self.trials[code])
         return self.trials[code]
+
+
+def widest_to_judge(judged: JudgedRows) -> float:
+    """Attackers with few rows for each column would miss a leak that more rows show."""
+    typical = min(np.median(stratum.independent) for stratum in judged.strata)
+    return max(typical / ROWS_FOR_A_COLUMN, ALWAYS_TRIED)
 
 
 def _passes(verdict: Verdict) -> bool:

@@ -10,11 +10,12 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-#: A neighbourhood is where a walk ends after `HOPS` steps. Each step goes to one of a row's
-#: `NEAREST` rows of any group, or of as many in other groups, among `ANCHORS` random rows.
-HOPS, NEAREST, ANCHORS = 10, 5, 10_000
-#: What the row itself counts for in the squared error. Its neighbourhood has the rest.
-OWN_SHARE = 0.2
+#: A neighbourhood is where a walk ends. Each step goes to one of a row's `NEAREST` rows of any
+#: group, or of as many in other groups, among `ANCHORS` random rows.
+NEAREST, ANCHORS = 5, 10_000
+#: What the walk's mean counts for in the squared error, after each number of steps: the row
+#: itself, its nearest rows, and its whole neighbourhood.
+SHARES = {0: 0.15, 1: 0.35, 10: 0.5}
 
 
 def of(rows: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -23,10 +24,12 @@ def of(rows: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> np.nda
     count = neighbours.shape[1]
     starts = np.arange(0, neighbours.size + 1, count)
     entries = np.full(neighbours.size, 1 / count), neighbours.ravel(), starts
-    step, around = sparse.csr_array(entries, (len(rows), len(rows))), rows
-    for _ in range(HOPS):
+    step, around, parts = sparse.csr_array(entries, (len(rows), len(rows))), rows, []
+    for steps in range(max(SHARES) + 1):
+        if steps in SHARES:
+            parts.append(_with_variance(SHARES[steps], around))
         around = step @ around
-    return np.hstack([_with_variance(OWN_SHARE, rows), _with_variance(1 - OWN_SHARE, around)])
+    return np.hstack(parts)
 
 
 def _neighbours(points: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> np.ndarray:

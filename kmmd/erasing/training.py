@@ -15,8 +15,10 @@ from kmmd.erasing import coding
 from kmmd.erasing.coding import Encoder
 from kmmd.support import checks
 
-HIDDEN_UNITS, WIDEST = 128, 64
+HIDDEN_UNITS, WIDEST = 256, 64
 BATCH, LEARNING_RATE, WARM_UP, STEPS_AT_ONCE = 384, 0.015, 30, 50
+#: A network that memorises its rows hides the group on those rows alone.
+DECAY = 0.3
 #: A batch compares this many groups at most, so that each has enough rows in it.
 MOST_GROUPS = 16
 #: Each unit of a wider code restores less, so the weight falls in proportion to the width.
@@ -64,7 +66,7 @@ class Trainer:
             0.0, int(self.steps) - WARM_UP, warmup_target=LEARNING_RATE, warmup_steps=WARM_UP
         )
         self.model.compile(
-            keras.optimizers.Adam(rate, beta_2=0.99),
+            keras.optimizers.Adam(rate, beta_2=0.99, weight_decay=DECAY),
             functools.partial(loss, weight=weight),
             jit_compile=True,
             steps_per_execution=STEPS_AT_ONCE,

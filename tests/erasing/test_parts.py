@@ -44,7 +44,7 @@ def test_neighbourhoods_keep_the_clusters_and_drop_the_noise():
         return np.mean([x[cluster == c].var(axis=0).sum() for c in range(3)]) / x.var(axis=0).sum()
 
     assert found.var(axis=0).sum() == pytest.approx(1)
-    assert share_within_clusters(found[:, 10:]) < 0.02 and share_within_clusters(rows) > 0.25
+    assert share_within_clusters(found[:, -10:]) < 0.02 and share_within_clusters(rows) > 0.25
 
 
 def test_the_linear_code_is_uncorrelated_and_has_equal_means_whatever_the_columns_scales():
