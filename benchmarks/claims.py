@@ -34,6 +34,15 @@ class Setting(NamedTuple):
     related: bool
 
 
+class Case(NamedTuple):
+    """Two groups with no leak."""
+
+    share: float = 0.5  # of the smaller
+    cells: int = 4
+    rows: int = 5000
+    target: float = TARGET
+
+
 def of_codes(setting: Setting, draws: int, seed: list[int]) -> list[dict[str, Any]]:
     """Each draw of the groups and units serves all four leaks, which saves reading them again."""
     random, found = np.random.default_rng(seed), []
@@ -83,22 +92,32 @@ def codes(draws: int, seed: int) -> None:
     harness.table([f"Claim, {draws} draws a setting", "Settings", "Least", "Mean", "Most"], rows)
 
 
-def decisiveness(draws: int, seed: int) -> None:
-    def met(share: float, cells: int) -> str:
-        truth, random = (
-            Population.with_leak([1 - share, share], cells, 0, "even"),
-            np.random.default_rng(seed),
-        )
-        found = [kmmd.certify(*truth.draw(5000, random)[:2]).comparisons for _ in range(draws)]
-        outcomes = [verdict.judge(counts.largest(each), TARGET, 5000).outcome for each in found]
-        return f"{outcomes.count('met') / draws:.1%}"
+def _met_with_no_leak(setting: Case, draws: int, seed: int) -> str:
+    truth = Population.with_leak([1 - setting.share, setting.share], setting.cells, 0, "even")
+    random, rows = np.random.default_rng(seed), setting.rows
+    found = [kmmd.certify(*truth.draw(rows, random)[:2]).comparisons for _ in range(draws)]
+    outcomes = [verdict.judge(counts.largest(each), setting.target, rows).outcome for each in found]
+    return f"{outcomes.count('met') / draws:.1%}"
 
+
+def decisiveness(draws: int, seed: int) -> None:
     rows = [
-        [f"{s:.0%} of the rows", *(met(s, cells) for cells in (2, 4, 16))] for s in (0.5, 0.3, 0.2)
+        [f"{share:.0%} of the rows"]
+        + [_met_with_no_leak(Case(share, cells), draws, seed) for cells in (2, 4, 16)]
+        for share in (0.5, 0.3, 0.2)
     ]
     harness.table(
         ['"Met" with no leak; the smaller group has', "2 cells", "4 cells", "16 cells"], rows
     )
+
+
+def rows_for_targets(draws: int, seed: int) -> None:
+    """The table of docs/choosing.md."""
+    rows = [
+        [target, count, _met_with_no_leak(Case(target=target, rows=count), draws, seed)]
+        for target, count in ((0.1, 700), (0.05, 2500), (0.03, 7000), (0.01, 60_000))
+    ]
+    harness.table(["`max_leak`", "Rows", '"Met" with no leak'], rows)
 
 
 def of_probes(groups: str, shift: float, related: bool, seed: list[int]) -> dict[str, Any]:
@@ -139,7 +158,12 @@ def _if_probed(*arguments: Any) -> dict[str, Any] | None:
 
 
 def main() -> None:
-    parts = {"codes": (codes, 300), "decisiveness": (decisiveness, 500), "probes": (probes, 100)}
+    parts = {
+        "codes": (codes, 300),
+        "decisiveness": (decisiveness, 500),
+        "rows": (rows_for_targets, 200),
+        "probes": (probes, 100),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--draws", type=int, help="for each setting")
