@@ -1,7 +1,9 @@
 """How often the certificate, the intervals and the verdict are right, where the truth is known."""
 
 import argparse
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import harness
@@ -43,8 +45,38 @@ class Case(NamedTuple):
     target: float = TARGET
 
 
-def of_codes(setting: Setting, draws: int, seed: list[int]) -> list[dict[str, Any]]:
-    """Each draw of the groups and units serves all four leaks, which saves reading them again."""
+#: Which claims are true of one draw.
+Check = Callable[[np.ndarray, JudgedRows, Population], dict[str, bool]]
+
+
+def of_codes(codes: np.ndarray, judged: JudgedRows, truth: Population) -> dict[str, bool]:
+    bound = Certificate.of(codes, judged, judged.strata, 0.95)
+    leak, scores = counts.largest(bound.comparisons), gaps.of_scores(codes, judged.strata)
+    outcome = verdict.judge(leak, TARGET, len(codes)).outcome
+    found = {
+        "The certificate is at least the truth": bound.leak >= truth.leak,
+        "So is the pairwise bound": bound.gap >= truth.pair_distance,
+        "The leak's interval holds the truth": _holds(leak, truth.leak),
+        "So does the score gap's": _holds(scores, truth.score_gap),
+    }
+    if np.isclose(truth.leak, 2 * TARGET):
+        found['"Met" at twice the target'] = outcome == "met"
+    if np.isclose(truth.leak, 0):
+        found['"Missed" with no leak'] = outcome == "missed"
+    return found
+
+
+def of_decisions(codes: np.ndarray, judged: JudgedRows, truth: Population) -> dict[str, bool]:
+    parity = gaps.of_classes(codes % 2, judged.strata)
+    return {"The parity gap's interval holds the truth": _holds(parity, truth.parity_gap)}
+
+
+def _holds(interval: Any, truth: float) -> bool:
+    return bool(interval.low - 1e-9 <= truth <= interval.high + 1e-9)
+
+
+def shares_true(check: Check, setting: Setting, draws: int, seed: list[int]) -> pd.DataFrame:
+    """A row for each leak. A draw of the groups and units serves all four, and is read once."""
     random, found = np.random.default_rng(seed), []
     for _ in range(draws):
         state, judged = random.integers(2**62), None
@@ -52,42 +84,19 @@ def of_codes(setting: Setting, draws: int, seed: list[int]) -> list[dict[str, An
             truth = Population.with_leak(SHARES[setting.groups], setting.cells, leak, shape)
             drawn = truth.draw(setting.rows, np.random.default_rng(state), related=setting.related)
             judged = judged or JudgedRows.read(drawn.groups, len(drawn.groups), units=drawn.units)
-            bound = Certificate.of(drawn.codes, judged, judged.strata, 0.95)
-            read = counts.largest(bound.comparisons)
-            parity = gaps.of_classes(drawn.codes % 2, judged.strata)
-            scores = gaps.of_scores(drawn.codes, judged.strata)
-            outcome = verdict.judge(read, TARGET, setting.rows).outcome
-            figures = {
-                "certificate": bound.leak >= truth.leak,
-                "pairwise bound": bound.gap >= truth.pair_distance,
-                "leak": _holds(read, truth.leak),
-                "parity gap": _holds(parity, truth.parity_gap),
-                "score gap": _holds(scores, truth.score_gap),
-                "met": outcome == "met",
-                "missed": outcome == "missed",
-            }
-            found.append({**setting._asdict(), "truth": leak, "shape": shape, **figures})
-    return found
+            found.append({"truth": leak, "shape": shape, **check(drawn.codes, judged, truth)})
+    return pd.DataFrame(found).groupby(["truth", "shape"]).mean().astype(float)
 
 
-def _holds(interval: Any, truth: float) -> bool:
-    return bool(interval.low - 1e-9 <= truth <= interval.high + 1e-9)
-
-
-def codes(draws: int, seed: int) -> None:
+def in_every_setting(check: Check, draws: int, seed: int) -> None:
     settings = itertools.product(SHARES, (4, 16, 256), (500, 5000, 20_000), (False, True))
     runs = Parallel(-1, backend="multiprocessing")(
-        delayed(of_codes)(Setting(*setting), draws, [seed, i]) for i, setting in enumerate(settings)
+        delayed(shares_true)(check, Setting(*setting), draws, [seed, i])
+        for i, setting in enumerate(settings)
     )
-    each = pd.DataFrame(itertools.chain(*runs)).groupby([*Setting._fields, "truth", "shape"]).mean()
-    truth = each.index.get_level_values("truth")
-    shown = {
-        **{f"The {name} holds the truth": each[name] for name in each.columns[:5]},
-        '"Met" at twice the target': each["met"][truth == 2 * TARGET],
-        '"Missed" with no leak': each["missed"][truth == 0],
-    }
     rows = [
-        [name, len(x), *(f"{f():.1%}" for f in (x.min, x.mean, x.max))] for name, x in shown.items()
+        [claim, x.count(), *(f"{f():.1%}" for f in (x.min, x.mean, x.max))]
+        for claim, x in pd.concat(runs).items()
     ]
     harness.table([f"Claim, {draws} draws a setting", "Settings", "Least", "Mean", "Most"], rows)
 
@@ -158,8 +167,9 @@ def _if_probed(*arguments: Any) -> dict[str, Any] | None:
 
 
 def main() -> None:
-    parts = {
-        "codes": (codes, 300),
+    parts: dict[str, tuple[Callable[[int, int], None], int]] = {
+        "codes": (functools.partial(in_every_setting, of_codes), 300),
+        "decisions": (functools.partial(in_every_setting, of_decisions), 300),
         "decisiveness": (decisiveness, 500),
         "rows": (rows_for_targets, 200),
         "probes": (probes, 100),

@@ -10,6 +10,10 @@ from kmmd.evidence.leak import LEAST_TO_JUDGE
 from kmmd.evidence.rates import Probe, wilson
 from kmmd.evidence.strata import Stratum
 
+#: Newcombe's interval is approximate, and misses more often than it should for a small group. So a
+#: 95% interval is worked out for this share of misses.
+_MISSES = 0.025
+
 
 class Gap(NamedTuple):
     """The largest difference between two groups in a rate, with its 95% interval."""
@@ -38,7 +42,7 @@ def of_classes(predicted: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
     tables = [s.table(predicted[s.rows]).toarray() / s.totals[:, None] for s in strata]
     # With two predictions, the second's differences mirror the first's.
     pairs = sum(len(t) * (len(t) - 1) * (t.shape[1] - (t.shape[1] == 2)) for t in tables)
-    found, z = [], -special.ndtri(0.05 / max(pairs, 2))
+    found, z = [], -special.ndtri(_MISSES / max(pairs, 2))
     for stratum, rates in zip(strata, tables, strict=True):
         lows, highs = wilson(rates, stratum.independent[:, None], z)
         below, above = rates - lows, highs - rates
