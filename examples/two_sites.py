@@ -53,7 +53,7 @@ def run(train: Images, held: Images, test: Images, max_leak: float | None) -> di
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
     target = kmmd.callbacks.LeakTarget(held.x, held.site, max_leak or 1, y=held.y)
     model.fit([train.x, train.site], train.y, BATCH, EPOCHS, verbose=0, callbacks=[target])
-    predicted = np.argmax(network(test.x), axis=1)
+    predicted = np.asarray(network(test.x)).argmax(axis=1)
     certificate = kmmd.certify(kmmd.feature_model(model)(test.x), test.site)
     return {
         "accuracy": np.mean(predicted == test.y),

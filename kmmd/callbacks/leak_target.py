@@ -19,6 +19,10 @@ from kmmd.training.penalty import Penalty, chosen_penalties
 
 if TYPE_CHECKING:
     from kmmd.callbacks.examiner import Look
+    from kmmd.evidence.gauge import Check
+
+#: With many classes, the weight stays as it is for this many updates, or this share of the epochs.
+_SORTING_UPDATES, _SORTING_SHARE = 300, 0.3
 
 
 class LeakTarget(keras.callbacks.Callback):
@@ -135,7 +139,7 @@ class LeakTarget(keras.callbacks.Callback):
             logs["leak"] = math.nan
             self._progress.weights = self._go_back(weights)
         else:
-            self._progress.weights = self._steer(look, weights, logs)
+            self._progress.weights = self._steer(look, epoch, logs)
         self._set_weights(self._progress.weights)
         self._checkpoint.keep(self._progress)
 
@@ -150,8 +154,8 @@ class LeakTarget(keras.callbacks.Callback):
         self._judge()
         self._judged = Snapshot.of(self.model, with_optimizer=False)
 
-    def _steer(self, look: "Look", weights: list[float], logs: dict[str, Any]) -> list[float]:
-        found, progress = self._examiner.checks(look), self._progress
+    def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> list[float]:
+        found, progress, weights = self._examiner.checks(look), self._progress, self._weights()
         worst = max(check.leak for check in found)
         logs["leak"] = worst.value
         self._outcome = dataclasses.replace(self._outcome, leak=worst.value, weight=max(weights))
@@ -169,19 +173,27 @@ class LeakTarget(keras.callbacks.Callback):
         )
         if self._has_learnt:
             progress.consider(now, self.max_leak)
+        if self._is_sorting_classes(look, epoch):
+            return weights
         each = zip(self._penalties, progress.steerings, weights, found, strict=True)
         # Accuracy swings from epoch to epoch, so only a larger loss counts as harm.
         is_behind = progress.shortfall(dataclasses.replace(now, least_leak=0), self.max_leak) > 2
         if is_behind and progress.worthiest and weights > progress.worthiest.weights:
             return [rule.after_harm(weight) for _, rule, weight, _ in each]
         return [
-            rule.next_weight(
-                weight,
-                Signs(check.leak.value, check.within_noise, _is_unheeded(penalty, weight, logs)),
-                self.max_leak,
-            )
+            rule.next_weight(weight, _signs(check, penalty, logs, self.max_leak), self.max_leak)
             for penalty, rule, weight, check in each
         ]
+
+    def _is_sorting_classes(self, look: "Look", epoch: int) -> bool:
+        """A weight that rose before each class had a code of its own would keep them merged."""
+        chances = look.predictions.probabilities
+        return (
+            chances is not None
+            and chances.shape[1] > 2
+            and epoch + 1 < _SORTING_SHARE * self.params["epochs"]
+            and int(self.model.optimizer.iterations.numpy()) < _SORTING_UPDATES
+        )
 
     def _go_back(self, weights: list[float]) -> list[float]:
         """To the last epoch before a collapse, with lower weights."""
@@ -238,6 +250,12 @@ class _Outcome:
     weight: float = math.nan
 
 
-def _is_unheeded(penalty: Penalty, weight: float, logs: dict[str, Any]) -> bool:
-    """A penalty of 0 or less has been heeded in full, if only on the training rows."""
-    return 0 < weight * float(logs.get(penalty.name, 0)) < 0.1 * abs(float(logs.get("loss", 0)))
+def _signs(check: "Check", penalty: Penalty, logs: dict[str, Any], max_leak: float) -> Signs:
+    value = float(logs.get(penalty.name, math.nan))
+    return Signs(
+        check.leak.value,
+        check.within_noise,
+        unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
+        is_near=check.leak.low <= max_leak,
+        is_spent=value < 0,
+    )

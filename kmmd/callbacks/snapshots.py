@@ -118,8 +118,7 @@ class Progress:
     def chosen(self, max_leak: float) -> Snapshot | None:
         """The best, unless it only got there by wrecking the model."""
         best, other = self.best, self.worthiest
-        wrecked = best and other and other.leak > max_leak and self.shortfall(best, max_leak) > 1
-        return other if wrecked else best
+        return other if best and self.shortfall(best, max_leak) > 1 else best
 
     @staticmethod
     def write(path: Path, progress: "Progress") -> None:

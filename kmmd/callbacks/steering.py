@@ -21,6 +21,10 @@ class Signs(NamedTuple):
     within_noise: bool
     #: Whether the penalty is still too small a part of the loss for the network to heed it.
     unheeded: bool = False
+    #: Whether chance could explain the leak's excess over the target, and so its changes too.
+    is_near: bool = False
+    #: Whether the training rows show no difference, so that more weight would only add noise.
+    is_spent: bool = False
 
 
 @dataclasses.dataclass
@@ -47,7 +51,11 @@ class Steering:
             return 1.0 if error > 0 else 0.0
         if error <= 0 or signs.leak < 0.9 * self.lowest_leak or signs.unheeded:
             self.lowest_leak = math.inf if error <= 0 else signs.leak
-            self.ceiling_in_stall = ROOM_IN_STALL * max(weight, 1.0)
+            if signs.is_near and self.ceiling_in_stall < MOST_WEIGHT:
+                self.ceiling_in_stall = max(self.ceiling_in_stall, ROOM_IN_NOISE * weight)
+            else:
+                self.ceiling_in_stall = ROOM_IN_STALL * max(weight, 1.0)
+        factor = min(factor, 1.0) if signs.is_spent else factor
         wanted = min(max(weight * factor, LEAST_WEIGHT), self.ceiling_in_stall)
         if signs.within_noise:
             self.ceiling_in_noise = min(self.ceiling_in_noise, ROOM_IN_NOISE * max(weight, 1.0))

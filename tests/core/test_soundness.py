@@ -28,6 +28,26 @@ def test_a_weight_that_does_not_help_stops_rising():
     assert weight_after(Signs(0.03, within_noise=True)) == 30
     assert weight_after(Signs(0.3, within_noise=False)) == 300
     assert weight_after(Signs(0.3, within_noise=False, unheeded=True)) == 1e6
+    assert weight_after(Signs(0.3, within_noise=False, is_spent=True)) == 10
+
+
+def test_a_lucky_check_near_the_target_opens_little_room():
+    rule, weight = Steering(), 1.0
+    for leak in [0.08] * 20 + [0.047] + [0.08] * 20:
+        weight = rule.next_weight(weight, Signs(leak, within_noise=False, is_near=True), 0.05)
+    assert 30 < weight <= 270
+
+
+def test_the_weight_waits_until_many_classes_have_their_codes():
+    classes, held = (np.digitize(x[:, 1], [-1, 1]) for x in (X, HELD_X))
+    code = kmmd.Bottleneck.for_classes(3, name="code")
+    base = keras.Sequential([keras.Input((3,)), code, dense(3, "softmax", "head")])
+    model = kmmd.attach(base, "code")
+    model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    target = LeakTarget(HELD_X, HELD_GROUPS, 0.05, y=held)
+    with pytest.warns(kmmd.MMDWarning):
+        logs = model.fit([X, GROUPS], classes, epochs=10, callbacks=[target], **QUIET).history
+    assert logs["weight"][:3] == [1, 1, 1] and logs["weight"][3] > 1 and logs["leak"][0] > 0.2
 
 
 @pytest.mark.parametrize(("accuracy", "chosen"), [(0.31, 0.08), (0.91, 0.04)])
