@@ -4,6 +4,7 @@
 can answer `--help` and refuse a mistyped flag before that.
 """
 
+import gc
 import os
 import runpy
 import sys
@@ -16,6 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     version = runpy.run_path(str(package / "support" / "version.py"))["__version__"]
     runpy.run_path(str(package / "cli" / "arguments.py"))["parser"](version).parse_args(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Keras makes a million objects that last. Searching them for garbage, again and again as it
+    # loads and once more at the exit, would take seconds.
+    gc.disable()
     try:
         from kmmd import cli
     except ImportError as error:
@@ -23,4 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()
+        gc.enable()
     return cli.main(arguments)

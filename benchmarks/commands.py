@@ -19,6 +19,8 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "examples"))
+#: What the installed command runs.
+KMMD = "-c", "import sys, kmmd_launcher; sys.exit(kmmd_launcher.main())"
 HIDE = "--label income --hide sex --max-leak 0.03 --output"
 
 
@@ -46,9 +48,9 @@ def against(other: Path, folder: Path, rounds: int) -> None:
     times: dict[tuple[str, Path], list[float]] = {}
     for turn in range(rounds):
         for index, checkout in enumerate((other, ROOT)):
-            hide = f"-m kmmd hide train.csv --test test.csv {HIDE} out{turn}{index}"
+            hide = f"hide train.csv --test test.csv {HIDE} out{turn}{index}"
             times.setdefault(("`kmmd hide` on Adult", checkout), []).append(
-                run(checkout, folder, *hide.split())[0]
+                run(checkout, folder, *KMMD, *hide.split())[0]
             )
             for entry in run(checkout, folder, str(ROOT / "benchmarks/calls.py"))[2].split(";"):
                 name, seconds = entry.split("=")
@@ -74,8 +76,7 @@ def growth(folder: Path) -> None:
         ("predict", "predict model {0}train.csv --output {0}scored.csv"),
     ):
         small, large = (
-            run(ROOT, folder, "-m", "kmmd", *command.format(size).split())
-            for size in ("", "large_")
+            run(ROOT, folder, *KMMD, *command.format(size).split()) for size in ("", "large_")
         )
         rows.append(
             [

@@ -44,6 +44,7 @@ def run(train: Images, held: Images, test: Images, max_leak: float | None) -> di
             layers.Dense(128, "relu", kernel_regularizer=decay),
             layers.Dense(64, "relu", kernel_regularizer=decay),
             kmmd.Bottleneck.for_classes(10, kernel_regularizer=decay, name="code"),
+            layers.Dense(64, "relu"),  # so that any cell can name any class
             layers.Dense(10, "softmax"),
         ]
     )

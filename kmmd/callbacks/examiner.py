@@ -89,7 +89,7 @@ class Examiner:
         told, drop = [], progress.peak_accuracy - predictions.accuracy
         if predictions.truth is None:
             told.append(self._cost_warning(predictions, "The classes that the model predicts"))
-        elif drop > 2 * self._cost(predictions) + 3 * WRECKED:
+        elif drop > 2 * self._cost(predictions) + 2 * WRECKED:
             told.append(
                 f"Accuracy fell from {progress.peak_accuracy:.1%} to {predictions.accuracy:.1%}, "
                 "far more than the groups' classes explain. Regularise, let the learning rate "

@@ -177,7 +177,8 @@ class LeakTarget(keras.callbacks.Callback):
             return weights
         each = zip(self._penalties, progress.steerings, weights, found, strict=True)
         # Accuracy swings from epoch to epoch, so only a larger loss counts as harm.
-        is_behind = progress.shortfall(dataclasses.replace(now, least_leak=0), self.max_leak) > 2
+        if_hidden = dataclasses.replace(now, leak=0, least_leak=0)
+        is_behind = progress.shortfall(if_hidden, self.max_leak) > 1.5
         if is_behind and progress.worthiest and weights > progress.worthiest.weights:
             return [rule.after_harm(weight) for _, rule, weight, _ in each]
         return [

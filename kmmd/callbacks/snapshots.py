@@ -15,7 +15,7 @@ from kmmd.training.penalty import penalties
 #: That of the checkpoint. Later fields have defaults, so every release's files have this one.
 FORMAT = 1
 #: A model is wrecked if it is this much less accurate than another, beyond what it hides better.
-WRECKED = 0.02
+WRECKED = 0.03
 _REFUTED = 0.3
 _PREFIXES = {"best": "arr_", "worthiest": "worthiest_"}
 
@@ -61,11 +61,11 @@ class Snapshot:
     def worth(self, max_leak: float) -> float:
         """The accuracy, less what it would cost to take the excess off the leak.
 
-        Between two groups, a point of leak needs new predictions for half a point of the rows at
-        most. A leak that refutes the target counts for far more.
+        Between two groups, a point of leak needs new predictions for half a point of the rows, and
+        a network pays about twice that. A leak that refutes the target counts for far more.
         """
         excess = max(self.leak - max_leak, 0)
-        return self.accuracy - excess / 2 - _REFUTED * (self.least_leak > max_leak)
+        return self.accuracy - excess - _REFUTED * (self.least_leak > max_leak)
 
     def is_held_by(self, model: keras.Model) -> bool:
         now = Snapshot.of(model, with_optimizer=False).values
@@ -110,7 +110,7 @@ class Progress:
         """
         if self.worthiest is None:
             return 0.0
-        good = self.peak_accuracy - 0.1
+        good = self.peak_accuracy - WRECKED
         to_hide = max(leak for accuracy, leak in self.epochs if accuracy >= good) - max_leak
         behind = self.worthiest.worth(max_leak) - snapshot.worth(max_leak)
         return behind / max(WRECKED, to_hide / 3)

@@ -87,7 +87,8 @@ class Solver:
             solution = self._with_next_gains(solution) if temperature > 0.003 else solution
             gains = solution.gains.of(self.predicted[rows])
             scale = max(mass @ gains.max(axis=1) - (mass @ gains).max(), 1e-3 * gains.std(), 1e-9)
-            dual = _Dual(gains / scale, leans, mass, slack, missed, temperature)
+            scaled = np.ascontiguousarray(gains.T) / (scale * temperature)
+            dual = _Dual(scaled, leans, mass, slack, missed, temperature)
             prices = dual.minimum(solution.prices / scale)
             solution = solution._replace(prices=prices * scale)
             missed = self._missed(solution, dual.differences(prices))
@@ -134,7 +135,7 @@ def _constraints(judged: JudgedRows, most: int) -> list[Constraint]:
 
 
 class _Dual(NamedTuple):
-    gains: np.ndarray
+    gains: np.ndarray  # (cells, rows), in units of the temperature
     leans: np.ndarray
     mass: np.ndarray
     slack: np.ndarray
@@ -153,9 +154,11 @@ class _Dual(NamedTuple):
 
     def _choices(self, prices: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean best gain, and the differences in shares that those choices lead to."""
-        net = (self.gains.T - prices.T @ self.leans.T) / self.temperature
-        best = net.max(axis=0)
-        odds = np.exp(np.maximum(net - best, -30))
+        odds = (-prices.T / self.temperature) @ self.leans.T
+        odds += self.gains
+        best = odds.max(axis=0)
+        odds -= best
+        np.exp(np.maximum(odds, -30, out=odds), out=odds)
         totals = odds.sum(axis=0)
         value = self.temperature * self.mass @ (best + np.log(totals))
         return value, (odds @ (self.leans * (self.mass / totals)[:, None])).T
