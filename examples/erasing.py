@@ -79,7 +79,7 @@ def xsid(folder: Path, seed: int) -> tuple[Part, Part]:
 
 
 STUDIES = {
-    "digits": Study(digits, (0.3, 0.15), (4, 8, 16)),
+    "digits": Study(digits, (0.3, 0.15), (8, 16)),
     "xsid": Study(xsid, (0.35,), (16, 32)),
 }
 
@@ -123,7 +123,7 @@ def methods(study: Study, table: str, seed: int) -> Iterator[tuple[str, Method]]
     else:
         control = {"weight": 0} if table == "control" else {}
         for width in study.widths:
-            yield f"units={width}", functools.partial(seeded, units=width, **control)
+            yield f"units={width}", functools.partial(seeded, units=width, max_leak=0.3, **control)
 
 
 def score(method: Method, training: Part, test: Part, seed: int, brief: bool) -> dict[str, float]:
@@ -156,8 +156,10 @@ def main() -> None:
     add("tables", nargs="+", choices=["targets", "baselines", "curve", "control"])
     add("--data", type=Path, required=True, metavar="DIR", help="holds mnist/ and usps/, or xsid/")
     add("--seeds", type=int, nargs="+", default=[0], metavar="N", help="default: 0")
+    add("--max-leaks", type=float, nargs="+", metavar="LEAK", help="in place of the study's")
     given = parser.parse_args()
     study, rows = STUDIES[given.study], []
+    study = study._replace(max_leaks=tuple(given.max_leaks or study.max_leaks))
     for seed in given.seeds:
         try:
             training, test = study.read(given.data, seed)

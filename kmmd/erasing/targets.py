@@ -27,7 +27,7 @@ def of(rows: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> np.nda
     step, around, parts = sparse.csr_array(entries, (len(rows), len(rows))), rows, []
     for steps in range(max(SHARES) + 1):
         if steps in SHARES:
-            parts.append(_with_variance(SHARES[steps], around))
+            parts.append(_with_variance(SHARES[steps], around).astype("float32"))
         around = step @ around
     return np.hstack(parts)
 

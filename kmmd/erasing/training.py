@@ -53,8 +53,9 @@ class Trainer:
         columns, self.steps = inputs.shape[1], STEPS_AT_ONCE * np.clip(len(inputs) // 200, 10, 80)
         self.batches = _batches(inputs, wanted, *_draws(compared, self.steps, random))
         # Training starts from the linear map that comes nearest to the best code with no penalty.
-        best = wanted @ coding.rescaled_axes(wanted.T @ wanted / len(wanted), power=1)
-        linear = np.linalg.lstsq(inputs, best[:, : min(WIDEST, columns)], rcond=1e-4)[0]
+        axes = coding.rescaled_axes(coding.covariance(wanted, np.zeros(wanted.shape[1])), power=1)
+        best = wanted @ axes[:, : min(WIDEST, columns)].astype("float32")
+        linear = np.linalg.lstsq(inputs, best, rcond=1e-4)[0]
         self.widest = linear.shape[1]
         self.start = [
             random.normal(size=(columns, HIDDEN_UNITS)) / columns**0.5,

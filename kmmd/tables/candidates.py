@@ -37,6 +37,10 @@ class Candidate(NamedTuple):
     is_sound: bool = True
 
     @property
+    def is_acceptable(self) -> bool:
+        return self.is_sound and self.verdict.passes
+
+    @property
     def rank(self) -> tuple[float, ...]:
         """Lower is better."""
         if self.is_sound:
@@ -52,9 +56,10 @@ def offered(lesson: Lesson, trained: Trained) -> Iterator[Candidate]:
     yield found
     if not (lesson.goal and trained.penalised):
         return
-    yield _penalised(lesson, trained.penalised)
+    yield (penalised := _penalised(lesson, trained.penalised))
     for aim in AIMS:
-        if found.is_sound and found.verdict.passes:
+        # A lower aim would only score less.
+        if found.is_acceptable or (penalised.is_acceptable and penalised.score > found.score):
             return
         solution = solved.solver.solve(aim * lesson.goal.max_leak, solution)
         yield (found := solved.candidate(f"borders at {aim:.0%}", solution))

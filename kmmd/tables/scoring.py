@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -46,6 +47,8 @@ def assess(outputs: np.ndarray, codes: np.ndarray | None, test: TestRows) -> Ass
     return Assessment.of({name: float(x) for name, x in found.items()}, leak, said, labelled)
 
 
+# Their threads would spin for a minute on a busy machine, to save a fraction of a second.
+@threadpoolctl.threadpool_limits.wrap(limits=1, user_api="openmp")
 def boosted_trees(model: Any, training: Given, test: TestRows, seed: int) -> np.ndarray:
     """The outputs of what most people would use: boosted trees, with the hidden columns dropped."""
     columns = model.columns_
