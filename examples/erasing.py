@@ -123,7 +123,7 @@ def methods(study: Study, table: str, seed: int) -> Iterator[tuple[str, Method]]
     else:
         control = {"weight": 0} if table == "control" else {}
         for width in study.widths:
-            yield f"units={width}", functools.partial(seeded, units=width, max_leak=0.3, **control)
+            yield f"units={width}", functools.partial(seeded, units=width, **control)
 
 
 def score(method: Method, training: Part, test: Part, seed: int, brief: bool) -> dict[str, float]:

@@ -48,8 +48,7 @@ class Eraser(TransformerMixin, BaseEstimator):
         continuous: The nuisances to cut at their quartiles, by name, or True for all. Fractional
             numbers of many values always are. A column that is named here is hidden.
         units: The code's width, in place of the search. The verdict still judges it.
-        weight: That of the penalty. A `max_leak` under 0.3 raises it, up to three times. At 0 the
-            network is a plain autoencoder.
+        weight: That of the penalty. At 0 the network is a plain autoencoder.
         validation_fraction: The share of rows that judges the codes, and trains none. By default
             it is 0.3, and 8000 rows at most.
         random_state: A seed or a `RandomState`, for the split and the training.
@@ -240,8 +239,6 @@ class Eraser(TransformerMixin, BaseEstimator):
             )
         for text in validation.small_groups():
             warn(text)
-        # For a low target, a wider code under more weight keeps more than a very narrow one.
-        weight *= float(np.clip((0.3 / self.max_leak) ** 1.5, 1, 3))
         candidates = Candidates(matrix[train], judged.take(train), weight, seed)
         with progress(0, "leaks measured", shown=self.verbose) as bar:
             bar.bar_format = "{desc}: {n} in {elapsed}{postfix}"
