@@ -6,12 +6,12 @@ import numpy as np
 
 from kmmd.erasing import coding, targets
 from kmmd.erasing.coding import Autoencoder, Encoder
+from kmmd.erasing.design import LARGE, SMALL, Design
 from kmmd.erasing.training import Members, Trainer
 from kmmd.evidence.rows import JudgedRows
 
-#: The network reads the principal components that hold this share of the variance, within these
-#: limits, so that it has less to memorise.
-VARIANCE_READ, LEAST_COMPONENTS, MOST_COMPONENTS = 0.97, 96, 160
+#: The network reads the principal components that hold this share of the variance.
+VARIANCE_READ = 0.97
 #: With fewer training rows in all, or in a group, a network would only memorise them.
 LEAST_ROWS, LEAST_IN_GROUP = 200, 10
 #: More rows than this would not improve a linear decoder.
@@ -22,9 +22,14 @@ class Candidates:
     """Makes autoencoders of any width. With no judged rows there is nothing to hide."""
 
     def __init__(
-        self, matrix: np.ndarray, judged: JudgedRows | None, weight: float, seed: int
+        self,
+        matrix: np.ndarray,
+        judged: JudgedRows | None,
+        weight: float,
+        seed: int,
+        design: Design = LARGE,
     ) -> None:
-        self.matrix, self.weight, self.seed = matrix, weight, seed
+        self.matrix, self.weight, self.seed, self.design = matrix, weight, seed, design
         self.centre = matrix.mean(axis=0, dtype=float)
         self.covariance = coding.covariance(matrix, self.centre)
         if not self.covariance.any():
@@ -70,8 +75,9 @@ class Candidates:
         if varying.var() < coding.NEGLIGIBLE:
             return None
         # With the groups' means taken from its targets, the decoder in effect gets the group.
-        wanted = targets.of(varying, self.groups[0], np.random.default_rng(self.seed))
-        return Trainer(inputs, wanted, compared, self.weight, self.seed)
+        random = np.random.default_rng(self.seed)
+        wanted = targets.of(varying, self.groups[0], self.design.shares, random)
+        return Trainer(inputs, wanted, compared, self.design, self.weight, self.seed)
 
     @functools.cached_property
     def _components(self) -> Encoder:
@@ -79,7 +85,7 @@ class Candidates:
         axes = coding.rescaled_axes(self.covariance, power=0)
         variances = np.sum(axes * (self.covariance @ axes), axis=0)
         needed = np.searchsorted(variances.cumsum(), VARIANCE_READ * variances.sum()) + 1
-        count = np.clip(needed, LEAST_COMPONENTS, MOST_COMPONENTS)
+        count = np.clip(needed, SMALL.components, self.design.components)
         return Encoder.linear(self.centre, axes[:, :count] / variances[:count].mean() ** 0.5)
 
     def _around(self, encoder: Encoder) -> Autoencoder:

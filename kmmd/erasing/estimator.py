@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmmd.erasing.candidates import LEAST_ROWS, Candidates
 from kmmd.erasing.coding import Autoencoder
+from kmmd.erasing.design import Design
 from kmmd.erasing.erasure import Erasure, as_finite_matrix, numeric_schema
 from kmmd.erasing.search import Search, Trial
 from kmmd.evidence import nuisances, splitting
@@ -239,7 +240,8 @@ class Eraser(TransformerMixin, BaseEstimator):
             )
         for text in validation.small_groups():
             warn(text)
-        candidates = Candidates(matrix[train], judged.take(train), weight, seed)
+        design = Design.for_target(self.max_leak)
+        candidates = Candidates(matrix[train], judged.take(train), weight, seed, design)
         with progress(0, "leaks measured", shown=self.verbose) as bar:
             bar.bar_format = "{desc}: {n} in {elapsed}{postfix}"
 

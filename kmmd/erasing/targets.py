@@ -5,6 +5,8 @@ neighbourhood has lost the noise and keeps the clusters. Half of the neighbours 
 groups, so like rows of different groups get like targets, and the penalty has less to undo.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
@@ -13,21 +15,20 @@ from sklearn.preprocessing import normalize
 #: A neighbourhood is where a walk ends. Each step goes to one of a row's `NEAREST` rows of any
 #: group, or of as many in other groups, among `ANCHORS` random rows.
 NEAREST, ANCHORS = 5, 10_000
-#: What the walk's mean counts for in the squared error, after each number of steps: the row
-#: itself, its nearest rows, and its whole neighbourhood.
-SHARES = {0: 0.15, 1: 0.35, 10: 0.5}
 
 
-def of(rows: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def of(
+    rows: np.ndarray, ids: np.ndarray, shares: Mapping[int, float], random: np.random.Generator
+) -> np.ndarray:
     """For rows less their groups' means. The columns are centred, with variances that sum to 1."""
     neighbours = _neighbours(normalize(rows).astype("float32"), ids, random)
     count = neighbours.shape[1]
     starts = np.arange(0, neighbours.size + 1, count)
     entries = np.full(neighbours.size, 1 / count), neighbours.ravel(), starts
     step, around, parts = sparse.csr_array(entries, (len(rows), len(rows))), rows, []
-    for steps in range(max(SHARES) + 1):
-        if steps in SHARES:
-            parts.append(_with_variance(SHARES[steps], around).astype("float32"))
+    for steps in range(max(shares) + 1):
+        if steps in shares:
+            parts.append(_with_variance(shares[steps], around).astype("float32"))
         around = step @ around
     return np.hstack(parts)
 

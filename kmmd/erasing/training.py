@@ -13,12 +13,11 @@ from kmmd.backend import Tensor
 from kmmd.engine.scaling import Scaling
 from kmmd.erasing import coding
 from kmmd.erasing.coding import Encoder
+from kmmd.erasing.design import Design
 from kmmd.support import checks
 
-HIDDEN_UNITS, WIDEST = 256, 64
+WIDEST = 64
 BATCH, LEARNING_RATE, WARM_UP, STEPS_AT_ONCE = 384, 0.015, 30, 50
-#: A network that memorises its rows hides the group on those rows alone.
-DECAY = 0.3
 #: A batch compares this many groups at most, so that each has enough rows in it.
 MOST_GROUPS = 16
 #: Each unit of a wider code restores less, so the weight falls in proportion to the width.
@@ -37,6 +36,7 @@ class Trainer:
         inputs: The training rows' first principal components.
         wanted: What the code must reconstruct, from `targets.of`.
         compared: The groups of each nuisance. Batches take the nuisances in turn.
+        design: The network's size and decay.
         weight: That of the penalty.
         seed: For the first weights and the batches.
     """
@@ -46,6 +46,7 @@ class Trainer:
         inputs: np.ndarray,
         wanted: np.ndarray,
         compared: Sequence[Members],
+        design: Design,
         weight: float,
         seed: int,
     ) -> None:
@@ -58,16 +59,16 @@ class Trainer:
         linear = np.linalg.lstsq(inputs, best, rcond=1e-4)[0]
         self.widest = linear.shape[1]
         self.start = [
-            random.normal(size=(columns, HIDDEN_UNITS)) / columns**0.5,
-            np.zeros(HIDDEN_UNITS),
-            np.vstack([linear, np.zeros((HIDDEN_UNITS, self.widest))]),
+            random.normal(size=(columns, design.hidden_units)) / columns**0.5,
+            np.zeros(design.hidden_units),
+            np.vstack([linear, np.zeros((design.hidden_units, self.widest))]),
         ]
-        self.model = _network(columns, self.widest)
+        self.model = _network(columns, design.hidden_units, self.widest)
         rate = keras.optimizers.schedules.CosineDecay(
             0.0, int(self.steps) - WARM_UP, warmup_target=LEARNING_RATE, warmup_steps=WARM_UP
         )
         self.model.compile(
-            keras.optimizers.Adam(rate, beta_2=0.99, weight_decay=DECAY),
+            keras.optimizers.Adam(rate, beta_2=0.99, weight_decay=design.decay),
             functools.partial(loss, weight=weight),
             jit_compile=True,
             steps_per_execution=STEPS_AT_ONCE,
@@ -111,10 +112,10 @@ def loss(truth: Tensor, code: Tensor, weight: float) -> Tensor:
     )
 
 
-def _network(columns: int, width: int) -> keras.Model:
+def _network(columns: int, hidden_units: int, width: int) -> keras.Model:
     dense = functools.partial(layers.Dense, kernel_initializer="zeros", dtype="float32")
     x = keras.Input((columns,), BATCH, "float32")
-    both = ops.concatenate([x, dense(HIDDEN_UNITS, "relu")(x)], axis=1)
+    both = ops.concatenate([x, dense(hidden_units, "relu")(x)], axis=1)
     mask = dense(width, use_bias=False, trainable=False)
     return keras.Model(x, mask(dense(width, use_bias=False)(both)))
 

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from kmmd.erasing import search, targets, training
 from kmmd.erasing.candidates import Candidates
 from kmmd.erasing.coding import Autoencoder, Encoder
+from kmmd.erasing.design import LARGE, SMALL
 from kmmd.evidence import gauge
 from kmmd.evidence.leak import Leak, Target
 from kmmd.evidence.rows import JudgedRows
@@ -34,11 +35,12 @@ def test_the_loss_is_the_best_decoders_error_plus_the_weighted_mmd():
     assert float(training.loss(*given, weight=50)) == pytest.approx(expected, rel=2e-3)
 
 
-def test_neighbourhoods_keep_the_clusters_and_drop_the_noise():
+@pytest.mark.parametrize("design", [SMALL, LARGE])
+def test_neighbourhoods_keep_the_clusters_and_drop_the_noise(design):
     random = np.random.default_rng(0)
     cluster, ids = random.integers(3, size=600), random.integers(2, size=600)
     rows = 6 * np.eye(10)[cluster] + random.normal(size=(600, 10))
-    found = targets.of(rows - rows.mean(axis=0), ids, random)
+    found = targets.of(rows - rows.mean(axis=0), ids, design.shares, random)
 
     def share_within_clusters(x):
         return np.mean([x[cluster == c].var(axis=0).sum() for c in range(3)]) / x.var(axis=0).sum()
@@ -114,3 +116,9 @@ def test_a_fixed_width_is_kept_and_judged(monkeypatch):
     finder = searching(monkeypatch, growing(0.01))
     assert (finder.at(33).code, finder.at(33).verdict.outcome) == (("network", 33), "missed")
     assert finder.at(150).code == ("linear", 150)
+
+
+@pytest.mark.parametrize(("rows", "widest"), [(60, 16), (360, 40), (9000, 1000)])
+def test_a_trained_code_is_no_wider_than_the_rows_can_judge(rows, widest):
+    judged = JudgedRows.read(np.arange(rows) % 3, rows)
+    assert search.widest_to_judge(judged) == pytest.approx(widest)
