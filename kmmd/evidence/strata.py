@@ -50,7 +50,8 @@ class Stratum:
 
     def table(self, cells: np.ndarray) -> sparse.csr_matrix:
         """The mass of each group in each cell, for the cells of these rows."""
-        return sparse.csr_matrix((self.mass, (self.groups.ids, cells)))
+        # The conversion adds up repeated entries, which SciPy 1.13's `csr_matrix` does not.
+        return sparse.coo_matrix((self.mass, (self.groups.ids, cells))).tocsr()
 
     @functools.cached_property
     def errors(self) -> np.ndarray:

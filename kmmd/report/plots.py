@@ -126,7 +126,8 @@ def shares(
             offset, width = 0.8 * ((index + 0.5) / len(names) - 0.5), 0.8 / len(names)
             axes.bar(places + offset, 100 * by_group[name], width, color=COLOURS[index])
         every, labels = -(-len(levels) // 16), [str(level)[:18] for level in levels]
-        slant = {"rotation": 40, "ha": "right"} if sum(map(len, labels[::every])) > 50 else {}
+        is_crowded = len(labels[::every]) * max(map(len, labels)) > 50
+        slant = {"rotation": 40, "ha": "right"} if is_crowded else {}
         axes.set_xticks(places[::every], labels[::every], parse_math=False, fontsize=9, **slant)
         axes.set_xlabel(what[:60], parse_math=False)
         axes.set_title(title)
