@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import threadpoolctl
 from scipy import optimize, special
 
 from kmmd.evidence.leak import LEAST_TO_JUDGE
@@ -77,6 +78,8 @@ class Solver:
             solution = self._with_next_gains(solution)
         return solution
 
+    # NumPy and SciPy each have a BLAS, whose idle threads would spin while the other one works.
+    @threadpoolctl.threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, leak: float, start: Solution) -> Solution:
         """Within `leak` for every group, or within its own noise where that is more."""
         slack = np.array([max(leak, c.stratum.errors[c.group] - leak) for c in self.constraints])

@@ -103,6 +103,12 @@ def train(lesson: Lesson, label: str | None) -> Trained:
     return Trained(scoring, folds, penalised, weight, history)
 
 
+class _UncheckedPenalty(MMDRegularization):
+    """Every candidate is judged after training, so the layer's own checks would only cost time."""
+
+    _checks_health = False
+
+
 class _Setup(NamedTuple):
     """The networks as one model, with its inputs and targets."""
 
@@ -139,7 +145,7 @@ class _Setup(NamedTuple):
         plain = keras.Model(table, [output(head(code)), scores])
         groups, labels = _for_the_penalty(lesson.goal.training, schedule.batch_size)
         given = [keras.Input((), dtype="int32") for _ in groups + labels]
-        penalty = MMDRegularization(2.0, estimator="unbiased", name="mmd")
+        penalty = _UncheckedPenalty(2.0, estimator="unbiased", name="mmd")
         for each in given[: len(groups)]:
             code = penalty(code, each, *given[len(groups) :])
         model = keras.Model([table, *given], [output(head(code)), scores])

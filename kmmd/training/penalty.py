@@ -56,6 +56,9 @@ class Penalty(keras.layers.Layer):
         ValueError: If the weight is negative, or a name is unknown.
     """
 
+    #: Whether each step looks for the signs behind the warnings.
+    _checks_health = True
+
     def __init__(
         self,
         weight: float,
@@ -175,7 +178,7 @@ class Penalty(keras.layers.Layer):
             self._plan(len(batch.samples[0].views), cells),
             global_batch.whole(batch),
             draw=0 if self._draws is None else self._draws.next()[1],
-            diagnose=True,
+            diagnose=self._checks_health,
         )
         dtype = "float64" if keras.config.floatx() == "float64" else "float32"
         loss = ops.cast(self._weight, dtype) * ops.cast(estimate.value, dtype)

@@ -18,6 +18,7 @@ UNEVEN_SHARDS = (
     "the replicas got shards of different sizes, and a plain keras.Model gives each shard the "
     "same weight, so the update differs from the one-device update. Use kmmd.Model."
 )
+_NO_SIGNS = Health(*[0.0] * len(Health._fields))
 
 
 class Sums(NamedTuple):
@@ -66,16 +67,13 @@ class RunningTotals:
         self._read = backend.log_reader(self.variable)
 
     def add(self, estimate: Estimate, rows: Tensor, *, uneven: Tensor, training: bool) -> None:
-        health = estimate.health
-        assert health is not None
+        health = estimate.health or _NO_SIGNS
         if not training:  # validation data often hold one group, and rightly so
             uneven, health = False, health._replace(one_group=0.0, too_few_rows=0.0)
         self._add(Sums(1.0, uneven, ops.stop_gradient(estimate.value), health), rows)
 
     def add_invalid(self, invalid: Tensor) -> None:
-        self._add(
-            Sums(0.0, 0.0, 0.0, Health(*[0.0] * len(Health._fields))._replace(invalid=invalid)), 1
-        )
+        self._add(Sums(0.0, 0.0, 0.0, _NO_SIGNS._replace(invalid=invalid)), 1)
 
     def _add(self, sums: Sums, rows: Tensor) -> None:
         entries = hardware.vector(sums.flat()[: self.variable.shape[0]], "float32")
