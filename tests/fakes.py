@@ -1,7 +1,7 @@
 """Small data sets in the formats of the real ones, and running the command on them."""
 
-import gzip
 import json
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -48,7 +48,9 @@ def write_digits(folder):
     folder.mkdir()
     for (part, kind), name in mnist.FILES.items():
         if part == "train":
-            (folder / f"{name}.gz").write_bytes(gzip.compress(idx(arrays[kind][:1200]), 0, mtime=0))
+            # A released search knows these very bytes, and `gzip`'s header differs in Python 3.13.
+            packed = zlib.compress(idx(arrays[kind][:1200]), 0, wbits=31)
+            (folder / f"{name}.gz").write_bytes(packed)
         else:
             (folder / name).write_bytes(idx(arrays[kind][1200:]))
     return folder
