@@ -1,4 +1,4 @@
-"""Toy tables and runs, written against the second release. `format_2` was made from them."""
+"""Toy tables and runs. `format_2` and `format_3` were made from them."""
 
 import keras
 import numpy as np
@@ -47,6 +47,25 @@ def observe_estimator(model):
     }
 
 
+def embeddings(rows, seed):
+    """Three columns, of which the site shifts the first."""
+    random = np.random.default_rng(seed)
+    x, site = random.normal(size=(rows, 3)).round(3), random.choice(["north", "south"], rows)
+    x[:, 0] += 4 * (site == "south")
+    return pd.DataFrame(x, columns=["a", "b b", "c"]).assign(site=site)
+
+
+def observe_eraser(eraser):
+    code = eraser.transform(embeddings(20, 1))
+    kept = ("leak_", "leak_interval_", "kept_", "units_", "hidden_", "verdict_", "n_features_in_")
+    return {
+        "codes": code.tolist(),
+        "restored": eraser.inverse_transform(code).tolist(),
+        "attributes": {name: getattr(eraser, name) for name in kept},
+        "trials": eraser.trials_.to_dict("list"),
+    }
+
+
 def bottleneck():
     x, age = keras.Input((4,), name="x"), keras.Input((), name="age")
     code = kmmd.Bottleneck(2, 3, name="code")(x)
@@ -92,6 +111,9 @@ DOCUMENTED = [
         for method in ("fit", "predict", "transform", "encode", "export", "get_feature_names_out")
     ),
 ]
+DOCUMENTED_IN_FORMAT_3 = """
+    hide load trade_off Eraser Eraser.fit Eraser.transform Eraser.inverse_transform Eraser.export
+""".split()  # noqa: SIM905
 COMMANDS = [*toys.COMMANDS, ["hide"], ["predict"]]
 AUDIT = """
     leak leak_interval found worst.target.group worst.target.nuisance worst.value worst.low
