@@ -16,7 +16,7 @@ from scipy import stats
 import kmmd
 from kmmd.evidence import counts, gaps, verdict
 from kmmd.evidence.certificate.bound import Certificate
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 
 TARGET = 0.05
 SHARES = {
@@ -46,13 +46,13 @@ class Case(NamedTuple):
 
 
 #: Which claims are true of one draw.
-Check = Callable[[np.ndarray, JudgedRows, Population], dict[str, bool]]
+Check = Callable[[np.ndarray, Rows, Population], dict[str, bool]]
 
 
-def of_codes(codes: np.ndarray, judged: JudgedRows, truth: Population) -> dict[str, bool]:
+def of_codes(codes: np.ndarray, judged: Rows, truth: Population) -> dict[str, bool]:
     bound = Certificate.of(codes, judged, judged.strata, 0.95)
     leak, scores = counts.largest(bound.comparisons), gaps.of_scores(codes, judged.strata)
-    outcome = verdict.judge(leak, TARGET, len(codes)).outcome
+    outcome = verdict.judge(leak, TARGET, len(codes)).verdict
     found = {
         "The certificate is at least the truth": bound.leak >= truth.leak,
         "So is the pairwise bound": bound.gap >= truth.pair_distance,
@@ -66,7 +66,7 @@ def of_codes(codes: np.ndarray, judged: JudgedRows, truth: Population) -> dict[s
     return found
 
 
-def of_decisions(codes: np.ndarray, judged: JudgedRows, truth: Population) -> dict[str, bool]:
+def of_decisions(codes: np.ndarray, judged: Rows, truth: Population) -> dict[str, bool]:
     parity = gaps.of_classes(codes % 2, judged.strata)
     return {"The parity gap's interval holds the truth": _holds(parity, truth.parity_gap)}
 
@@ -83,7 +83,7 @@ def shares_true(check: Check, setting: Setting, draws: int, seed: list[int]) -> 
         for leak, shape in LEAKS:
             truth = Population.with_leak(SHARES[setting.groups], setting.cells, leak, shape)
             drawn = truth.draw(setting.rows, np.random.default_rng(state), related=setting.related)
-            judged = judged or JudgedRows.read(drawn.groups, len(drawn.groups), units=drawn.units)
+            judged = judged or Rows.read(drawn.groups, len(drawn.groups), units=drawn.units)
             found.append({"truth": leak, "shape": shape, **check(drawn.codes, judged, truth)})
     return pd.DataFrame(found).groupby(["truth", "shape"]).mean().astype(float)
 
@@ -105,7 +105,7 @@ def _met_with_no_leak(setting: Case, draws: int, seed: int) -> str:
     truth = Population.with_leak([1 - setting.share, setting.share], setting.cells, 0, "even")
     random, rows = np.random.default_rng(seed), setting.rows
     found = [kmmd.certify(*truth.draw(rows, random)[:2]).comparisons for _ in range(draws)]
-    outcomes = [verdict.judge(counts.largest(each), setting.target, rows).outcome for each in found]
+    outcomes = [verdict.judge(counts.largest(each), setting.target, rows).verdict for each in found]
     return f"{outcomes.count('met') / draws:.1%}"
 
 

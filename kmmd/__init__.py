@@ -19,8 +19,8 @@ from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.streams import domain_batches
 
 if TYPE_CHECKING:
+    from kmmd.auditing import audit
     from kmmd.erasing.estimator import Eraser
-    from kmmd.evidence.audit.auditing import audit
     from kmmd.evidence.certificate.certifying import certify
     from kmmd.evidence.two_sample import two_sample_test
     from kmmd.loading import load
@@ -36,7 +36,7 @@ _ON_DEMAND = {
     "hide": "kmmd.tables.hiding:hide",
     "load": "kmmd.loading:load",
     "trade_off": "kmmd.tables.curve:trade_off",
-    "audit": "kmmd.evidence.audit.auditing:audit",
+    "audit": "kmmd.auditing:audit",
     "certify": "kmmd.evidence.certificate.certifying:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
     "tuning": "kmmd.tuning",

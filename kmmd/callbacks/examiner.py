@@ -10,7 +10,7 @@ from kmmd.callbacks.snapshots import WRECKED, Progress
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
 from kmmd.evidence.leak import listing
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.layers import HSICRegularization
 from kmmd.support.warning import warn
@@ -71,11 +71,14 @@ class Examiner:
             message = f"max_leak={max_leak:g} was not met. {verdict.CONSTANT.reason} {advice}"
             return Conclusion(verdict.CONSTANT, math.nan, [message])
         leaks = [check.leak for check in self.checks(look, gauge.THOROUGH)]
-        found = verdict.worst(verdict.judge(leak, max_leak, self.rows.count) for leak in leaks)
+        found = verdict.worst(
+            verdict.judge(leak, max_leak, rows.judged_count)
+            for leak, rows in zip(leaks, self.judged, strict=True)
+        )
         told = self._losses(look.predictions, progress)
-        if found.outcome == "undecided" and found.passes:
+        if found.verdict == "undecided" and max(leaks).value <= max_leak:
             told.append(f"max_leak={max_leak:g} is undecided. {found.reason}")
-        elif not found.passes:
+        elif not found.is_met:
             collapses = f", and collapsed {progress.collapses} time(s)" * (progress.collapses > 0)
             told.append(
                 f"max_leak={max_leak:g} was not met. {found.reason} The model ends with the sound "
@@ -128,10 +131,10 @@ class Examiner:
         y = self.rows.labels if self.rows.y is None else self.rows.y
         return Look(features, Predictions.of(self.target.model, seen.predictions, y))
 
-    def _judged(self, penalty: Penalty, seen: Seen) -> JudgedRows:
+    def _judged(self, penalty: Penalty, seen: Seen) -> Rows:
         if not seen.calls[penalty]:
             raise ValueError(f"The penalty '{penalty.name}' is not called outside training.")
-        if isinstance(self.rows.groups, JudgedRows):  # from the estimators, which have read them
+        if isinstance(self.rows.groups, Rows):  # from the estimators, which have read them
             return self.rows.groups
         groups, labels = self.rows.as_called(seen.calls[penalty])
         target, count = self.target, self.rows.count
@@ -141,10 +144,12 @@ class Examiner:
         if cut is None and isinstance(penalty, HSICRegularization):  # fractions are cut as needed
             given = nuisances.by_name(groups).items()
             cut = [name for name, x in given if not nuisances.is_fractional(np.ravel(x))]
+        if not isinstance(penalty, HSICRegularization):
+            given = nuisances.by_name(groups).items()
+            is_cut = {name: cut is True or name in np.ravel(cut) for name, _ in given}
+            groups = {n: x if is_cut[n] else nuisances.from_model_ids(x) for n, x in given}
         beside = {"x": target.x, "y": target.y}
-        judged = JudgedRows.read(
-            groups, count, cut, labels, target.units, target.sample_weight, beside
-        )
+        judged = Rows.read(groups, count, cut, labels, target.units, target.sample_weight, beside)
         judged.require_two_groups()
         inputs = self.rows.as_matrix()
         return judged if inputs is None else judged.with_copies(inputs)

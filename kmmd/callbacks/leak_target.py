@@ -78,14 +78,14 @@ class LeakTarget(keras.callbacks.Callback):
         self._checkpoint = Checkpoint(
             Path(checkpoint) if checkpoint else None, Progress.read, Progress.write
         )
-        self._outcome = _Outcome(Verdict("undecided", "Training has not ended.", passes=False))
+        self._outcome = _Outcome(Verdict("undecided", "Training has not ended."))
         #: The weights that `_outcome` describes, until it is known that `fit` ended with them.
         self._judged: Snapshot | None = None
 
     @property
     def verdict(self) -> str:
         """`"met"`, `"missed"` or `"undecided"`, for the weights that `fit` ended with."""
-        return self._settled().verdict.outcome
+        return self._settled().verdict.verdict
 
     @property
     def reason(self) -> str:
@@ -94,8 +94,8 @@ class LeakTarget(keras.callbacks.Callback):
 
     @property
     def target_met(self) -> bool:
-        """Whether the estimated leak is within the target, and nothing refutes that."""
-        return self._settled().verdict.passes
+        """Whether the verdict is "met"."""
+        return self._settled().verdict.is_met
 
     @property
     def leak(self) -> float:

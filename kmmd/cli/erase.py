@@ -8,7 +8,7 @@ from kmmd.erasing.candidates import group_ids
 from kmmd.erasing.erasure import as_finite_matrix, numeric_schema
 from kmmd.erasing.estimator import Eraser, check_groups
 from kmmd.evidence import gauge, nuisances, splitting, verdict
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
 from kmmd.report.erasure import ErasureReport, Measured
@@ -57,7 +57,7 @@ def run(
             )
         matrix = as_finite_matrix(numeric_schema(table[features]), table)
         groups = {n: table[n] if n in cut else nuisances.as_names(table[n]) for n in hidden}
-        judged = JudgedRows.read(groups, len(table), cut, units=table[unit] if unit else None)
+        judged = Rows.read(groups, len(table), cut, units=table[unit] if unit else None)
         check_groups(judged)
         judged = judged.with_copies(matrix)
         train, test = splitting.split(judged, min(TEST_SHARE, MOST_TEST_ROWS / len(table)), seed)

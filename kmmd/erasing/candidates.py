@@ -8,7 +8,7 @@ from kmmd.erasing import coding, targets
 from kmmd.erasing.coding import Autoencoder, Encoder
 from kmmd.erasing.design import LARGE, SMALL, Design
 from kmmd.erasing.training import Members, Trainer
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 
 #: The network reads the principal components that hold this share of the variance.
 VARIANCE_READ = 0.97
@@ -24,7 +24,7 @@ class Candidates:
     def __init__(
         self,
         matrix: np.ndarray,
-        judged: JudgedRows | None,
+        judged: Rows | None,
         weight: float,
         seed: int,
         design: Design = LARGE,
@@ -93,7 +93,7 @@ class Candidates:
         return Autoencoder.around(encoder, self.matrix[rows], [ids[rows] for ids in self.groups])
 
 
-def group_ids(judged: JudgedRows) -> list[np.ndarray]:
+def group_ids(judged: Rows) -> list[np.ndarray]:
     """For each named nuisance. The rows that it leaves out are a group of their own."""
     return [found.ids + 1 for found in judged.named.values()]
 

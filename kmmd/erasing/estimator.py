@@ -16,7 +16,7 @@ from kmmd.erasing.design import Design
 from kmmd.erasing.erasure import Erasure, as_finite_matrix, numeric_schema
 from kmmd.erasing.search import Search, Trial
 from kmmd.evidence import nuisances, splitting
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
 from kmmd.frames.columns import to_pandas
 from kmmd.support import checks, files
@@ -125,7 +125,7 @@ class Eraser(TransformerMixin, BaseEstimator):
         } | beside
 
         if groups:
-            judged = JudgedRows.read(groups, len(matrix), cut, units=units, beside={"X": X})
+            judged = Rows.read(groups, len(matrix), cut, units=units, beside={"X": X})
             check_groups(judged)
             autoencoder = self._erase(matrix, judged.with_copies(matrix), width, weight, seed)
         else:
@@ -228,7 +228,7 @@ class Eraser(TransformerMixin, BaseEstimator):
         return hidden, cut
 
     def _erase(
-        self, matrix: np.ndarray, judged: JudgedRows, width: int | None, weight: float, seed: int
+        self, matrix: np.ndarray, judged: Rows, width: int | None, weight: float, seed: int
     ) -> Autoencoder:
         train, held = splitting.split(judged, self._validation_share(len(matrix)), seed)
         _require_rows(len(train), matrix.shape)
@@ -311,7 +311,7 @@ def _warn_of_scale(matrix: np.ndarray, columns: Sequence[schema.Column]) -> None
         )
 
 
-def check_groups(judged: JudgedRows) -> None:
+def check_groups(judged: Rows) -> None:
     for name, found in judged.named.items():
         count = len(np.unique(found.ids[found.ids >= 0]))
         if not 2 <= count <= MOST_GROUPS:

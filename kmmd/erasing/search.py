@@ -11,7 +11,7 @@ from kmmd.erasing.coding import Autoencoder
 from kmmd.erasing.training import WIDEST
 from kmmd.evidence import gauge
 from kmmd.evidence.leak import Leak
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict, judge
 from kmmd.support import checks
 
@@ -68,7 +68,7 @@ class Search:
         self,
         candidates: Candidates,
         matrix: np.ndarray,
-        judged: JudgedRows,
+        judged: Rows,
         max_leak: float,
         tell: Callable[[Trial], object],
     ) -> None:
@@ -143,7 +143,7 @@ class Search:
         return self.trials[code]
 
 
-def widest_to_judge(judged: JudgedRows) -> float:
+def widest_to_judge(judged: Rows) -> float:
     """Attackers with few rows for each column would miss a leak that more rows show."""
     typical = min(np.median(stratum.independent) for stratum in judged.strata)
     return max(typical / ROWS_FOR_A_COLUMN, ALWAYS_TRIED)

@@ -10,7 +10,7 @@ from kmmd.evidence import counts, gaps, verdict
 from kmmd.evidence.gaps import Gap
 from kmmd.evidence.leak import Leak
 from kmmd.evidence.outputs import Outputs, parity_ratio
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 
 
@@ -27,7 +27,7 @@ class Assessment:
 
     @classmethod
     def of(
-        cls, scores: dict[str, float], leak: Leak | None, outputs: Outputs, labelled: JudgedRows
+        cls, scores: dict[str, float], leak: Leak | None, outputs: Outputs, labelled: Rows
     ) -> Self:
         """`labelled` has the classes, if there are any, even where the leak is over all rows."""
         pooled = labelled.over_all_classes().strata
@@ -46,7 +46,7 @@ class Assessment:
         ratios = [ratio for table in self.by_group if (ratio := parity_ratio(table)) is not None]
         return min(ratios, default=None)
 
-    def judge(self, max_leak: float, judged: JudgedRows) -> Verdict:
+    def judge(self, max_leak: float, judged: Rows) -> Verdict:
         """The outputs are an attacker too, and may refute a target that the cells leave open.
 
         A gap between two of several groups is at most twice the leak.
@@ -72,7 +72,7 @@ def leaks_by_group(found: list[counts.Distance]) -> list[tuple[Any, int, Leak]]:
     return sorted(every, key=lambda entry: (-entry[2].low, -entry[2].value))
 
 
-def shares_by_group(levels: np.ndarray, judged: JudgedRows, count: int) -> dict[Any, np.ndarray]:
+def shares_by_group(levels: np.ndarray, judged: Rows, count: int) -> dict[Any, np.ndarray]:
     """For the groups of the first nuisance, largest first, the share of each of `count` levels."""
     stratum = judged.over_all_classes().strata[0]
     shares = {}

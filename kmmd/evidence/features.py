@@ -14,6 +14,8 @@ from kmmd.support import checks
 
 #: A column of a table gets an indicator for this many of its most frequent categories.
 MOST_INDICATORS = 32
+#: A column of text is not judged if more than this share of the rows have a text of their own.
+MOST_UNREAD = 0.05
 #: At most this many columns are also read as keys, those with the most values.
 MOST_KEYS = 64
 
@@ -23,7 +25,7 @@ class Features:
     matrix: np.ndarray  # finite, in the rows that are kept
     names: list[Any]  # of the columns as they were given; indices for an array
     sources: np.ndarray  # for each column of `matrix`, its index into `names`
-    #: Columns of text in which most rows have a value of their own, so that nothing is learnt.
+    #: Columns of text in which many rows have a value of their own, so that nothing is learnt.
     unread: tuple[Any, ...] = ()
 
     def take(self, rows: np.ndarray) -> "Features":
@@ -60,7 +62,10 @@ def read(name: str, values: Any, kept: np.ndarray | None = None) -> Features:
         if column.dtype == object:
             # In the order of their hashes, names say nothing of the order of the rows.
             column = np.unique(pd.util.hash_array(column), return_inverse=True)[1]
-            unread += [label] * bool(np.mean(np.bincount(column)[column] == 1) > 0.5)
+            unread += [label] * bool(np.mean(np.bincount(column)[column] == 1) > MOST_UNREAD)
+        else:
+            is_good = ~np.isinf(column) if kept is None else ~(np.isinf(column) & kept)
+            checks.every_row(str(label), is_good, "finite numbers or missing values", column)
         encoded = list(_of_numbers(column) if column.dtype.kind == "f" else _of_names(column))
         columns += encoded
         sources += [index] * len(encoded)

@@ -1,18 +1,19 @@
 """The leak of any features on the judged rows, quickly enough to steer training by."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from kmmd.evidence import arrays, counts
+from kmmd.evidence import arrays, counts, verdict
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
-from kmmd.evidence.audit.attack import Options, attack
+from kmmd.evidence.audit.attack import Answers, Attack, Options, attack
 from kmmd.evidence.audit.attackers import Attacker
 from kmmd.evidence.leak import Leak, listing
-from kmmd.evidence.rows import JudgedRows
-from kmmd.evidence.verdict import RULED_OUT
+from kmmd.evidence.rows import Rows
+from kmmd.evidence.strata import Stratum
 
 
 class Effort(NamedTuple):
@@ -34,11 +35,21 @@ class Check(NamedTuple):
     within_noise: bool
 
 
-def measure(features: np.ndarray, judged: JudgedRows, effort: Effort = QUICK) -> Leak:
-    return check(features, judged, effort).leak
+def measure(
+    features: np.ndarray, judged: Rows, effort: Effort = QUICK, training: Rows | None = None
+) -> Leak:
+    return check(features, judged, effort, training).leak
 
 
-def check(features: np.ndarray, judged: JudgedRows, effort: Effort = QUICK) -> Check:
+def check(
+    features: np.ndarray, judged: Rows, effort: Effort = QUICK, training: Rows | None = None
+) -> Check:
+    """The leak of the judged rows' features.
+
+    Args:
+        training: The model's training rows, with the same kind of features. An attacker may have
+            those too, so a second attack learns from them. They are never scored.
+    """
     judged.require_two_groups()
     table = feature_matrix.read("features", features, judged.kept)
     if arrays.is_code(table.cells[judged.kept]):
@@ -53,31 +64,57 @@ def check(features: np.ndarray, judged: JudgedRows, effort: Effort = QUICK) -> C
     )
     every, unread = [], []
     for stratum in judged.strata:
-        ids = np.full(len(judged), -1)
-        ids[stratum.rows] = stratum.groups.ids
-        targets, found = [*map(stratum.target, range(ids.max() + 1))], attack(table, ids, options)
-        every += scores.of_attack(found, targets) if found else []
+        ids, targets = stratum.ids_among(len(judged)), stratum.targets
+        found = attack(table, ids, options)
         unread += [t for i, t in enumerate(targets) if not found or i not in found.categories]
+        if found and training:
+            found.answers.extend(_from_training_rows(features, found, stratum, training, options))
+        every += scores.of_attack(found, targets) if found else []
     leak = scores.largest(every) if every else Leak(0.0, 0.0, 1.0, unread[0], "none")
     return Check(leak._replace(high=1.0) if unread else leak, within_noise=leak.low == 0)
 
 
-def check_cells(cells: np.ndarray, judged: JudgedRows) -> Check:
+def _from_training_rows(
+    features: np.ndarray, found: Attack, stratum: Stratum, training: Rows, options: Options
+) -> list[Answers]:
+    """What attackers that learn from the training rows say of the rows of an earlier attack."""
+    theirs = [s for s in training.strata if s.target(0)[::2] == stratum.target(0)[::2]]
+    if not theirs:
+        return []
+    number = {stratum.groups.names[group]: i for i, group in enumerate(found.categories)}
+    numbers = np.array([*(number.get(name, -1) for name in theirs[0].groups.names), -1])
+    ids = numbers[theirs[0].ids_among(len(training))]
+    seen, count = arrays.subsample(ids, options.most_rows // 2, 0), len(features)
+    if not len(seen):
+        return []
+    options = dataclasses.replace(
+        options,
+        units=None,
+        mass=np.r_[found.mass, training.mass[seen]],
+        is_training=np.arange(count + len(seen)) >= count,
+    )
+    both = np.vstack([features, training.features[seen]])
+    ids = np.r_[found.target, ids[seen]]
+    second = attack(feature_matrix.read("features", both, ids >= 0), ids, options)
+    answers = second.answers if second else []
+    return [each for each in answers if np.bincount(ids[each.rows], minlength=len(number)).all()]
+
+
+def check_cells(cells: np.ndarray, judged: Rows) -> Check:
     """For a code whose cells are numbered from 0."""
     found = counts.distances(cells, judged.strata)
     return Check(counts.largest(found), within_noise=not counts.beyond_chance(found))
 
 
-def resolution_warning(judged: JudgedRows, max_leak: float) -> str | None:
+def resolution_warning(judged: Rows, max_leak: float) -> str | None:
     """Names the groups that could not meet the target even if their rows showed no leak at all."""
     blank = counts.distances(np.zeros(len(judged), int), judged.strata)
-    finest = {d.target: d.high / RULED_OUT for d in blank}
-    coarse = sorted((t for t in finest if finest[t] > max_leak), key=lambda t: -finest[t])
-    if not coarse:
+    reaches = {d.target: d.high for d in blank if d.high > verdict.ceiling(max_leak)}
+    if not reaches:
         return None
+    coarse = sorted(reaches, key=lambda target: -reaches[target])
     return (
-        f"max_leak={max_leak:g} is finer than the validation rows can resolve, which is about "
-        f"{finest[coarse[0]]:.3f} at best, for {listing(coarse, most=4)}. These are too small to "
-        "judge at that target, so a larger leak may remain there. Give more rows, or raise "
-        "max_leak."
+        f"max_leak={max_leak:g} is finer than the validation rows can resolve for "
+        f"{listing(coarse, most=4)}. Even with no leak, they could not rule out one of "
+        f"{reaches[coarse[0]]:.3f}. Give more rows, or raise max_leak."
     )

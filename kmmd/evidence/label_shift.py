@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from kmmd.evidence import counts
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 
 
 def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
@@ -23,7 +23,7 @@ def accuracy_cost(groups: np.ndarray, classes: np.ndarray) -> float:
     return float(sizes @ np.abs(shares - best).sum(axis=1) / (2 * sizes.sum()))
 
 
-def cost_at(max_leak: float, classes: np.ndarray, judged: JudgedRows) -> float:
+def cost_at(max_leak: float, classes: np.ndarray, judged: Rows) -> float:
     """About the same, where the features may leak `max_leak`. `classes` are numbered from 0."""
     costs = [0.0]
     for stratum in judged.over_all_classes().strata:

@@ -30,6 +30,14 @@ class Leak(NamedTuple):
     target: Target
     probe: str  # the attacker that read it
 
+    @classmethod
+    def from_plain(cls, fields: Sequence[Any]) -> "Leak":
+        value, low, high, target, probe = fields
+        return cls(value, low, high, Target(*target), probe)
+
+    def to_plain(self) -> list[Any]:
+        return [*self[:3], list(self.target), self.probe]
+
     def __str__(self) -> str:
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 

@@ -1,5 +1,9 @@
-"""One or several named nuisances, as groups. A continuous one is cut at its quartiles."""
+"""One or several named nuisances, as groups. A continuous one is cut at its quartiles.
 
+A missing value is an unknown group. Every other value names a group, and -1 is no exception.
+"""
+
+import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +23,7 @@ FEW_VALUES = 20
 
 
 def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Categories]:
-    """`groups` is one nuisance, or a DataFrame or a dict of several."""
+    """The groups of each nuisance. `groups` is one nuisance, or a frame or a dict of several."""
     named = by_name(groups)
     if isinstance(continuous, bool | None):
         continuous = list(named) if continuous else []
@@ -30,40 +34,43 @@ def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Cat
                 f"`continuous` must name nuisances among {list(named)}, or be True for all of "
                 f"them. Received: {name!r}"
             )
-    found = {}
-    for name, values in named.items():
-        column = categories.column(str(name), values)
-        checks.same_rows(str(name), len(column), rows)
-        found[name] = quartiles(str(name), column) if name in cut else _groups(str(name), column)
-    return found
+    return {name: _groups(str(name), values, rows, name in cut) for name, values in named.items()}
 
 
-def _groups(name: str, column: np.ndarray) -> Categories:
-    if not is_fractional(column):
-        return one_spelling(categories.categories(name, column))
+def _groups(name: str, values: Any, rows: int, is_cut: bool) -> Categories:
+    array = categories.as_array(values)
+    checks.same_rows(name, len(array) if array.ndim else 1, rows)
+    is_known = ~(categories.missing(array) if array.dtype == object else pd.isna(array))
+    is_known = is_known.reshape(rows, -1).all(axis=1)
+    if not is_known.any():
+        raise ValueError(f"`{name}` must hold a group in some rows. Received: all are missing")
+    column = categories.column(name, array[is_known])
+    is_varied = is_fractional(column) and len(np.unique(column)) > min(FEW_VALUES, rows // 5)
+    known = quartiles(name, column) if is_cut or is_varied else each_value(name, column)
+    ids = np.full(rows, -1, "int32")
+    ids[is_known] = known.ids
+    return Categories(ids, known.names)
+
+
+def each_value(name: str, column: np.ndarray) -> Categories:
+    """A category for each distinct value of what `categories.column` gave."""
+    if column.ndim == 2:
+        ids, names = categories.categories(name, column)
+        # Rows of zeros are the category that dummies often drop.
+        return Categories(ids % (len(names) + 1), names + ["none"] * bool((ids < 0).any()))
+    if column.dtype.kind not in "if":
+        return _with_one_spelling(categories.categories(name, column))
+    checks.every_row(name, np.isfinite(column), "finite numbers or names", column)
     distinct, ids = np.unique(column, return_inverse=True)
-    if len(distinct) > min(FEW_VALUES, len(column) // 5) or not np.isfinite(distinct).all():
-        return quartiles(name, column)
-    return Categories(ids.astype("int32"), [float(str(value)) for value in distinct])
+    names = [int(value) if value % 1 == 0 else float(str(value)) for value in distinct]
+    return Categories(ids.astype("int32"), names)
 
 
-def one_spelling(found: Categories) -> Categories:
+def _with_one_spelling(groups: Categories) -> Categories:
     """A name typed with a composed and with a decomposed accent is one name."""
-    names = [unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in found.names]
-    if names == found.names:
-        return found
+    names = [unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in groups.names]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    return Categories(np.array([*map(numbers.get, names), -1], "int32")[found.ids], list(numbers))
-
-
-def as_names(column: pd.Series) -> pd.Series:
-    """Whole numbers as text if any is negative, since in a table -1 is a category too."""
-    values = column.infer_objects()
-    if isinstance(values.dtype, pd.CategoricalDtype) and not values.hasnans:
-        values = values.astype(values.dtype.categories.dtype)
-    if values.dtype.kind not in "if" or values.hasnans or values.min() >= 0:
-        return column
-    return values.map("{:.0f}".format) if (values == values.round()).all() else column
+    return Categories(np.array([*map(numbers.get, names), -1], "int32")[groups.ids], list(numbers))
 
 
 def is_fractional(column: np.ndarray) -> bool:
@@ -73,7 +80,10 @@ def is_fractional(column: np.ndarray) -> bool:
 
 
 def quartiles(name: str, column: np.ndarray) -> Categories:
-    """Four groups of about equal size, or fewer where many rows share a value."""
+    """Four groups of about equal size, or fewer where many rows share a value.
+
+    They are named by the borders between them, which are no row's value.
+    """
     if column.ndim == 1 and column.dtype == object:  # such as dates and decimals
         as_numbers = numbers_or_text(pd.Series(column, name=name))
         column = column if as_numbers.dtype == object else as_numbers
@@ -85,54 +95,80 @@ def quartiles(name: str, column: np.ndarray) -> Categories:
         checks.every_row(name, np.isfinite(column), "finite numbers", column)
     distinct, ranks = np.unique(column, return_inverse=True)
     ends = np.quantile(ranks, [0.25, 0.5, 0.75], method="lower")
-    ends = np.unique([*np.clip(ends, 0, max(len(distinct) - 2, 0)), len(distinct) - 1])
-    starts = [0, *(ends[:-1] + 1)]
-    for digits in (4, 8, 17):
-        form = f".{digits}g" if column.dtype.kind == "f" else ""
-        names = [
-            " to ".join(dict.fromkeys(format(distinct[i], form) for i in span))
-            for span in zip(starts, ends, strict=True)
-        ]
-        if len(set(names)) == len(names):
-            break
+    ends = np.unique(np.clip(ends, 0, max(len(distinct) - 2, 0)))[: len(distinct) - 1]
+    borders = [_border(distinct[end], distinct[end + 1]) for end in ends]
+    spans = [f"{low} to {high}" for low, high in itertools.pairwise(borders)]
+    names = [f"under {borders[0]}", *spans, f"over {borders[-1]}"] if borders else ["all"]
     return Categories(np.searchsorted(ends, ranks).astype("int32"), names)
+
+
+def _border(below: Any, above: Any) -> str:
+    """The shortest number that lies between two neighbouring values, or the date between them."""
+    if isinstance(below, np.datetime64 | np.timedelta64):
+        return str(below + (above - below) // 2)
+    middle = (float(below) + float(above)) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
+    return f"{next((x for x in rounded if below < x < above), middle):.15g}"
 
 
 def intersection(nuisances: Mapping[Any, Categories]) -> tuple[str, Categories]:
     """Its name, and a group for each combination that occurs."""
-    ids = np.column_stack([found.ids for found in nuisances.values()])
-    kept, joint = (ids >= 0).all(axis=1), np.full(len(ids), -1, "int32")
-    by_combination = pd.DataFrame(ids[kept]).groupby(list(range(len(nuisances))))
-    joint[kept], combinations = by_combination.ngroup(), by_combination.size().index
+    ids = np.column_stack([groups.ids for groups in nuisances.values()])
+    is_known, joint = (ids >= 0).all(axis=1), np.full(len(ids), -1, "int32")
+    by_combination = pd.DataFrame(ids[is_known]).groupby(list(range(len(nuisances))))
+    joint[is_known], combinations = by_combination.ngroup(), by_combination.size().index
     names = [
-        " & ".join(str(found.names[i]) for found, i in zip(nuisances.values(), row, strict=True))
+        " & ".join(str(groups.names[i]) for groups, i in zip(nuisances.values(), row, strict=True))
         for row in combinations
     ]
     return " & ".join(map(str, nuisances)), Categories(joint, names)
 
 
-def by_name(groups: Any) -> dict[Any, Any]:
-    """The values of each nuisance, as they were given."""
+def by_name(groups: Any, name: Any = "groups") -> dict[Any, Any]:
+    """The values of each nuisance. One-hot columns are one nuisance, and others are one each.
+
+    Args:
+        name: That of a nuisance which has none of its own.
+    """
     groups = to_pandas(groups)
-    if isinstance(groups, pd.DataFrame) and _are_dummies(groups):
-        # Rows of zeros are the category that dummies often drop.
+    if isinstance(groups, Mapping):
+        if not groups:
+            raise ValueError(f"`{name}` must hold at least one nuisance. Received: none")
+        named = {}
+        for key, values in groups.items():
+            inner = by_name(values, key)
+            named |= inner if len(inner) > 1 else {key: next(iter(inner.values()))}
+        return named
+    if isinstance(groups, np.ndarray) and groups.ndim == 2 and groups.shape[1] > 1:
+        frame = pd.DataFrame(groups).infer_objects()
+        return {name: groups} if _are_dummies(frame) else by_name(frame.add_prefix(f"{name}_"))
+    if not isinstance(groups, pd.DataFrame):
+        is_named = isinstance(groups, pd.Series) and groups.name not in (None, "")
+        return {groups.name if is_named else name: groups}
+    if _are_dummies(groups):
         ids = pd.Series(groups.to_numpy(float).argmax(axis=1), groups.index, object)
-        return {"groups": ids.where(groups.any(axis=1), "none")}
-    if isinstance(groups, pd.DataFrame):
-        if groups.columns.has_duplicates:
-            raise ValueError(f"`groups` must name each nuisance once. Received: {list(groups)}")
-        groups = dict(groups.items())
-    if not isinstance(groups, Mapping):
-        name = groups.name if isinstance(groups, pd.Series) else None
-        return {"groups" if name in (None, "") else name: groups}
-    if not groups:
-        raise ValueError("`groups` must hold at least one nuisance. Received: none")
-    return {name: to_pandas(values) for name, values in groups.items()}
+        return {name: ids.where(groups.any(axis=1), "none")}
+    if groups.columns.has_duplicates:
+        raise ValueError(f"`{name}` must name each nuisance once. Received: {list(groups)}")
+    return dict(groups.items())
 
 
 def _are_dummies(frame: pd.DataFrame) -> bool:
-    """One-hot rows are one nuisance, in a frame as in an array."""
     if frame.shape[1] < 2 or not all(dtype.kind in "biuf" for dtype in frame.dtypes):
         return False
     values = frame.to_numpy(float, na_value=np.nan)
     return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) <= 1).all())
+
+
+def from_model_ids(values: Any) -> Any:
+    """Ids as a penalty takes them, with NaN for the unknown ones.
+
+    A tensor of integers has no missing value, so there a negative id or a one-hot row of zeros
+    stands for one.
+    """
+    array = categories.as_array(values)
+    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf":
+        return np.where(array.any(axis=1), array.argmax(axis=1), np.nan)
+    if array.dtype.kind not in "if" or is_fractional(array.ravel()) or not (array < 0).any():
+        return values
+    return np.where(array < 0, np.nan, array)

@@ -1,33 +1,39 @@
-"""The judged rows: nuisances, labels, units and weights, read and aligned once."""
+"""Rows with their features, labels, nuisances, units and weights, read and checked once."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kmmd.evidence import copies, nuisances
-from kmmd.evidence.leak import LEAST_TO_JUDGE, listing
+from kmmd.evidence.leak import LEAST_TO_JUDGE, Target, listing
 from kmmd.evidence.strata import Stratum
+from kmmd.frames.columns import to_pandas
 from kmmd.inputs import categories
 from kmmd.inputs.categories import Categories
 from kmmd.support import checks
 from kmmd.support.warning import warn
 
 MOST_NUISANCES = 20
+#: Whether groups are compared within each class, or the only classes within which they are.
+WithinClass = bool | Sequence[Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class JudgedRows:
-    """All that is known of some rows beside their features. An id of -1 leaves a row out."""
+class Rows:
+    """All that is known of some rows. An id of -1 marks an unknown group or class."""
 
-    named: dict[Any, Categories]  # the nuisances, as they were given
-    classes: Categories | None = None  # with these, the leak is taken within each class
+    named: dict[Any, Categories]  # the nuisances, of which there may be none
+    labels: Any = None  # `Categories` for classes, or an array for numbers
     units: np.ndarray | None = None  # a number from 0, which related rows share
     weights: np.ndarray | None = None
-    warnings: tuple[str, ...] = ()  # that reading gave
+    within_class: WithinClass = False
+    features: Any = None  # a frame, or a matrix
+    copies: np.ndarray | None = None  # a number from 0, which a row's copies share
 
     @classmethod
     def read(
@@ -39,31 +45,82 @@ class JudgedRows:
         units: Any = None,
         weights: Any = None,
         beside: Mapping[str, Any] | None = None,
+        within_class: WithinClass = True,
     ) -> Self:
-        """Rows are matched by position. `beside` names more arguments, to check their indexes."""
-        named = nuisances.read(groups, count, continuous)
-        if len(named) > MOST_NUISANCES:
-            raise ValueError(
-                f"`groups` may hold {MOST_NUISANCES} nuisances. Received: {len(named)}"
-            )
-        classes = None if labels is None else categories.categories("labels", labels, count)
-        every = [*named.items(), *([("labels", classes)] if classes else [])]
-        told = [text for name, found in every if (text := categories.left_out(str(name), found))]
+        """Read arguments that have an entry for each of `count` rows, matched by position.
+
+        Args:
+            groups: One nuisance or several, or None.
+            beside: More arguments by name, whose pandas indexes must agree with these.
+            within_class: It counts only with `labels`, which are classes.
+        """
+        given = {} if groups is None else nuisances.by_name(groups)
+        if len(given) > MOST_NUISANCES:
+            raise ValueError(f"There may be {MOST_NUISANCES} nuisances. Received: {len(given)}")
         others = {"labels": labels, "units": units, "sample_weight": weights}
-        told += index_warnings({**(beside or {}), **nuisances.by_name(groups), **others})
-        for text in told:
-            warn(text)
-        if weights is not None:
-            weights = read_weights(weights, count)
-            named = {
-                name: found._replace(ids=np.where(weights > 0, found.ids, -1))
-                for name, found in named.items()
+        require_one_order([*(beside or {}).items(), *given.items(), *others.items()])
+        rows = cls(
+            nuisances.read(given, count, continuous) if given else {},
+            None if labels is None else _read_classes(labels, count),
+            None if units is None else _read_units(units, count),
+            None if weights is None else _read_weights(weights, count),
+        )
+        if rows.weights is not None:
+            counted = {
+                name: Categories(np.where(rows.weights > 0, ids, -1), names)
+                for name, (ids, names) in rows.named.items()
             }
-        units = None if units is None else read_units(units, count)
-        return cls(named, classes, units, weights, tuple(told))
+            rows = rows.replace(named=counted)
+        return rows if labels is None else rows.compared_within(within_class)
 
     def __len__(self) -> int:
-        return len(next(iter(self.named.values())).ids)
+        return len(next(iter(self.named.values())).ids if self.named else self.features)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Those rows. Groups and classes keep their names and numbers."""
+
+        def taken(values: Any) -> Any:
+            if isinstance(values, pd.DataFrame | Categories):
+                return values.take(rows)
+            return None if values is None else values[rows]
+
+        fields = ("labels", "units", "weights", "features", "copies")
+        named = {name: groups.take(rows) for name, groups in self.named.items()}
+        return self.replace(named=named, **{name: taken(getattr(self, name)) for name in fields})
+
+    def compared_within(self, within_class: Any) -> Self:
+        """The same rows, with their groups compared within all classes, within some, or not."""
+        if isinstance(within_class, bool | np.bool_ | None):
+            within_class = bool(within_class)
+        if within_class is not False and not isinstance(self.labels, Categories):
+            raise ValueError("`within_class` needs classes, and these rows have none.")
+        if isinstance(within_class, bool):
+            return self.replace(within_class=within_class)
+        wanted = [within_class] if np.ndim(within_class) == 0 else list(within_class)
+        if not wanted:
+            raise ValueError("`within_class` must be True, False or some classes. Received: none")
+        names = [class_named("within_class", name, self.labels.names) for name in wanted]
+        return self.replace(within_class=names)
+
+    def over_all_classes(self) -> Self:
+        return self.replace(within_class=False) if self.within_class else self
+
+    @property
+    def target(self) -> np.ndarray:
+        """The labels as an array: the numbers of the classes, or the values."""
+        return self.labels.ids if isinstance(self.labels, Categories) else self.labels
+
+    @functools.cached_property
+    def classes(self) -> Categories | None:
+        """The classes within which groups are compared, with -1 for the rows of any other."""
+        if isinstance(self.within_class, bool):
+            return self.labels if self.within_class else None
+        ids, names = self.labels
+        is_chosen = np.array([name in self.within_class for name in names])
+        return Categories(np.where(is_chosen[ids], ids, -1), names)
 
     @functools.cached_property
     def nuisances(self) -> dict[Any, Categories]:
@@ -73,11 +130,22 @@ class JudgedRows:
 
     @functools.cached_property
     def kept(self) -> np.ndarray:
-        return np.any([found.ids >= 0 for found in self.named.values()], axis=0)
+        """Which rows have a known group."""
+        return np.any([groups.ids >= 0 for groups in self.named.values()], axis=0)
+
+    @property
+    def judged_count(self) -> int:
+        """The number of rows in which some groups are compared."""
+        return int(np.sum(self.kept & (self.classes.ids >= 0 if self.classes else True)))
+
+    @property
+    def sample_weight(self) -> np.ndarray:
+        """What each row counts for in the task: its weight, scaled to a mean of 1."""
+        return np.ones(len(self)) if self.weights is None else self.weights / self.weights.mean()
 
     @functools.cached_property
     def mass(self) -> np.ndarray:
-        """What each row counts for: its weight, over the rows of its unit. A unit counts once."""
+        """What each row counts for in a leak: its weight over its unit's rows, which count once."""
         mass = self.kept * (1.0 if self.weights is None else self.weights / self.weights.max())
         if self.units is None:
             return mass
@@ -85,40 +153,30 @@ class JudgedRows:
 
     @property
     def ids(self) -> np.ndarray:
-        """With a column for each nuisance, and one for the classes."""
+        """A column for each nuisance, and one for the classes if groups are compared within."""
         every = [*self.named.values(), *([self.classes] if self.classes else [])]
-        return np.column_stack([found.ids for found in every])
-
-    def take(self, rows: np.ndarray) -> Self:
-        """Groups keep their names and cuts."""
-        return dataclasses.replace(
-            self,
-            named={name: found._replace(ids=found.ids[rows]) for name, found in self.named.items()},
-            classes=self.classes and self.classes._replace(ids=self.classes.ids[rows]),
-            units=None if self.units is None else self.units[rows],
-            weights=None if self.weights is None else self.weights[rows],
-        )
-
-    def over_all_classes(self) -> Self:
-        return dataclasses.replace(self, classes=None) if self.classes else self
+        return np.column_stack([each.ids for each in every])
 
     def with_copies(self, matrix: np.ndarray) -> Self:
-        """With each set of copied rows as one unit, and a warning of their number."""
-        rows = np.flatnonzero(self.kept)
-        found = copies.find(matrix[rows], self.over_all_classes().ids[rows]) if len(rows) else None
+        """The same rows, with each set of copies in `matrix` as one unit, and a warning of them."""
+        if self.named:
+            rows, ids = np.flatnonzero(self.kept), self.over_all_classes().ids
+        else:
+            rows = np.arange(len(self))
+            ids = np.zeros(len(self)) if self.labels is None else self.target
+        is_whole = len(rows) == len(self)
+        found = copies.find(matrix if is_whole else matrix[rows], ids[rows]) if len(rows) else None
         if found is None:
             return self
         same = len(self) + np.arange(len(self))  # a row that is left out is a copy of none
         same[rows] = found
         is_copy = pd.Series(same).duplicated().to_numpy()
-        text = (
-            f"{is_copy.sum():,} rows repeat an earlier row, in its features and its group; the "
-            f"first is row {is_copy.argmax()}. A model could simply remember such copies, so each "
-            "set of them counts once, and stays on one side of every split."
+        warn(
+            f"{is_copy.sum():,} rows repeat an earlier row; the first is row {is_copy.argmax()}. A "
+            "model could simply remember such copies, so each set of them stays on one side of "
+            "every split, and counts once where rows are judged."
         )
-        warn(text)
-        units = copies.merged(self.units, same)
-        return dataclasses.replace(self, units=units, warnings=(*self.warnings, text))
+        return self.replace(units=copies.merged(self.units, same), copies=same)
 
     @functools.cached_property
     def strata(self) -> list[Stratum]:
@@ -126,20 +184,33 @@ class JudgedRows:
         class_ids, class_names = self.classes or (np.zeros(len(self), int), [None])
         order = np.argsort(class_ids, kind="stable")
         starts = np.searchsorted(class_ids[order], np.arange(len(class_names) + 1))
-        units, found = np.arange(len(self)) if self.units is None else self.units, []
+        units, strata = np.arange(len(self)) if self.units is None else self.units, []
         for name, (ids, names) in self.nuisances.items():
             for within, rows in zip(class_names, np.split(order, starts)[1:], strict=False):
                 rows = rows[ids[rows] >= 0]
                 present, numbers = np.unique(ids[rows], return_inverse=True)
                 if len(present) > 1:
                     groups = Categories(numbers, [names[i] for i in present])
-                    found.append(Stratum(name, within, rows, groups, self.mass[rows], units[rows]))
-        return found
+                    strata.append(Stratum(name, within, rows, groups, self.mass[rows], units[rows]))
+        return strata
 
     def require_two_groups(self) -> None:
         if not self.strata:
             where = " within some class" if self.classes else ""
             raise ValueError(f"`groups` must hold at least two groups{where}. Received: fewer")
+
+    def unjudged(self, others: "Rows | None" = None) -> list[Target]:
+        """The groups that these rows cannot judge, though they or the `others` hold them."""
+        judged = [target for stratum in self.strata for target in stratum.targets]
+        groups = {target._replace(within=None) for target in judged}
+        held = [
+            Target(name, names[i])
+            for name, (ids, names) in self.nuisances.items()
+            for i in np.unique(ids[ids >= 0])
+        ]
+        compared = [t for stratum in (others.strata if others else []) for t in stratum.targets]
+        lacking, known = [target for target in held if target not in groups], set(judged)
+        return lacking + [target for target in compared if target not in known]
 
     def small_groups(self) -> list[str]:
         """A warning that names the groups with too few independent rows, if there are any."""
@@ -156,8 +227,41 @@ class JudgedRows:
         return [text] if small else []
 
 
-def read_weights(weights: Any, count: int) -> np.ndarray:
-    values = np.asarray(checks.numeric("sample_weight", weights), float)
+def class_named(argument: str, name: Any, classes: Sequence[Any]) -> Any:
+    """The class that an argument names, as it is or as text in any letter case."""
+    alike = [each for each in classes if str(each).casefold() == str(name).casefold()]
+    if name not in classes and len(alike) != 1:
+        raise ValueError(
+            f"`{argument}` must name classes among {listing(classes, repr)}. Received: {name!r}"
+        )
+    return classes[classes.index(name)] if name in classes else alike[0]
+
+
+def require_one_order(given: Sequence[tuple[Any, Any]]) -> None:
+    """Refuse arguments whose pandas indexes say that their rows are not in one order."""
+    indexes = [(name, x.index) for name, x in given if isinstance(x, pd.Series | pd.DataFrame)]
+    for (first, one), (second, other) in itertools.combinations(indexes, 2):
+        if len(one) != len(other) or one.equals(other):
+            continue
+        # A fresh index of 0, 1, 2 beside the index of a part of a table says nothing.
+        is_fresh = any(index.equals(pd.RangeIndex(len(one))) for index in (one, other))
+        if not is_fresh or (one.nlevels == other.nlevels and other.isin(one).all()):
+            raise ValueError(
+                f"`{second}` and `{first}` differ in their pandas index. Put them in one order "
+                "with .loc, or pass .to_numpy() to match their rows by position."
+            )
+
+
+def _read_classes(labels: Any, count: int) -> Categories:
+    column = categories.column("labels", to_pandas(labels))
+    checks.same_rows("labels", len(column), count)
+    if column.dtype.kind == "f" and column.ndim == 1:
+        checks.every_row("labels", column == column.round(), "whole numbers or names", column)
+    return nuisances.each_value("labels", column)
+
+
+def _read_weights(weights: Any, count: int) -> np.ndarray:
+    values = np.asarray(checks.numeric("sample_weight", to_pandas(weights)), float)
     values = np.full(count, values) if values.ndim == 0 else values
     if values.shape != (count,):
         raise ValueError(
@@ -171,27 +275,7 @@ def read_weights(weights: Any, count: int) -> np.ndarray:
     return values
 
 
-def read_units(units: Any, count: int) -> np.ndarray:
-    values = categories.column("units", units)
-    if values.ndim == 1 and values.dtype.kind in "if":  # any number can name a unit
-        checks.every_row("units", np.isfinite(values), "an id in every row", values)
-        values = np.unique(values, return_inverse=True)[1]
-    return categories.categories("units", values, count).ids + 1
-
-
-def index_warnings(given: Mapping[Any, Any]) -> list[str]:
-    """A warning, if the pandas indexes suggest that the rows are not in one order."""
-    indexes = [(n, x.index) for n, x in given.items() if isinstance(x, pd.Series | pd.DataFrame)]
-    for place, (name, index) in enumerate(indexes):
-        for other_name, other in indexes[:place]:
-            if len(index) != len(other) or index.equals(other):
-                continue
-            # A fresh index of 0, 1, 2 beside the index of a part of a table says nothing.
-            fresh = any(each.equals(pd.RangeIndex(len(each))) for each in (index, other))
-            shared = index.isin(other) if index.nlevels == other.nlevels else np.zeros(1, bool)
-            if shared.all() if fresh else shared.any():
-                return [
-                    f"`{name}` and `{other_name}` differ in their pandas index, and are matched by "
-                    "position. If the index names the rows, put them in one order with .loc."
-                ]
-    return []
+def _read_units(units: Any, count: int) -> np.ndarray:
+    column = categories.column("units", to_pandas(units))
+    checks.same_rows("units", len(column), count)
+    return nuisances.each_value("units", column).ids

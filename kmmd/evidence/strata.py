@@ -25,6 +25,16 @@ class Stratum:
     def target(self, group: int) -> Target:
         return Target(self.nuisance, self.groups.names[group], self.within)
 
+    @property
+    def targets(self) -> list[Target]:
+        return [self.target(group) for group in range(len(self.groups.names))]
+
+    def ids_among(self, count: int) -> np.ndarray:
+        """The group of each of the `count` judged rows, with -1 for those outside this stratum."""
+        ids = np.full(count, -1)
+        ids[self.rows] = self.groups.ids
+        return ids
+
     @functools.cached_property
     def sizes(self) -> np.ndarray:
         return np.bincount(self.groups.ids)

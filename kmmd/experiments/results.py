@@ -7,12 +7,13 @@ from typing import Any
 import keras
 import numpy as np
 
+from kmmd.auditing import audit
 from kmmd.editing.exporting import export
 from kmmd.evidence import arrays
-from kmmd.evidence.audit import auditing, probes
+from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.report.pages import percent
 from kmmd.support import checks
 
@@ -43,12 +44,12 @@ def leak(
     checks.has_not_diverged(features)
     if page is None:
         # Copies count as they do in an audit, so that a run reads the same with and without one.
-        rows = JudgedRows.read(ids, len(ids), units=units).with_copies(features)
+        rows = Rows.read(ids, len(ids), units=units).with_copies(features)
         alike = Options(Setup(0, linear), max_rows, rows.units, rows.mass)
         found, worst = probes.quick(features, ids, alike)
     else:
         options: dict[str, Any] = {"units": units, "max_rows": max_rows, "linear": linear}
-        result = auditing.audit(features, np.array(names)[ids], labels=labels, **options)
+        result = audit(features, np.array(names)[ids], labels=labels, **options)
         result.to_html(page)
         found, worst = result.probes, result.pooled
     if arrays.collapsed(features):

@@ -10,14 +10,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from kmmd import tuning
 from kmmd.backend import backend
 from kmmd.experiments import recipes
 from kmmd.experiments.job import Experiment, Job, Outcome
 from kmmd.report import pages
 from kmmd.support import checks, files
+from kmmd.support.outputs import OutputFiles
 from kmmd.support.version import FORMAT, __version__
-from kmmd.tuning.trials import read_record
+from kmmd.tuning.problem import Best
+from kmmd.tuning.trials import optimise, read_record
 
 #: Goes up whenever a recipe's settings or a search's ranges change.
 RECIPES_VERSION = 3
@@ -64,7 +65,7 @@ def make_job(
     return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given, probed_seeds)
 
 
-def tune(job: Job[Any], trials: int, algorithm: str) -> tuning.Best:
+def tune(job: Job[Any], trials: int, algorithm: str) -> Best:
     """The search for one method of an experiment."""
     config, version, earlier = vars(job.config), {"recipes": RECIPES_VERSION}, _earlier_search(job)
     if earlier:
@@ -80,7 +81,7 @@ def tune(job: Job[Any], trials: int, algorithm: str) -> tuning.Best:
         space=earlier["space"] if earlier else problem.space,
         identity={**problem.identity, **header, **settings, **version},
     )
-    return tuning.optimise(problem, job.output, trials, algorithm, job.seeds[0], header)
+    return optimise(problem, job.output, trials, algorithm, job.seeds[0], header)
 
 
 def _earlier_search(job: Job[Any]) -> dict[str, Any] | None:
@@ -105,16 +106,15 @@ def _how_chosen(job: Job[Any]) -> str:
     return text
 
 
-def train(job: Job[Any]) -> Outcome:
+def train(job: Job[Any], *, overwrite: bool = False) -> Outcome:
     """Run an experiment. The output folder's results change only once all of it has worked."""
     start = time.monotonic()
     own = ("model.keras", "saved_model", "audit.html")
     written = ["metrics.json", "report.html", *(f"{m}/{name}" for m in job.methods for name in own)]
-    results = files.Results(
-        "train", [job.output / name for name in written], lambda _: _is_released(job.output)
-    )
-    results.check()
-    with files.reserved(job.output), files.staging(job.output) as folder:
+    outputs = OutputFiles("train", [job.output / name for name in written], overwrite)
+    outputs.check()
+    outdated = ("SYNTHETIC.txt", "audit.html")
+    with files.reserved(job.output), outputs.writing(job.output, outdated) as folder:
         outcome = experiment(job.name).run(job, folder)
         packages = ("tensorflow", "keras", "numpy", "scikit-learn")
         versions = {"kmmd": __version__, **{name: metadata.version(name) for name in packages}}
@@ -142,16 +142,8 @@ def train(job: Job[Any]) -> Outcome:
         ]
         page = pages.render(outcome.title, outcome.lead, outcome.warnings, sections)
         (folder / "report.html").write_text(page, "utf-8")
-        results.record(folder / name for name in written)
-        results.check()
-        files.swap(sorted(folder.iterdir()), job.output, ("SYNTHETIC.txt", "audit.html"))
-        if outcome.checkpoints:
-            shutil.rmtree(outcome.checkpoints, ignore_errors=True)
-            with contextlib.suppress(OSError):  # it may hold another run's checkpoints
-                outcome.checkpoints.parent.rmdir()
+    if outcome.checkpoints:
+        shutil.rmtree(outcome.checkpoints, ignore_errors=True)
+        with contextlib.suppress(OSError):  # it may hold another run's checkpoints
+            outcome.checkpoints.parent.rmdir()
     return outcome
-
-
-def _is_released(output: Path) -> bool:
-    """Whether a release that kept no records wrote the folder."""
-    return {"format", "experiment"} <= set(files.read_json(output / "metrics.json"))

@@ -13,10 +13,13 @@ class Categories(NamedTuple):
     ids: np.ndarray  # int32, from 0 in the order of `names`; -1 leaves a row out
     names: list[Any]
 
+    def take(self, rows: np.ndarray) -> "Categories":
+        return Categories(self.ids[rows], self.names)
+
 
 def column(name: str, values: Any) -> np.ndarray:
     """One entry for each row, none of them missing; or a matrix of numbers."""
-    array = _array(values)
+    array = as_array(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim == 2 and array.dtype.kind not in "biuf":
@@ -66,25 +69,18 @@ def categories(name: str, values: Any, rows: int | None = None) -> Categories:
     )
 
 
-def left_out(name: str, found: Categories) -> str | None:
-    """A warning of the rows that are left out, if any are."""
-    if not (count := int(np.sum(found.ids < 0))):
-        return None
-    return (
-        f"{count:,} of the {len(found.ids):,} rows were left out, since `{name}` is negative "
-        "there, or is a one-hot row of zeros. If they are a category of their own, as with ids "
-        "of -1 and 1 or with dummies that drop the first, pass names or ids from 0."
-    )
-
-
 def checked(name: str, values: Any, rows: int | None = None) -> Categories:
     """`categories`, with a warning where the rows left out look like a category of their own."""
     array = column(name, values)
-    found = categories(name, array, rows)
-    suspect = found.names and (array.ndim == 2 or found.names[0] != 0 or len(found.names) == 1)
-    if suspect and (message := left_out(name, found)):
-        warn(message)
-    return found
+    ids, names = numbered = categories(name, array, rows)
+    is_suspect = names and (array.ndim == 2 or names[0] != 0 or len(names) == 1)
+    if is_suspect and (count := int(np.sum(ids < 0))):
+        warn(
+            f"{count:,} of the {len(ids):,} rows were left out, since `{name}` is negative there, "
+            "or is a one-hot row of zeros. If they are a category of their own, as with ids of -1 "
+            "and 1 or with dummies that drop the first, pass names or ids from 0."
+        )
+    return numbered
 
 
 def missing(values: np.ndarray) -> np.ndarray:
@@ -99,7 +95,8 @@ def missing(values: np.ndarray) -> np.ndarray:
     return np.array([is_missing(value) for value in values], bool)
 
 
-def _array(values: Any) -> np.ndarray:
+def as_array(values: Any) -> np.ndarray:
+    """With None for a masked entry, and with each tuple as one name unless they are one-hot."""
     if np.ma.is_masked(values):
         return np.where(values.mask, np.array(None), values.data.astype(object))
     if not isinstance(values, list | tuple):

@@ -1,5 +1,6 @@
 """An audit in words, as a page, and as JSON."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,12 +8,13 @@ import pandas as pd
 
 from kmmd.evidence.audit.distances import LISTED
 from kmmd.evidence.audit.probes import Probes
-from kmmd.evidence.audit.result import Audit
+from kmmd.evidence.audit.result import Findings
 from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.outputs import RATES, parity_ratio
 from kmmd.evidence.rates import Probe
 from kmmd.report import pages, plots
 from kmmd.report.pages import Section, Table, percent
+from kmmd.support import files
 from kmmd.support.version import FORMAT
 
 WHAT_A_LEAK_IS = (
@@ -28,11 +30,57 @@ WHAT_THE_GAPS_ARE = (
 )
 
 
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Audit(Findings):
+    """What `kmmd.audit` found. It prints as a summary, and a notebook displays it as a page.
+
+    With several nuisances, the leak, the gaps and the certificate cover them all, and the other
+    fields describe the leakiest, `name`. MMD values are unbiased, so they can fall below 0.
+    """
+
+    @classmethod
+    def of(cls, findings: Findings, **changes: Any) -> "Audit":
+        """The findings, with the same changes to them and to each of their parts."""
+        parts = {name: cls.of(part, **changes) for name, part in findings.nuisances.items()}
+        joint = findings.intersection and cls.of(findings.intersection, **changes)
+        return cls(**{**vars(findings), **changes, "nuisances": parts, "intersection": joint})
+
+    @property
+    def summary(self) -> str:
+        """What was found, in a few sentences."""
+        return _summary(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Gather the figures.
+
+        Returns:
+            A dict that JSON can hold.
+        """
+        return _record(self)
+
+    def to_html(self, path: files.PathLike) -> None:
+        """Write one self-contained page.
+
+        Args:
+            path: The file to write. It may be an earlier page of kmmd's.
+
+        Raises:
+            OSError: If it cannot be written, or is a file of another kind.
+        """
+        pages.write(path, _page(self))
+
+    def __repr__(self) -> str:
+        return _text(self)
+
+    def _repr_html_(self) -> str:
+        return pages.framed(_page(self))
+
+
 def interval(found: Leak) -> str:
     return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})"
 
 
-def verdict(audit: Audit) -> str:
+def _summary(audit: Findings) -> str:
     worst = audit.worst
     if audit.collapsed:
         return "The features have collapsed, so this audit is no evidence of invariance."
@@ -60,8 +108,13 @@ def verdict(audit: Audit) -> str:
     return f"{said} A stronger probe, or more rows, may still find one."
 
 
-def text(audit: Audit) -> str:
-    blocks = [audit.verdict]
+def _lead(audit: Findings) -> str:
+    gate = f"Verdict: {audit.verdict}. {audit.reason} " * (audit.max_leak is not None)
+    return gate + _summary(audit)
+
+
+def _text(audit: Findings) -> str:
+    blocks = [_lead(audit)]
     if audit.certificate:
         blocks.append(f"Certificate: {audit.certificate}")
     tables = [_group_leaks(audit, 8), _probes(audit), _columns(audit, 5), *_gaps(audit)]
@@ -71,11 +124,11 @@ def text(audit: Audit) -> str:
     return "\n\n".join([*blocks, "\n".join([*lines, *audit.notes])])
 
 
-def page(audit: Audit) -> str:
-    return pages.render("Feature audit", audit.verdict, audit.warnings, sections(audit))
+def _page(audit: Findings) -> str:
+    return pages.render("Feature audit", _lead(audit), audit.warnings, _sections(audit))
 
 
-def sections(audit: Audit) -> list[Section]:
+def _sections(audit: Findings) -> list[Section]:
     if audit.certificate:
         certificate = repr(audit.certificate)
     else:
@@ -83,8 +136,8 @@ def sections(audit: Audit) -> list[Section]:
             "There is none: a bound against every attacker needs discrete features, as "
             "kmmd.Bottleneck makes them, and rows that played no part in training."
         )
-    found = [
-        group_section(audit),
+    sections = [
+        Section("Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]),
         Section("Certificate", certificate),
     ]
     if audit.column_leaks:
@@ -93,38 +146,30 @@ def sections(audit: Audit) -> list[Section]:
             "leak the trees lose once that feature is shuffled. Dropping a feature is no cure if "
             "others stand in for it, so audit again afterwards."
         )
-        found.append(Section("Features that leak most", about, [_columns(audit, 10)]))
-    found += prediction_sections(audit)
+        sections.append(Section("Features that leak most", about, [_columns(audit, 10)]))
+    if tables := [table for table in _gaps(audit) if table.rows]:
+        sections.append(Section("Predictions", WHAT_THE_GAPS_ARE, tables))
     about = (
         "Balanced accuracy on rows that the probe was not fitted on. For a nuisance, near chance "
         "is good; for the task, high is good."
     )
-    found.append(Section("Probes", about, [_probes(audit)]))
+    sections.append(Section("Probes", about, [_probes(audit)]))
     if audit.within_class:
         worst = sorted(audit.within_class.items(), key=lambda c: c[1].chance - c[1].best.score)
         table = _first(["Class", *_PROBE_HEADER], [_probe_row(*c) for c in worst], LISTED)
         about = f"How well {audit.name} can be read among the rows of one class."
-        found.append(Section("Leak within each class", about, [table]))
+        sections.append(Section("Leak within each class", about, [table]))
     scope = " ".join([*audit.notes, "Matching features is no guarantee of fairness or privacy."])
-    return [*found, *_distance_sections(audit), Section("Scope", scope)]
+    return [*sections, *_distance_sections(audit), Section("Scope", scope)]
 
 
-def group_section(audit: Audit) -> Section:
-    return Section(
-        "Leak of each group", WHAT_A_LEAK_IS, [_group_leaks(audit, LISTED), _chart(audit)]
-    )
-
-
-def prediction_sections(audit: Audit) -> list[Section]:
-    tables = [table for table in _gaps(audit) if table.rows]
-    return [Section("Predictions", WHAT_THE_GAPS_ARE, tables)] if tables else []
-
-
-def record(audit: Audit) -> dict[str, Any]:
-    def own(part: Audit) -> dict[str, Any]:
+def _record(audit: Findings) -> dict[str, Any]:
+    def own(part: Findings) -> dict[str, Any]:
         gaps, certificate = part.gaps, part.certificate
         return {
             "verdict": part.verdict,
+            "reason": part.reason,
+            "summary": _summary(part),
             "leak": part.leak,
             "leak_interval": list(part.leak_interval),
             "found": part.found,
@@ -144,6 +189,7 @@ def record(audit: Audit) -> dict[str, Any]:
             "odds_interval": list(gaps.odds[1:]) if gaps and gaps.odds else None,
             "score_gap": part.score_gap,
             "parity_ratio": part.parity_ratio,
+            "positive": None if part.positive is None else str(part.positive),
             "certified_gap": certificate.gap if certificate else None,
             "by_group": by_group_record(part.by_group),
             "group_accuracy": {str(g): found._asdict() for g, found in part.group_accuracy.items()},
@@ -157,6 +203,8 @@ def record(audit: Audit) -> dict[str, Any]:
     return {
         "format": FORMAT,
         **own(audit),
+        "max_leak": audit.max_leak,
+        "target_met": audit.verdict == "met",
         "nuisances": {str(name): own(part) for name, part in audit.nuisances.items()},
         "intersection": own(audit.intersection) if audit.intersection else None,
         "warnings": audit.warnings,
@@ -168,12 +216,12 @@ def _first(header: list[str], rows: list[list[Any]], most: int) -> Table:
     return Table(header, rows[:most], f"The {most} largest of {len(rows):,}" * (len(rows) > most))
 
 
-def _ranked_groups(audit: Audit) -> list[tuple[Audit, Any, Any]]:
+def _ranked_groups(audit: Findings) -> list[tuple[Findings, Any, Any]]:
     every = [(part, *entry) for part in audit.parts for entry in part.group_leaks.items()]
     return sorted(every, key=lambda entry: (-entry[2].low, -entry[2].value))
 
 
-def _group_leaks(audit: Audit, most: int) -> Table:
+def _group_leaks(audit: Findings, most: int) -> Table:
     within = audit.worst.target.within is not None
     rows = [
         [group, part.name, part.sizes[group], str(found), found.probe]
@@ -184,7 +232,7 @@ def _group_leaks(audit: Audit, most: int) -> Table:
     return _first(header, rows, most)
 
 
-def _chart(audit: Audit) -> pages.Picture:
+def _chart(audit: Findings) -> pages.Picture:
     leaks = [found[:3] for _, _, found in _ranked_groups(audit)[:LISTED]]
     return plots.intervals(leaks, "leak", "The table's rows, from the top")
 
@@ -200,30 +248,36 @@ def _probe_row(name: Any, found: Probes) -> list[Any]:
     return [name, *map(_interval, found.by_name.values()), percent(found.chance)]
 
 
-def _probes(audit: Audit) -> Table:
+def _probes(audit: Findings) -> Table:
     rows = [_probe_row(part.name, part.probes) for part in audit.parts]
     rows += [_probe_row("task label", audit.task)] if audit.task else []
     return Table(["Read from the features", *_PROBE_HEADER], rows)
 
 
-def _columns(audit: Audit, most: int) -> Table:
+def _columns(audit: Findings, most: int) -> Table:
     rows = [[name, *(f"{x:.2f}" for x in found)] for name, found in audit.column_leaks.items()]
     return _first(["Feature", "Leak alone", "Lost if shuffled"], rows, most)
 
 
-def _gaps(audit: Audit) -> list[Table]:
+def _gaps(audit: Findings) -> list[Table]:
     rows = [
         [
             part.name,
             part.gaps and str(part.gaps.parity),
-            part.gaps and f"{parity_ratio(part.by_group):.2f}",
+            part.gaps and f"{parity_ratio([part.by_group]):.2f}",
             part.gaps and part.gaps.odds and str(part.gaps.odds),
             part.scores and str(part.scores),
         ]
         for part in audit.parts
         if part.gaps or part.scores
     ]
-    header = ["Nuisance", "Parity gap", "Parity ratio", "Odds gap", "Score gap"]
+    header = [
+        "Nuisance",
+        "Parity gap",
+        f"Parity ratio for {audit.positive}",
+        "Odds gap",
+        "Score gap",
+    ]
     return [
         Table(header, rows).without_empty_columns(),
         rates_table([part.by_group for part in audit.parts if part.gaps]),
@@ -254,7 +308,7 @@ def by_group_record(by_group: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _distance_sections(audit: Audit) -> list[Section]:
+def _distance_sections(audit: Findings) -> list[Section]:
     def largest(header: list[str], rows: list[list[Any]]) -> Table:
         return _first(header, sorted(rows, key=lambda row: -row[-1]), LISTED)
 

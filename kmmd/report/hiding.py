@@ -9,7 +9,7 @@ import pandas as pd
 from kmmd.evidence import assessment
 from kmmd.evidence.assessment import Assessment
 from kmmd.evidence.certificate.bound import Certificate
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.report import audit, pages, plots
 from kmmd.report.pages import Section, Table, percent
@@ -37,7 +37,7 @@ class Report:
     hidden_columns: list[str]
     max_leak: float
     objective: str
-    judged: JudgedRows
+    judged: Rows
     verdict: Verdict
     certificate: Certificate
     hidden: Assessment

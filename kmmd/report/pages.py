@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from kmmd.support import files
 from kmmd.support.version import __version__
 
 
@@ -54,6 +55,18 @@ def render(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Se
     return pages.get_template("page.html").render(
         title=title, lead=lead, warnings=warnings, sections=sections, version=__version__
     )
+
+
+def write(path: files.PathLike, page: str) -> None:
+    """Write a page, over nothing but another of kmmd's pages."""
+    path = files.local_path(path)
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as stream:
+            stream.seek(max(path.stat().st_size - 200, 0))
+            if b"<footer>Made with kmmd" not in stream.read():
+                raise FileExistsError(f"{path} is not a page of kmmd's. Name another file.")
+    with files.replacing(path) as scratch:
+        scratch.write_text(page, "utf-8")
 
 
 def framed(page: str) -> str:

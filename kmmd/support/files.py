@@ -1,57 +1,97 @@
-"""Writing files and folders, so that a failure leaves what was there and no user's file is lost."""
+"""Writing files and folders, so that a failure or a kill leaves what was there whole."""
 
 import contextlib
-import dataclasses
-import hashlib
 import json
 import os
+import re
 import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 PathLike = str | os.PathLike[str]
-_PARTIAL = ".kmmd-partial-"
+_SCRATCH = ".kmmd-partial-"
+
+
+def local_path(path: PathLike) -> Path:
+    """The path, unless it is a URL, which `Path` would take for a folder named like `gs:`."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
+        raise ValueError(f"{path} is a URL, and kmmd uses local files only. Name a local path.")
+    return Path(path)
 
 
 @contextlib.contextmanager
-def staging(folder: PathLike) -> Iterator[Path]:
-    """A scratch folder inside `folder`, from where a rename cannot fail half-way."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=folder) as scratch:
-        yield Path(scratch)
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty folder in which to write what `swap` then moves into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    recover(folder)
+    scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}"
+    with _owning(scratch):
+        scratch.mkdir(mode=0o700)
+        (scratch / "new").mkdir()
+        yield scratch / "new"
 
 
-def swap(new: Sequence[Path], folder: Path, outdated: Collection[str] = ()) -> None:
-    """Move `new` into `folder` over their namesakes: all of them or none.
+def recover(folder: Path) -> None:
+    """Undo and clear away what killed runs left in a folder. A live run holds its lock."""
+    for leftover in filter(Path.is_dir, folder.glob(f"{_SCRATCH}*")):
+        with contextlib.suppress(filelock.Timeout, PermissionError), _owning(leftover):
+            pass
+
+
+@contextlib.contextmanager
+def _owning(scratch: Path) -> Iterator[None]:
+    """Lock a scratch folder. At the end, undo any swap that it began, and delete it."""
+    lock = scratch.with_name(f"{scratch.name}.lock")
+    with filelock.FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            _undo(scratch)  # if this fails, the old files must outlive the error
+            shutil.rmtree(scratch, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Windows deletes it only once it is released
+                lock.unlink()
+
+
+def swap(staged: Path, outdated: Collection[str] = ()) -> None:
+    """Move everything in a folder of `staging` over its namesakes: all of it, or none.
 
     What an old folder holds and its replacement does not may be a user's, and is carried over.
 
     Args:
+        staged: What `staging` gave.
         outdated: Names of files that only kmmd writes there, and that are not carried over.
     """
-    for path in filter(os.path.lexists, new):
+    scratch, folder, new = staged.parent, staged.parent.parent, sorted(staged.iterdir())
+    for path in new:
+        _flush(path)
         _carry_over(folder / path.name, path, outdated)
-    # Not a TemporaryDirectory: if undoing fails too, the old files must outlive the error.
-    aside = Path(tempfile.mkdtemp(prefix=".replaced-", dir=folder))
-    names = [path.name for path in new]
-    moves = [(folder / name, aside / name) for name in names if os.path.lexists(folder / name)]
-    moves += [(path, folder / path.name) for path in new]
-    done = []
-    try:
-        for source, target in moves:
-            done.append((source, target))
-            source.rename(target)
-    except BaseException:
-        for source, target in reversed(done):
-            if os.path.lexists(target) and not os.path.lexists(source):
-                target.rename(source)
-        aside.rmdir()
-        raise
-    shutil.rmtree(aside)
+    (scratch / "old").mkdir()
+    journal = scratch / "journal.json"
+    journal.write_text(json.dumps({path.name: path.lstat().st_ino for path in new}))
+    _flush(journal)
+    for path in new:
+        if os.path.lexists(folder / path.name):
+            (folder / path.name).rename(scratch / "old" / path.name)
+        path.rename(folder / path.name)
+    _flush(folder, inside=False)
+    journal.unlink()
+
+
+def _undo(scratch: Path) -> None:
+    """Take back a swap that did not finish. Its journal tells our files from any later ones."""
+    journal = scratch / "journal.json"
+    if not (journal.exists() and journal.stat().st_size):
+        return
+    for name, inode in read_json(journal).items():
+        place, old = scratch.parent / name, scratch / "old" / name
+        if os.path.lexists(place) and place.lstat().st_ino == inode:
+            place.rename(scratch / "new" / name)
+        if os.path.lexists(old) and not os.path.lexists(place):
+            old.rename(place)
 
 
 def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
@@ -62,105 +102,42 @@ def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
             raise FileExistsError(f"{old} is in the way, and kmmd did not write it. Move it.")
         for inside in old.iterdir() if old.is_dir() else ():
             _carry_over(inside, new / inside.name, outdated)
+        shutil.copymode(old, new)  # a result that was made private stays private
     elif old.is_dir() and not old.is_symlink():
         shutil.copytree(old, new, symlinks=True)
     elif old.name not in outdated:
         shutil.copy2(old, new, follow_symlinks=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class Results:
-    """The files or folders that a command writes. It replaces only its own, unchanged ones.
-
-    Beside each lies a hidden record, `.NAME.kmmd`, with the command and the files' digests.
-
-    Args:
-        command: Such as "predict". One command does not replace another's results.
-        is_released: Whether a path with no record is what a release that kept none wrote.
-    """
-
-    command: str
-    paths: Sequence[Path]
-    is_released: Callable[[Path], bool] = lambda path: False
-
-    def check(self) -> None:
-        """Call it before long work too, so that a refusal comes at once.
-
-        Raises:
-            FileExistsError: If writing would lose something that this command did not write.
-        """
-        for path in self.paths:
-            is_empty = path.is_file() and not path.stat().st_size
-            if os.path.lexists(path) and not is_empty and not self._is_ours(path):
-                raise FileExistsError(
-                    f"{path} exists, and `kmmd {self.command}` did not write it, or it has been "
-                    "changed since. Move it, or name another output."
-                )
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[list[Path]]:
-        """A scratch path for each of the paths. They take their places if the block succeeds."""
-        self.check()
-        with contextlib.ExitStack() as stack:
-            folders = {path.parent for path in self.paths}
-            scratch = {folder: stack.enter_context(staging(folder)) for folder in folders}
-            new = [scratch[path.parent] / path.name for path in self.paths]
-            yield new
-            self.record(new)
-            self.check()
-            for folder, staged in scratch.items():
-                swap(sorted(staged.iterdir()), folder)
-
-    def record(self, written: Iterable[Path]) -> None:
-        """Put its record beside each of these that exists."""
-        for path in filter(Path.exists, written):
-            record = {"command": self.command, "sha256": _digests(path)}
-            _record_of(path).write_text(json.dumps(record), "utf-8")
-
-    def _is_ours(self, path: Path) -> bool:
-        try:
-            if not _record_of(path).exists():
-                return self.is_released(path)
-            record, now = read_json(_record_of(path)), _digests(path)
-            # What a user has added to a folder is carried over, so only kmmd's files count.
-            shared = now.keys() & record["sha256"].keys()
-            is_same = all(now[name] == record["sha256"][name] for name in shared)
-            return record["command"] == self.command and is_same and bool(shared)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            return False
-
-
-def _record_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.kmmd")
-
-
-def _digests(path: Path) -> dict[str, str]:
-    found = {}
-    for file in filter(Path.is_file, [path, *path.rglob("*")]):
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        found[file.relative_to(path.parent).as_posix()] = digest
-    return found
+def _flush(path: Path, *, inside: bool = True) -> None:
+    """Put it on the disk, so that a power cut after a rename cannot leave an empty file."""
+    for each in [path, *(path.rglob("*") if inside else ())]:
+        if each.is_file() or os.name == "posix":  # Windows cannot open a folder
+            descriptor = os.open(each, os.O_RDWR if each.is_file() else os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch path, which takes the place of `path` if the block succeeds."""
-    path = Path(path).resolve()
-    with staging(path.parent) as scratch:
-        new = scratch / path.name
-        yield new
+    path = local_path(path).resolve()
+    with staging(path.parent) as staged:
+        yield (new := staged / path.name)
         if new.is_dir():
-            swap([new], path.parent)
-        else:
+            swap(staged)
+        else:  # one rename, so that a reader never finds the file absent
+            _flush(new)
+            _carry_over(path, new, ())
             new.replace(path)
 
 
 @contextlib.contextmanager
 def reserved(folder: Path) -> Iterator[None]:
-    """Keep other runs out of a folder, and clear away what a killed one left."""
-    if folder.is_file():
-        raise NotADirectoryError(f"The output {folder} is a file, not a folder.")
+    """Keep other runs out of a folder."""
+    require_room([folder / ".lock"])
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
@@ -168,11 +145,19 @@ def reserved(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise OSError(f"Another run is writing to {folder}. Wait, or use another folder.") from None
     try:
-        for leftover in folder.glob(f"{_PARTIAL}*"):
-            shutil.rmtree(leftover)
         yield
     finally:
         lock.release()
+
+
+def require_room(paths: Sequence[Path]) -> None:
+    """Refuse paths that cannot be written, before the work that leads to them."""
+    for path in paths:
+        nearest = next(each for each in local_path(path).absolute().parents if each.exists())
+        if not nearest.is_dir():
+            raise NotADirectoryError(f"The output {nearest} is a file, not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise PermissionError(f"The folder {nearest} cannot be written to.")
 
 
 def write_json(path: PathLike, content: Any) -> None:

@@ -1,7 +1,7 @@
-"""The package's version, and that of the files which it writes."""
+"""The package's version, and those of the files which it writes."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 #: The version of `metrics.json`, `best.json` and the tuner's folder.
 FORMAT = 1
-#: The version of `columns.json`.
-SCHEMA_FORMAT = 2
+#: The version of a stored estimator, in a result folder or in a pickle.
+ESTIMATOR_FORMAT = 3

@@ -15,7 +15,7 @@ import threadpoolctl
 from scipy import optimize, special
 
 from kmmd.evidence.leak import LEAST_TO_JUDGE
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
 from kmmd.tables.tasks import Gains, Task
 
@@ -27,7 +27,7 @@ _MOST_PRICES, _MOST_ENTRIES = 4000, 300_000
 _TEMPERATURES = (0.03, 0.01, 0.003, 0.001, 0.001)
 
 
-def combinations(judged: JudgedRows) -> np.ndarray:
+def combinations(judged: Rows) -> np.ndarray:
     """For each row a number from 0 for its groups and, if they are judged within it, its class."""
     joint = pd.DataFrame(judged.ids).groupby(list(range(judged.ids.shape[1]))).ngroup().to_numpy()
     ranks = np.argsort(np.argsort(-np.bincount(joint), kind="stable"))
@@ -59,7 +59,7 @@ class Solver:
     scores: np.ndarray  # as `Borders` takes them, with the chance of each combination last
     mass: np.ndarray
     cells: int
-    judged: JudgedRows | None
+    judged: Rows | None
     #: The scores that will be served for the same rows, where those are others.
     served: np.ndarray | None = None
 
@@ -111,7 +111,7 @@ class Solver:
         sizes = np.bincount(cells, self.mass, count)
         return solution._replace(gains=self.task.next_gains(solution.gains, sums, sizes))
 
-    def _leans(self, judged: JudgedRows) -> np.ndarray:
+    def _leans(self, judged: Rows) -> np.ndarray:
         """Of each combination toward each group. With a mean of 0, or the dual is unbounded."""
         ids, count = combinations(judged), self.chances.shape[1]
         shares = np.maximum(np.bincount(ids, judged.mass, count) / judged.mass.sum(), 1e-12)
@@ -131,7 +131,7 @@ class Solver:
         return missed * np.maximum(1 - noise / size, 0)[:, None]
 
 
-def _constraints(judged: JudgedRows, most: int) -> list[Constraint]:
+def _constraints(judged: Rows, most: int) -> list[Constraint]:
     every = [Constraint(stratum, group) for stratum in judged.strata for group in stratum.compared]
     large = [c for c in every if c.stratum.independent[c.group] >= LEAST_TO_JUDGE] or every
     return sorted(large, key=lambda c: c.stratum.errors[c.group])[: max(most, 1)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmmd.evidence import arrays, copies, splitting
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
 from kmmd.support.warning import warn
 
@@ -32,10 +32,10 @@ class Examples(NamedTuple):
         weights, units = (x if x is None else x[rows] for x in (self.weights, self.units))
         return Examples(self.matrix[rows], self.target[rows], groups, weights, units)
 
-    def judged(self, classes: list[Any] | None) -> JudgedRows:
+    def judged(self, classes: list[Any] | None) -> Rows:
         """With the classes' names, the leak is taken within each."""
         within = None if classes is None else Categories(self.target, classes)
-        return JudgedRows(dict(self.groups), within, self.units, self.weights)
+        return Rows(dict(self.groups), within, self.units, self.weights)
 
     def split(self, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows to keep and rows to hold out, each with every class and group in its proportion."""

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from kmmd.evidence import arrays, copies
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.frames.columns import as_text
 from kmmd.inputs.categories import Categories
 from kmmd.support.warning import warn
@@ -44,7 +44,7 @@ class Part(NamedTuple):
 class TestRows(NamedTuple):
     features: pd.DataFrame
     y: np.ndarray
-    judged: JudgedRows  # within classes, if the model hides within them
+    judged: Rows  # within classes, if the model hides within them
     classes: Categories | None  # the model's, and then any that only these rows have
 
     @classmethod
@@ -52,7 +52,7 @@ class TestRows(NamedTuple):
         given = part.given(model)
         labels = None if classes is None else _numbered(given.y, classes)
         within = labels if model.within_class else None
-        judged = JudgedRows(given.groups, within, given.units, given.weights)
+        judged = Rows(given.groups, within, given.units, given.weights)
         judged.require_two_groups()
         return cls(given.features, given.y, judged, labels)
 

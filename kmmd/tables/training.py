@@ -11,7 +11,7 @@ from keras import ops
 
 from kmmd.backend import Tensor
 from kmmd.callbacks import LeakTarget
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.layers import MMDRegularization
 from kmmd.models.table_encoding import TableEncoding
 from kmmd.support import checks
@@ -34,8 +34,8 @@ _MOST_ENCODED = 10**8
 
 class Goal(NamedTuple):
     max_leak: float
-    training: JudgedRows
-    validation: JudgedRows
+    training: Rows
+    validation: Rows
 
 
 class Lesson(NamedTuple):
@@ -241,9 +241,7 @@ def scores_of(scoring: keras.Model, matrix: np.ndarray) -> np.ndarray:
     return table_network.apply(scoring, ["encoding", "scorers"], matrix)
 
 
-def _for_the_penalty(
-    judged: JudgedRows, batch_size: int
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _for_the_penalty(judged: Rows, batch_size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The ids of each nuisance and of their intersection; and the classes, if they are judged."""
     groups = []
     for found in judged.nuisances.values():

@@ -13,7 +13,7 @@ from kmmd.erasing.coding import Autoencoder, Encoder
 from kmmd.erasing.design import LARGE, SMALL
 from kmmd.evidence import gauge
 from kmmd.evidence.leak import Leak, Target
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 
 
 def test_the_loss_is_the_best_decoders_error_plus_the_weighted_mmd():
@@ -53,7 +53,7 @@ def test_the_linear_code_is_uncorrelated_and_has_equal_means_whatever_the_column
     random, ids = np.random.default_rng(0), np.arange(600) % 3
     x = random.normal(size=(600, 8)) + random.normal(size=(3, 8))[ids]
     x = np.c_[x * np.logspace(-4, 4, 8), x[:, 0], np.full(600, 7.1)].astype("float32")
-    code = Candidates(x, JudgedRows.read(ids, 600), 0, 0).linear.encoder(x)
+    code = Candidates(x, Rows.read(ids, 600), 0, 0).linear.encoder(x)
     code = code / code.std(axis=0)
     np.testing.assert_allclose(np.cov(code.T, ddof=0), np.eye(6), atol=1e-4)
     np.testing.assert_allclose([code[ids == g].mean(axis=0) for g in range(3)], 0, atol=1e-4)
@@ -78,7 +78,7 @@ def searching(monkeypatch, leak_of, reach=lambda width: 0.05):
         trainer=SimpleNamespace(widest=64),
         trained=lambda width: autoencoder(width, 10),
     )
-    return search.Search(candidates, x, JudgedRows.read(np.arange(2000) % 2, 2000), 0.2, bool)
+    return search.Search(candidates, x, Rows.read(np.arange(2000) % 2, 2000), 0.2, bool)
 
 
 def growing(slope, thorough_slope=None):
@@ -120,5 +120,5 @@ def test_a_fixed_width_is_kept_and_judged(monkeypatch):
 
 @pytest.mark.parametrize(("rows", "widest"), [(60, 16), (360, 40), (9000, 1000)])
 def test_a_trained_code_is_no_wider_than_the_rows_can_judge(rows, widest):
-    judged = JudgedRows.read(np.arange(rows) % 3, rows)
+    judged = Rows.read(np.arange(rows) % 3, rows)
     assert search.widest_to_judge(judged) == pytest.approx(widest)

@@ -18,7 +18,7 @@ def test_no_leak():
     assert result.chance == pytest.approx(1 / 3) and result.pvalue > 0.05
     assert result.probes.linear.low < result.chance < result.probes.linear.high
     assert result.task.linear.score > 0.98 and not result.warnings
-    assert "No leak" in result.verdict
+    assert "No leak" in result.summary
 
 
 def test_values_against_the_reference():
@@ -47,7 +47,7 @@ def test_a_leak_that_only_the_rbf_probe_and_the_classes_show():
 def test_collapse_is_not_invariance():
     result = kmmd.audit(np.zeros((450, 4)), GROUPS)
     assert (
-        result.collapsed and "collapsed" in result.verdict and "collapsed" in result._repr_html_()
+        result.collapsed and "collapsed" in result.summary and "collapsed" in result._repr_html_()
     )
 
 

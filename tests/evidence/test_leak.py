@@ -27,7 +27,7 @@ def test_outliers_blind_no_probe_and_not_the_test(cells, value):
     result = kmmd.audit(z, g)
     assert result.found and result.leak > 0.9 and result.pvalue == 0.001
     assert min(probe.score for probe in result.probes.by_name.values()) > 0.93
-    assert result.columns[0] == 0 and "large" in result.verdict
+    assert result.columns[0] == 0 and "large" in result.summary
 
 
 def test_heavy_tails_against_the_closed_form():
@@ -48,7 +48,7 @@ def test_one_exposed_group_is_named():
     z, g = noise(800, 4)[0], np.arange(800) % 20
     z[g == 13, 0] += 12
     result = kmmd.audit(z, np.char.add("site ", g.astype(str)))
-    assert result.leak > 0.95 and "'site 13'" in result.verdict and result.rbf_probe < 0.2
+    assert result.leak > 0.95 and "'site 13'" in result.summary and result.rbf_probe < 0.2
     assert next(iter(result.group_leaks)) == "site 13"
 
 
@@ -139,7 +139,7 @@ def test_several_nuisances_their_intersection_and_a_continuous_one():
     result = kmmd.audit(z, pd.DataFrame({"sex": sex, "age": age}), continuous=["age"])
     assert list(result.nuisances) == ["sex", "age"] and len(result.nuisances["age"].sizes) == 4
     assert not any(part.worst.low for part in result.nuisances.values())
-    assert result.found and result.intersection.leak > 0.4 and "sex & age" in result.verdict
+    assert result.found and result.intersection.leak > 0.4 and "sex & age" in result.summary
     assert sorted(kmmd.audit(z, age + 0.5).sizes.values()) == sorted(
         result.nuisances["age"].sizes.values()
     )
@@ -180,7 +180,7 @@ def test_no_result_depends_on_the_order_of_rows():
     order = np.argsort(g, kind="stable")
     results = [kmmd.audit(table.iloc[rows], g[rows]) for rows in (order, random.permutation(600))]
     assert results[0].to_dict() == results[1].to_dict() and not results[0].found
-    assert "The text in 'id' was not judged" in results[0].verdict
+    assert "The text in 'id' was not judged" in results[0].summary
 
 
 def test_postcodes_as_numbers_give_the_group_away():

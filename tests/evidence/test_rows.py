@@ -12,7 +12,7 @@ from scipy import stats
 
 import kmmd
 from kmmd.evidence import copies, gaps, splitting
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 
 RANDOM = np.random.default_rng(0)
 CODES, GROUPS, LABELS = RANDOM.integers(0, 2, (3, 1200))
@@ -32,7 +32,7 @@ def test_rows_without_a_flag_are_a_group():
 
 def test_one_name_in_two_spellings_is_one_group():
     names = np.array(["Zo\u00eb", "Zoe\u0308", "Ann"])[RANDOM.integers(0, 3, 90)]
-    assert sorted(JudgedRows.read(names, 90).named["groups"].names) == ["Ann", "Zo\u00eb"]
+    assert sorted(Rows.read(names, 90).named["groups"].names) == ["Ann", "Zo\u00eb"]
 
 
 @pytest.mark.filterwarnings("error::kmmd.MMDWarning")
@@ -66,7 +66,7 @@ def test_copies_are_told_from_rows_that_are_equal_by_nature():
 
 def test_a_unit_stays_on_one_side():
     units = RANDOM.integers(0, 200, 1200)
-    kept, held = splitting.split(JudgedRows.read(units % 2, 1200, units=units), 0.25, 0)
+    kept, held = splitting.split(Rows.read(units % 2, 1200, units=units), 0.25, 0)
     assert not set(units[kept]) & set(units[held]) and len(set(units[held])) == 50
 
 
@@ -99,7 +99,7 @@ def test_the_score_gap_against_scipy(seed, kinds, levels):
     groups, scores = np.arange(200) % kinds, random.integers(0, levels, 200)
     pairs = itertools.combinations([scores[groups == group] for group in range(kinds)], 2)
     expected = max(stats.ks_2samp(*pair, method="asymp").statistic for pair in pairs)
-    found = gaps.of_scores(scores, JudgedRows.read(groups, 200).strata)
+    found = gaps.of_scores(scores, Rows.read(groups, 200).strata)
     assert found.value == pytest.approx(expected)
 
 

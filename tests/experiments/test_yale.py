@@ -11,7 +11,6 @@ from kmmd.datasets import yale_splits
 from kmmd.experiments import results, runner
 from kmmd.experiments.yale import recipes, study
 from kmmd.experiments.yale.trial import Trial, relative_spread
-from kmmd.support import files
 
 
 def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
@@ -94,16 +93,6 @@ def test_label_smoothing_against_its_formula():
     wanted = 0.9 * np.eye(3)[[0, 2]] + 0.1 / 3
     found = study.smoothed_cross_entropy(0.1)(np.array([0, 2]), probabilities)
     np.testing.assert_allclose(found, -np.sum(wanted * np.log(probabilities), axis=1), rtol=1e-5)
-
-
-def test_a_swap_that_fails_half_way_is_undone(tmp_path):
-    (tmp_path / "new").mkdir()
-    for path in ("a", "b", "new/a"):
-        (tmp_path / path).write_text(path)
-    before = fakes.contents(tmp_path)
-    with pytest.raises(FileNotFoundError):
-        files.swap([tmp_path / "new/a", tmp_path / "new/b"], tmp_path)
-    assert fakes.contents(tmp_path) == before
 
 
 def test_whole_numbers_may_be_written_as_floats():

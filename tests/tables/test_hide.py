@@ -14,7 +14,7 @@ from kmmd import cli
 from kmmd.evidence import gauge
 from kmmd.evidence.assessment import Assessment
 from kmmd.evidence.outputs import Outputs
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
 from kmmd.tables import holdout
 from kmmd.tables.borders import Solver
@@ -33,7 +33,7 @@ def test_the_borders_against_a_linear_program():
     groups = (np.arange(30_000) % 50 < (50 * member).round()[rows]).astype(int)
     member = np.bincount(rows, groups) / 50
     ordered = np.c_[1 - member, member][:, :: 1 if member.mean() <= 0.5 else -1]
-    scores, judged = np.c_[chances, ordered][rows], JudgedRows.read(groups, 30_000)
+    scores, judged = np.c_[chances, ordered][rows], Rows.read(groups, 30_000)
     solver = Solver(Classes(3, 0.0), scores, np.ones(30_000), 3, judged)
     cells = solver.cells_of(solver.solve(0.1, solver.unhidden()))
 
@@ -53,7 +53,7 @@ def test_the_borders_against_a_linear_program():
 
 def test_a_gap_refutes_what_the_cells_leave_open():
     groups, said = np.repeat([0, 1], [63, 115]), np.repeat([1, 0, 1, 0], [32, 31, 29, 86])
-    codes, judged = 2 * said + np.arange(178) % 2, JudgedRows.read(groups, 178)
+    codes, judged = 2 * said + np.arange(178) % 2, Rows.read(groups, 178)
     leak = gauge.check_cells(codes, judged).leak
     found = Assessment.of({}, leak, Outputs(Categories(said, [0, 1])), judged)
     verdict = found.judge(0.05, judged)

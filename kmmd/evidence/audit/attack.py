@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
-from kmmd.evidence import arrays
+from kmmd.evidence import arrays, splitting
 from kmmd.evidence.audit import attackers, keys, threads
 from kmmd.evidence.audit.attackers import Attacker, Sample, Setup
 from kmmd.evidence.features import Features
@@ -29,6 +28,8 @@ class Options:
     fast: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.FAST.copy)
     most_rows: int = 200_000  # for the fast attackers
     most_folds: int = 5
+    #: If given, it marks rows that the attackers only learn from. All others are scored.
+    is_training: np.ndarray | None = None
 
 
 class Answers(NamedTuple):
@@ -112,7 +113,12 @@ class _CrossValidation:
         self.is_code = arrays.is_code(features.cells[rows])
         self.cells = features.cells[rows] if self.is_code else np.arange(len(rows))
         units = None if options.units is None else options.units[rows]
-        self.folds = [self._fold(*each) for each in _splits(self.target, units, options)]
+        if options.is_training is None:
+            splits = _splits(self.target, units, options)
+        else:
+            is_training = options.is_training[rows]
+            splits = [(np.flatnonzero(is_training), np.flatnonzero(~is_training))]
+        self.folds = [self._fold(*each) for each in splits]
 
     def _fold(self, train: np.ndarray, test: np.ndarray) -> _Fold:
         pairs = self.cells[train] * len(self.shares) + self.target[train]
@@ -168,7 +174,9 @@ class _CrossValidation:
                 found[name, stage].flags[fold.test] = _flags(odds, self.shares)[fold.inverse]
             self.options.advance(work / len(turns))
         # An attacker that stood down in some fold has no answer for that fold's rows.
-        return [answers for answers in found.values() if answers.guesses.min() >= 0]
+        scored = np.sort(np.concatenate([fold.test for fold in self.folds]))
+        every = [Answers(name, *(x[scored] for x in fields)) for name, *fields in found.values()]
+        return [answers for answers in every if answers.guesses.min() >= 0]
 
     def _odds(self, name: str, fit: Attacker, fold: _Fold, inputs: _Inputs) -> list[np.ndarray]:
         """For every category, though the units can keep some out of a training fold."""
@@ -203,12 +211,5 @@ def _splits(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     count = 5 if len(target) <= 2000 else 3 if len(target) <= 30_000 else 2
     count = int(np.clip(np.bincount(target).min(), 2, min(count, options.most_folds)))
-    seed = options.setup.seed
-    if units is None:
-        splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
-    else:
-        distinct = len(np.unique(units))
-        kind = StratifiedGroupKFold if distinct <= 1000 else GroupKFold  # the first is slow
-        splitter = kind(min(count, distinct), shuffle=True, random_state=seed)
-    splits = splitter.split(target, target, *([] if units is None else [units]))
-    return [(train, test) for train, test in splits if len(test)]
+    folds = splitting.folds([target], units, count, options.setup.seed)
+    return [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in np.unique(folds)]

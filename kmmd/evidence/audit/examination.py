@@ -10,12 +10,12 @@ from kmmd.evidence import arrays, counts, label_shift
 from kmmd.evidence.audit import columns, distances, scores
 from kmmd.evidence.audit.attack import LEAST_ROWS, Attack, Options, attack, chosen_rows
 from kmmd.evidence.audit.probes import Probes
-from kmmd.evidence.audit.result import Audit
+from kmmd.evidence.audit.result import Findings
 from kmmd.evidence.certificate.bound import Certificate
 from kmmd.evidence.features import Features
 from kmmd.evidence.leak import Leak, Target, listing
 from kmmd.evidence.outputs import Outputs
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
 from kmmd.inputs.categories import Categories
 
@@ -32,7 +32,7 @@ class Subject(NamedTuple):
     """What the examinations of all nuisances share."""
 
     features: Features
-    judged: JudgedRows
+    judged: Rows
     outputs: Outputs
     kernel: kernels.Kernel
     options: Options
@@ -84,7 +84,7 @@ class Measured:
         return found._replace(value=float(np.clip(found.value, low, high)), low=low, high=high)
 
 
-def examine(subject: Subject, pooled: Stratum) -> tuple[Audit, Measured]:
+def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
     """`pooled` holds the nuisance's rows of all classes."""
     features, judged, outputs, _, options = subject
     name, seed, notes = pooled.nuisance, options.setup.seed, []
@@ -101,12 +101,12 @@ def examine(subject: Subject, pooled: Stratum) -> tuple[Audit, Measured]:
     # The test takes the rows for independent and alike, and looks at all classes together.
     test_counts = judged.units is None and judged.weights is None and not within
     group_leaks = _by_group(subject, measured, pooled.groups.names)
-    cost = judged.classes and label_shift.accuracy_cost(
-        pooled.groups.ids, judged.classes.ids[pooled.rows]
+    cost = judged.labels and label_shift.accuracy_cost(
+        pooled.groups.ids, judged.target[pooled.rows]
     )
     certified = subject.cells and Certificate.of(features.cells, judged, within or [pooled], 0.95)
     collapsed = arrays.collapsed(features.matrix[attacks[None].answers[0].rows])
-    audit = Audit(
+    findings = Findings(
         name=name,
         sizes=dict(zip(pooled.groups.names, pooled.sizes.tolist(), strict=True)),
         worst=worst,
@@ -117,27 +117,22 @@ def examine(subject: Subject, pooled: Stratum) -> tuple[Audit, Measured]:
         column_leaks=_columns(subject, worst, within or [pooled], attacks, seed),
         gaps=outputs.gaps(pooled, judged),
         scores=outputs.score_gap(pooled),
-        rates=outputs.by_group(pooled, judged.classes),
+        rates=outputs.by_group(pooled, judged),
         probes=Probes.of(attacks[None]),
         within_class={c: Probes.of(found) for c, found in attacks.items() if c is not None},
         accuracy_cost=cost,
         collapsed=collapsed,
+        judged_rows=judged.judged_count,
         warnings=_warnings(name, cost, collapsed=collapsed),
         notes=[*notes, *_notes(attacks[None], measured, worst, group_leaks)],
         **apart._asdict(),
     )
-    return audit, measured
-
-
-def _ids(subject: Subject, stratum: Stratum) -> np.ndarray:
-    ids = np.full(len(subject.judged), -1)
-    ids[stratum.rows] = stratum.groups.ids
-    return ids
+    return findings, measured
 
 
 def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[Any, Attack]:
     """By class, with None for all rows."""
-    found = {None: attack(subject.features, _ids(subject, pooled), subject.options)}
+    found = {None: attack(subject.features, pooled.ids_among(len(subject.judged)), subject.options)}
     left_out = sorted(within, key=lambda each: -len(each.rows))[MOST_CLASSES:]
     chosen = [each for each in within if each not in left_out]
     most, advance = subject.options.kernel_rows, subject.options.advance
@@ -146,7 +141,10 @@ def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[A
         kernel_rows=min(most, max(2 * most // max(len(chosen), 1), 300)),
         advance=lambda share: advance(share / len(chosen)),
     )
-    found |= {s.within: attack(subject.features, _ids(subject, s), options) for s in chosen}
+    found |= {
+        s.within: attack(subject.features, s.ids_among(len(subject.judged)), options)
+        for s in chosen
+    }
     return {name: result for name, result in found.items() if result}
 
 
@@ -154,10 +152,7 @@ def _measured(subject: Subject, strata: list[Stratum], attacks: dict[Any, Attack
     counted = counts.distances(subject.features.cells, strata) if subject.cells else []
     measured = Measured([], counted, [])
     for stratum in strata:
-        found, targets = (
-            attacks.get(stratum.within),
-            [*map(stratum.target, range(len(stratum.sizes)))],
-        )
+        found, targets = attacks.get(stratum.within), stratum.targets
         unread = [t for i, t in enumerate(targets) if not found or i not in found.categories]
         measured += Measured(scores.of_attack(found, targets) if found else [], [], unread)
     return measured
@@ -172,7 +167,9 @@ def _by_group(subject: Subject, measured: Measured, names: list[Any]) -> dict[An
 
 def _distances(subject: Subject, pooled: Stratum) -> distances.Distances:
     large = pooled.sizes >= LEAST_ROWS
-    ids = np.r_[np.where(large, np.cumsum(large) - 1, -1), -1][_ids(subject, pooled)]
+    ids = np.r_[np.where(large, np.cumsum(large) - 1, -1), -1][
+        pooled.ids_among(len(subject.judged))
+    ]
     groups = Categories(ids, [pooled.groups.names[i] for i in np.flatnonzero(large)])
     rows = chosen_rows(subject.features, ids, subject.options.kernel_rows, subject.options)
     seed = subject.options.setup.seed

@@ -1,7 +1,6 @@
 """The balanced accuracy of the four named probes."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,9 +11,9 @@ from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Attack, Options, attack
 from kmmd.evidence.leak import Leak, Target
 from kmmd.evidence.rates import Probe
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
-from kmmd.support.warning import MMDWarning
+from kmmd.support.warning import collected
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +68,8 @@ def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
 def _attack(features: np.ndarray, ids: np.ndarray, options: Options) -> Attack:
     table = feature_matrix.read("features", features, ids >= 0)
     groups = Categories(ids, list(range(ids.max() + 1)))
-    judged = JudgedRows({"groups": groups}, units=options.units)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MMDWarning)  # the audit of the same rows names the copies
+    judged = Rows({"groups": groups}, units=options.units)
+    with collected(shown=False):  # the audit of the same rows names the copies
         judged = judged.with_copies(table.matrix)
     options = dataclasses.replace(options, units=judged.units, mass=judged.mass)
     if (found := attack(table, ids, options)) is None:

@@ -1,8 +1,7 @@
-"""The result of an audit."""
+"""The figures of an audit. `report/audit.py` adds their words and their page."""
 
 import dataclasses
-from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,25 +12,16 @@ from kmmd.evidence.audit.distances import Witness
 from kmmd.evidence.audit.probes import Probes
 from kmmd.evidence.certificate.bound import Certificate
 from kmmd.evidence.gaps import Gap, Gaps
-from kmmd.evidence.leak import Leak
+from kmmd.evidence.leak import Leak, Target, listing
+from kmmd.evidence.outputs import OutputLeaks
 from kmmd.evidence.rates import Probe
 from kmmd.evidence.verdict import Verdict
-from kmmd.support import files
-
-
-def _report() -> ModuleType:
-    from kmmd.report import audit  # it loads Matplotlib, and imports this module
-
-    return audit
+from kmmd.support import checks
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Audit:
-    """What `kmmd.audit` found.
-
-    With several nuisances, the leak, the gaps and the certificate cover them all, and the other
-    fields describe the leakiest, `name`. MMD values are unbiased, so they can fall below 0.
-    """
+class Findings:
+    """What attackers, counts and the MMD say of some features."""
 
     name: Any
     sizes: dict[Any, int]
@@ -56,11 +46,15 @@ class Audit:
     projection: np.ndarray
     projection_groups: np.ndarray
     task: Probes | None = None
-    nuisances: dict[Any, "Audit"] = dataclasses.field(default_factory=dict)
-    intersection: "Audit | None" = None
+    nuisances: dict[Any, Self] = dataclasses.field(default_factory=dict)
+    intersection: Self | None = None
     scores: Gap | None = None  # the score gap, with its interval
     rates: pd.DataFrame | None = None
     unread_columns: tuple[Any, ...] = ()
+    unjudged_groups: tuple[Target, ...] = ()
+    output_leaks: OutputLeaks | None = None
+    judged_rows: int = 0
+    max_leak: float | None = None
 
     @property
     def leak(self) -> float:
@@ -106,8 +100,12 @@ class Audit:
     @property
     def parity_ratio(self) -> float | None:
         """The lowest selection rate over the highest, for the nuisance where that is least."""
-        ratios = [outputs.parity_ratio(part.by_group) for part in self.parts]
-        return min((ratio for ratio in ratios if ratio is not None), default=None)
+        return outputs.parity_ratio([part.by_group for part in self.parts])
+
+    @property
+    def positive(self) -> Any:
+        """The predicted class that counts as selected."""
+        return None if self.rates is None else self.rates.attrs.get("positive")
 
     @property
     def group_accuracy(self) -> dict[Any, Probe]:
@@ -140,73 +138,46 @@ class Audit:
         return self.probes.chance
 
     @property
-    def parts(self) -> list["Audit"]:
+    def parts(self) -> list[Self]:
         """The audit of each nuisance, and then of their intersection."""
-        return [*self.nuisances.values(), *([self.intersection] if self.intersection else [])] or [
-            self
-        ]
+        parts = [*self.nuisances.values(), *([self.intersection] if self.intersection else [])]
+        return parts or [self]
 
     @property
     def verdict(self) -> str:
-        """What was found, in a few sentences. `judge` compares it with a target."""
-        return _report().verdict(self)
+        """`"met"`, `"missed"` or `"undecided"`, for the `max_leak` that the audit was given."""
+        return self.judge(self.max_leak).verdict
 
-    def judge(self, max_leak: float) -> Verdict:
-        """Say whether the features meet a target.
+    @property
+    def reason(self) -> str:
+        """Why, in plain words."""
+        return self.judge(self.max_leak).reason
+
+    def judge(self, max_leak: float | None) -> Verdict:
+        """Say whether the features, and any predictions and scores, meet a target.
 
         Args:
             max_leak: The ceiling on the leak.
 
         Returns:
-            The `outcome`, which is "met", "missed" or "undecided", and its `reason`.
-        """
-        if self.collapsed:
-            return Verdict.missed(
-                "The features have collapsed, and hide the group by holding nothing."
-            )
-        return verdict.judge(self.worst, max_leak, sum(self.sizes.values()))
-
-    def __repr__(self) -> str:
-        return _report().text(self)
-
-    def without_certificate(self, why: str) -> "Audit":
-        """Drop the certificate, for rows that do not meet its assumptions.
-
-        Args:
-            why: A sentence for the notes.
-
-        Returns:
-            A copy with no certificate.
-        """
-        return dataclasses.replace(
-            self,
-            certificate=None,
-            notes=[*self.notes, why],
-            nuisances={
-                name: part.without_certificate(why) for name, part in self.nuisances.items()
-            },
-            intersection=self.intersection and self.intersection.without_certificate(why),
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """Gather the figures.
-
-        Returns:
-            A dict that JSON can hold.
-        """
-        return _report().record(self)
-
-    def to_html(self, path: files.PathLike) -> None:
-        """Write one self-contained page.
-
-        Args:
-            path: The file to write.
+            The `verdict`, which is "met", "missed" or "undecided", and its `reason`.
 
         Raises:
-            OSError: If it cannot be written.
+            ValueError: If `max_leak` is no number of 0 or more.
         """
-        with files.replacing(path) as scratch:
-            scratch.write_text(_report().page(self), "utf-8")
-
-    def _repr_html_(self) -> str:
-        return _report().pages.framed(_report().page(self))
+        if max_leak is None:
+            return Verdict("undecided", "There is no target. Give `max_leak` for a verdict.")
+        checks.number("max_leak", max_leak, zero=True)
+        if self.collapsed:
+            reason = "The features have collapsed, and hide the group by holding nothing."
+            return Verdict("missed", reason)
+        verdicts = [verdict.judge(self.worst, max_leak, self.judged_rows)]
+        if self.output_leaks:
+            verdicts += self.output_leaks.verdicts(max_leak, self.judged_rows)
+        if self.unread_columns:
+            reason = (
+                f"The text in {listing(self.unread_columns, repr)} was not judged, since many rows "
+                "have one of their own. Turn it into numbers, or leave it out if it is no feature."
+            )
+            verdicts.append(Verdict("undecided", reason))
+        return verdict.worst(verdicts + verdict.unjudged(self.unjudged_groups))

@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.metrics.pairwise import manhattan_distances
 
 from kmmd.evidence import arrays, counts
 from kmmd.evidence.counts import Distance
-from kmmd.evidence.leak import LEAST_TO_JUDGE
-from kmmd.evidence.rows import JudgedRows
+from kmmd.evidence.leak import LEAST_TO_JUDGE, Target
+from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
 from kmmd.support import checks
 
@@ -40,7 +41,7 @@ class Certificate:
 
     @classmethod
     def of(
-        cls, cells: np.ndarray, judged: JudgedRows, strata: Sequence[Stratum], confidence: float
+        cls, cells: np.ndarray, judged: Rows, strata: Sequence[Stratum], confidence: float
     ) -> "Certificate":
         """For cells that are numbered from 0, one for each of the judged rows."""
         used, is_code = cells[judged.kept], arrays.is_code(cells[judged.kept])
@@ -53,6 +54,15 @@ class Certificate:
             units=None if judged.units is None else len(np.unique(judged.units[judged.kept])),
             weighted=judged.weights is not None,
         )
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> "Certificate":
+        comparisons = [Distance(Target(*first), *rest) for first, *rest in fields["comparisons"]]
+        return cls(**{**fields, "comparisons": comparisons})
+
+    def to_plain(self) -> dict[str, Any]:
+        comparisons = [[list(first), *rest] for first, *rest in self.comparisons]
+        return {**vars(self), "comparisons": comparisons}
 
     @property
     def continuous(self) -> bool:
@@ -83,8 +93,8 @@ class Certificate:
             "choice. It holds for the population that they came from, "
             + "for its average unit, " * (self.units is not None)
             + "with the rows weighted as given, " * self.weighted
-            + "for the groups that occur in them, and for attackers who see one row's code and "
-            "nothing else."
+            + "for the rows whose group is known and the groups that occur in them, and for "
+            "attackers who see one row's code and nothing else."
         )
 
     def rows_needed(self, leak: float) -> int | None:

@@ -1,0 +1,34 @@
+"""All that a model keeps of the rows that judged it: how many had each code, group and class."""
+
+from typing import Any
+
+import numpy as np
+
+from kmmd.evidence import arrays
+from kmmd.evidence.rows import Rows
+from kmmd.inputs.categories import Categories
+
+
+def count(codes: np.ndarray, rows: Rows) -> dict[str, Any]:
+    """Plain data, with an entry for each combination that occurs and its rows' mean weight."""
+    kinds = arrays.distinct_rows(np.column_stack([codes, rows.ids]))
+    firsts, sizes = np.unique(kinds, return_index=True, return_counts=True)[1:]
+    return {
+        "sizes": sizes,
+        "codes": codes[firsts],
+        "nuisances": [[name, *groups.take(firsts)] for name, groups in rows.named.items()],
+        "classes": rows.classes and list(rows.classes.take(firsts)),
+        "weights": None if rows.weights is None else np.bincount(kinds, rows.weights) / sizes,
+    }
+
+
+def restore(counts: dict[str, Any]) -> Rows:
+    """Rows that would give those counts, with their codes as their features."""
+    kinds = Rows(
+        {name: Categories(ids, names) for name, ids, names in counts["nuisances"]},
+        counts["classes"] and Categories(*counts["classes"]),
+        weights=counts["weights"],
+        within_class=bool(counts["classes"]),
+        features=counts["codes"],
+    )
+    return kinds.take(np.repeat(np.arange(len(counts["sizes"])), counts["sizes"]))
