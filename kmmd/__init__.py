@@ -3,13 +3,24 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from kmmd import callbacks, estimators, kernels, layers, losses, metrics, models, workers
+from kmmd import (
+    callbacks,
+    estimators,
+    kernels,
+    layers,
+    losses,
+    metrics,
+    migrations,
+    models,
+    workers,
+)
 from kmmd.editing.attaching import attach
 from kmmd.editing.exporting import export
 from kmmd.editing.feature_models import feature_model
 from kmmd.editing.model import Model
 from kmmd.editing.stripping import strip
 from kmmd.estimators import group_mmd, hsic, joint_mmd, mmd
+from kmmd.hiding import cells as _cells  # noqa: F401 (so that Keras finds these layers)
 from kmmd.layers import Bottleneck, HSICRegularization, MMDRegularization
 from kmmd.losses import MMDLoss
 from kmmd.support.version import __version__
@@ -17,25 +28,40 @@ from kmmd.support.warning import MMDWarning
 from kmmd.training.batches import balanced_batches
 from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.streams import domain_batches
+from kmmd.workflow import layers as _table_layers  # noqa: F401
 
 if TYPE_CHECKING:
+    from kmmd.adapting.classifier import AdaptiveClassifier
+    from kmmd.adapting.job import adapt
     from kmmd.auditing import audit
-    from kmmd.erasing.estimator import Eraser
+    from kmmd.checking import check
+    from kmmd.erasing.eraser import Eraser
+    from kmmd.erasing.job import erase
     from kmmd.evidence.certificate.certifying import certify
     from kmmd.evidence.two_sample import two_sample_test
+    from kmmd.hiding.curve import trade_off
+    from kmmd.hiding.estimators import InvariantClassifier, InvariantRegressor
+    from kmmd.hiding.job import hide
+    from kmmd.hiding.result import HideResult
     from kmmd.loading import load
-    from kmmd.tables import InvariantClassifier, InvariantRegressor
-    from kmmd.tables.curve import trade_off
-    from kmmd.tables.hiding import hide
+    from kmmd.workflow.result import Result
+
+migrations.register()
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
-    "Eraser": "kmmd.erasing.estimator:Eraser",
-    "InvariantClassifier": "kmmd.tables:InvariantClassifier",
-    "InvariantRegressor": "kmmd.tables:InvariantRegressor",
-    "hide": "kmmd.tables.hiding:hide",
+    "Eraser": "kmmd.erasing.eraser:Eraser",
+    "erase": "kmmd.erasing.job:erase",
+    "AdaptiveClassifier": "kmmd.adapting.classifier:AdaptiveClassifier",
+    "adapt": "kmmd.adapting.job:adapt",
+    "check": "kmmd.checking:check",
+    "Result": "kmmd.workflow.result:Result",
+    "HideResult": "kmmd.hiding.result:HideResult",
+    "InvariantClassifier": "kmmd.hiding.estimators:InvariantClassifier",
+    "InvariantRegressor": "kmmd.hiding.estimators:InvariantRegressor",
+    "hide": "kmmd.hiding.job:hide",
     "load": "kmmd.loading:load",
-    "trade_off": "kmmd.tables.curve:trade_off",
+    "trade_off": "kmmd.hiding.curve:trade_off",
     "audit": "kmmd.auditing:audit",
     "certify": "kmmd.evidence.certificate.certifying:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
@@ -43,23 +69,29 @@ _ON_DEMAND = {
 }
 
 __all__ = [
+    "AdaptiveClassifier",
     "Bottleneck",
     "Eraser",
     "GlobalBatch",
     "HSICRegularization",
+    "HideResult",
     "InvariantClassifier",
     "InvariantRegressor",
     "MMDLoss",
     "MMDRegularization",
     "MMDWarning",
     "Model",
+    "Result",
     "__version__",
+    "adapt",
     "attach",
     "audit",
     "balanced_batches",
     "callbacks",
     "certify",
+    "check",
     "domain_batches",
+    "erase",
     "estimators",
     "export",
     "feature_model",

@@ -1,30 +1,42 @@
 """`kmmd.load`."""
 
-from pathlib import Path
+import pkgutil
 from typing import Any
 
-from kmmd.erasing import saving as erasers
+from kmmd import migrations
 from kmmd.support import files
-from kmmd.tables import saving
+from kmmd.support.version import ESTIMATOR_FORMAT
+from kmmd.workflow import folder as folders
+from kmmd.workflow import stored
+
+_ESTIMATORS = ("InvariantClassifier", "InvariantRegressor", "Eraser", "AdaptiveClassifier")
 
 
 def load(folder: files.PathLike) -> Any:
-    """Open a folder that `kmmd hide` or `kmmd erase` wrote, in this release or an earlier one.
+    """Open a folder that `hide`, `erase` or `adapt` wrote, in this release or an earlier one.
 
     It loads no pickle.
 
     >>> kmmd.load("nowhere")
     Traceback (most recent call last):
-    ValueError: nowhere is not a folder that `kmmd hide` wrote...
+    ValueError: nowhere is not a folder that `kmmd hide`, `erase` or `adapt` wrote...
 
     Args:
         folder: The command's `--output`, or what `save` was given.
 
     Returns:
-        A model whose `predict` and `transform` take frames, with their columns by name. A
-        classifier also has `predict_proba`, and an eraser `inverse_transform`.
+        The fitted scikit-learn estimator.
 
     Raises:
         ValueError: If the folder is no such result, is damaged, or comes from a later release.
     """
-    return (erasers.read if erasers.holds_eraser(Path(folder)) else saving.read)(Path(folder))
+    folder = files.local_path(folder)
+    about = folders.read_about(folder)
+    with folders.reported_as_damaged(folder):
+        if about["format"] < ESTIMATOR_FORMAT:
+            return migrations.estimator_in(folder, about)
+        if about["estimator"] not in _ESTIMATORS:
+            raise ValueError(f"{about['estimator']!r} is none of kmmd's estimators")
+        model = pkgutil.resolve_name(f"kmmd:{about['estimator']}")()
+        model.__setstate__(stored.read(folder / "estimator.npz"))
+        return model

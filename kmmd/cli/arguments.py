@@ -14,6 +14,10 @@ EXPERIMENTS = {
     "autoencoder": ("noise-insensitive autoencoders", "four IDX files (default: MNIST)", "mmd"),
     "generator": ("a generator trained on MMD", "four IDX files (default: MNIST)", "mmd"),
 }
+_TABLE = "a CSV or Parquet table"
+_FOLDER = "what `kmmd hide`, `erase` or `adapt` wrote"
+_FEATURES = "the features, by name or by a pattern such as pc_* (default: all that no flag names)"
+_OVERWRITE = "replace the output even if it was changed, or if this command did not write it"
 
 
 def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
@@ -34,7 +38,7 @@ def _path(text: str) -> Path:
 
 
 def _existing(text: str) -> Path:
-    if not text or not _path(text).exists():
+    if not text or not (text == "-" or _path(text).exists()):
         raise argparse.ArgumentTypeError(f"{text!r} does not exist")
     return _path(text)
 
@@ -62,6 +66,7 @@ def _experiment_options(parser: argparse.ArgumentParser, name: str, *, tune: boo
         add("--algorithm", type=str.lower, choices=algorithms, default=algorithms[0])
     else:
         add("--methods", metavar="A,B", help="default: all of the recipe's")
+        add("--overwrite", action="store_true", help=_OVERWRITE)
     if name in ("yale", "autoencoder") and not tune:
         text = "run the probes, which are slow, on the first N seeds only (default: on all)"
         add("--probed-seeds", type=_number(int, 0, 1000), metavar="N", help=text)
@@ -97,76 +102,122 @@ def _cell_options(parser: argparse.ArgumentParser) -> None:
 
 def _audit_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=_existing, help="a CSV or Parquet table, or an .npz file of arrays")
+    add("file", type=_existing, help="a CSV or Parquet table, or a .npz or .npy file")
+    _rows_option(parser)
     add("--groups", metavar="A,B", help="the nuisances' columns or arrays (default: groups)")
     text = "the array (default: features), or the columns (default: all that no flag names)"
     add("--features", metavar="A,B", help=text)
     add("--labels", metavar="NAME", help="the task's classes: the leak is then taken within each")
     add("--predictions", metavar="NAME", help="a model's classes, for the parity and odds gaps")
     add("--scores", metavar="NAME", help="a model's real-valued outputs, for the gap in scores")
+    _class_options(parser)
     add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
     add("--continuous", metavar="A,B", help="nuisances to cut at their quartiles")
     add("--ignore", metavar="A,B", help="columns that are no features")
     add("--output", type=_path, metavar="FILE", help="the page (default: FILE as .audit.html)")
     add("--json", type=_path, metavar="FILE", help="write the figures to this file too")
-    gate = "exit with 1 if {} is above {}, or the features have collapsed"
-    add("--max-leak", type=_number(float, 0, 1), metavar="L", help=gate.format("the leak", "L"))
-    text = gate.format("a probe's balanced accuracy", "P")
+    text = "a target: exit with 0 if it is met, 1 if it is missed, and 3 if that is undecided"
+    add("--max-leak", type=_number(float, 0, 1), metavar="L", help=text)
+    text = "exit with 1 if a probe's balanced accuracy is above P, or the features have collapsed"
     add("--max-probe", type=_number(float, 0, 1), metavar="P", help=text)
     text = "rows for the kernel probes and the MMD (default: 5000)"
     add("--max-rows", type=_number(int, 20, 20_000), default=5000, metavar="N", help=text)
     add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
 
 
-def _hide_options(parser: argparse.ArgumentParser) -> None:
+def _job_options(parser: argparse.ArgumentParser, folder: str) -> None:
+    add, output = parser.add_argument, Path("saved_models", folder)
+    add("--ignore", metavar="A,B", help="columns that are no features, or patterns such as id_*")
+    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
+    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+
+
+def _nuisance_options(parser: argparse.ArgumentParser, max_leak: float) -> None:
     add = parser.add_argument
-    add("file", type=_existing, help="a CSV or Parquet table")
-    add("--label", required=True, metavar="NAME", help="the column to predict")
     add("--hide", metavar="A,B", help="the columns to hide")
     add("--continuous", metavar="A,B", help="hidden columns to cut at their quartiles")
-    add("--ignore", metavar="A,B", help="columns that are no features, such as an id")
-    text = "the ceiling on the leak, where 0 is chance and 1 certainty (default: 0.05)"
-    add("--max-leak", type=_number(float, 1e-6, 1), default=0.05, metavar="L", help=text)
+    text = f"the target for the leak, where 0 is chance and 1 certainty (default: {max_leak})"
+    add("--max-leak", type=_number(float, 1e-6, 1), default=max_leak, metavar="L", help=text)
+    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
+
+
+def _class_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--positive", metavar="NAME", help="the favourable class, whose rates are compared")
+    add("--within-classes", metavar="A,B", help="compare the groups within these classes alone")
+
+
+def _rows_option(parser: argparse.ArgumentParser, flag: str = "--rows") -> None:
+    text = "a table with the other columns of a .npy file, in the same order"
+    parser.add_argument(flag, type=_existing, metavar="FILE", help=text)
+
+
+def _hide_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=_existing, help=_TABLE)
+    add("--label", required=True, metavar="NAME", help="the column to predict")
+    _nuisance_options(parser, 0.05)
     text = "ranking gives scores for two classes, and regression a number (default: accuracy)"
     objectives = ["accuracy", "ranking", "regression"]
     add("--objective", type=str.lower, choices=objectives, default="accuracy", help=text)
+    add("--rate", type=float, metavar="SHARE", help="flag this share of the rows, such as 0.1")
+    add("--within-class", action="store_true", help="hide within each class, for equalized odds")
+    _class_options(parser)
     add("--weights", metavar="NAME", help="a column with each row's weight")
-    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
     text = "the values that a unit of the code takes (default: 10 for scores and numbers)"
     add("--levels", type=_number(int, 2, 2**16), metavar="N", help=text)
     add("--curve", action="store_true", help="also fit at other targets, and report the trade-off")
-    add("--within-class", action="store_true", help="hide within each class, for equalized odds")
     text = "the rows to report on (default: a fifth of the table, set aside first)"
     add("--test", type=_existing, metavar="FILE", help=text)
-    output = Path("saved_models", "hidden")
-    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
-    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+    _job_options(parser, "hidden")
 
 
 def _erase_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=_existing, help="a CSV or Parquet table of numbers, such as embeddings")
-    add("--hide", metavar="A,B", help="the columns to hide")
-    add("--continuous", metavar="A,B", help="hidden columns to cut at their quartiles")
-    add("--ignore", metavar="A,B", help="columns that are no features, such as an id")
-    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
-    text = "the ceiling on the leak, where 0 is chance and 1 certainty (default: 0.2)"
-    add("--max-leak", type=_number(float, 1e-6, 1), default=0.2, metavar="L", help=text)
-    text = "the code's width (default: the widest that meets the ceiling)"
+    add("file", type=_existing, help=f"{_TABLE} of numbers, or a .npz or .npy file")
+    _rows_option(parser)
+    add("--features", metavar="A,B", help=_FEATURES)
+    _nuisance_options(parser, 0.2)
+    add("--preserve", metavar="A,B", help="columns that must stay readable, such as a cell type")
+    text = "keep the clusters that the groups share, with no label"
+    add("--preserve-clusters", action="store_true", help=text)
+    text = "the code's width (default: the widest that meets the target)"
     add("--width", type=_number(int, 1, 5000), metavar="N", help=text)
-    output = Path("saved_models", "erased")
-    add("--output", type=_path, default=output, metavar="DIR", help=f"default: {output}")
-    add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")
+    _job_options(parser, "erased")
+
+
+def _adapt_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=_existing, help=f"the labelled rows: {_TABLE}, or a .npz or .npy file")
+    add("target", type=_existing, help="the rows to adapt to, whose labels are never read")
+    _rows_option(parser)
+    add("--label", required=True, metavar="NAME", help="the column to predict")
+    add("--domain", metavar="NAME", help="the column that tells several sources apart")
+    add("--features", metavar="A,B", help=_FEATURES)
+    text = "labelled rows of the target, on which to score each candidate after the choice"
+    add("--test", type=_existing, metavar="FILE", help=text)
+    _job_options(parser, "adapted")
 
 
 def _predict_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=_existing, help="what `kmmd hide` or `kmmd erase` wrote")
-    add("file", type=_existing, help="a CSV or Parquet table")
-    add("--output", type=_path, required=True, metavar="FILE", help="a .csv or a .parquet file")
+    add("folder", type=_existing, help=_FOLDER)
+    add("file", type=_existing, help=f"{_TABLE}, or a .npz or .npy file")
+    _rows_option(parser)
+    add("--output", type=_path, required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
     add("--keep", metavar="A,B", help="columns to copy into the result, such as an id")
     text = "write an eraser's rows in the original columns, in place of its code"
     add("--restore", action="store_true", help=text)
+
+
+def _check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=_existing, help=_FOLDER)
+    add("file", type=_existing, help=f"the new rows: {_TABLE}, or a .npz or .npy file")
+    _rows_option(parser)
+    add("--label", metavar="NAME", help="the true classes (default: the column that training had)")
+    text = "the folder for the page and the JSON (default: FILE as .check)"
+    add("--output", type=_path, metavar="DIR", help=text)
 
 
 def parser(version: str) -> argparse.ArgumentParser:
@@ -183,9 +234,12 @@ def parser(version: str) -> argparse.ArgumentParser:
         ("audit", "measure what features tell about a nuisance", _audit_options),
         ("hide", "train a model that hides columns of a table", _hide_options),
         ("erase", "remove a nuisance from embeddings, with no label", _erase_options),
+        ("adapt", "adapt a classifier to rows that have no labels", _adapt_options),
         ("predict", "apply such a model or eraser to new rows", _predict_options),
+        ("check", "see whether its verdict still holds on new rows", _check_options),
     ):
         sub = commands.add_parser(command, help=text, description=f"{text.capitalize()}.")
         add_options(sub)
         _cell_options(sub)
+        sub.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
     return top

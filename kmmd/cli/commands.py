@@ -42,5 +42,5 @@ def _in_module(name: str) -> Callable[..., int]:
 COMMANDS: dict[str, Callable[..., int]] = {
     "train": _train,
     "tune": _tune,
-    **{name: _in_module(name) for name in ("audit", "erase", "hide", "predict")},
+    **{name: _in_module(name) for name in ("adapt", "audit", "check", "erase", "hide", "predict")},
 }

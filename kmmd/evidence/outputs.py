@@ -140,16 +140,20 @@ def positive_class(predicted: Categories, rows: Rows, given: Any) -> Any:
     names = predicted.names
     if given is not None:
         return class_named("positive", given, names)
-    spelt = [str(name).lower() for name in names]
-    for no, yes in (("0", "1"), ("0.0", "1.0"), ("false", "true")):
-        if sorted(spelt) == [no, yes]:
-            return names[spelt.index(yes)]
+    if is_yes_or_no(names):
+        return max(names, key=lambda name: str(name).lower())
     ratios = np.ones(len(names))
     for stratum in rows.over_all_classes().strata:
         rates = stratum.table(predicted.ids[stratum.rows]).toarray() / stratum.totals[:, None]
         used = np.flatnonzero(rates.max(axis=0))
         ratios[used] = np.minimum(ratios[used], rates.min(axis=0)[used] / rates.max(axis=0)[used])
     return names[int(ratios.argmin())]
+
+
+def is_yes_or_no(names: Sequence[Any]) -> bool:
+    """Whether the classes are 0 and 1, or false and true, also as text."""
+    spelt = sorted(str(name).lower() for name in names)
+    return spelt in (["0", "1"], ["0.0", "1.0"], ["false", "true"])
 
 
 def parity_ratio(by_group: Sequence[pd.DataFrame]) -> float | None:

@@ -19,8 +19,10 @@ from kmmd.support.warning import warn
 
 #: The columns' categories number about this many at most, in all.
 MOST_CATEGORIES = 3000
-#: A category is known once it occurs this often in training.
-LEAST_COUNT = 8
+#: A model keeps a category or a value only if this many training rows, or units, share it.
+LEAST_UNITS = 8
+#: A column that training always had is refused if it is blank in all of this many rows or more.
+_ROWS_OF_A_BLANK_COLUMN = 20
 #: The key in the `attrs` of a frame that was read from a file, for its columns' formats as JSON.
 FORMATS = "kmmd_formats"
 #: The format of text from a file: neither its letter case nor the word for "missing" matters.
@@ -35,7 +37,7 @@ _KINDS: dict[Kind, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One column of the schema. Release 0.2 stored only the first two fields."""
+    """One column of the schema."""
 
     name: str
     #: The categories that training knew, with "" for a missing one; None for all but text.
@@ -45,6 +47,10 @@ class Column:
     format: str | None = None
     #: Its name in the SavedModel's default signature.
     served_name: str | None = None
+    #: What is subtracted from it, where float32 could not otherwise tell its values apart.
+    origin: float = 0.0
+    #: Whether it is a quantity that every training row had.
+    is_complete: bool = False
 
     def numbers(self, values: pd.Series) -> np.ndarray:
         """With NaN for a missing number. A category is its place from 1, or 0 if unknown."""
@@ -93,21 +99,42 @@ class Column:
         }
 
 
-def infer(frame: pd.DataFrame, training: np.ndarray | slice = slice(None)) -> list[Column]:
-    """The schema of a frame. Its vocabularies hold the common categories of the `training` rows."""
+def infer(frame: pd.DataFrame, units: np.ndarray | None = None) -> list[Column]:
+    """The schema of a frame. Its vocabularies hold only categories that several units share."""
     most = int(np.clip(MOST_CATEGORIES // frame.shape[1], 16, 1000))
     formats = json.loads(frame.attrs.get(FORMATS, "{}"))
     schema = []
-    for name, served_name in zip(frame, _served_names(list(frame)), strict=True):
-        found, vocabulary = numbers_or_text(frame[name]), None
-        kind = "text" if found.dtype == object else kind_of(frame[name])
-        if kind == "text":
-            names = pd.Series(found[training], dtype=object).fillna("")
+    for name, served_name in zip(frame, served_names(list(frame)), strict=True):
+        found = numbers_or_text(frame[name])
+        column = Column(name, None, "text", formats.get(name), served_name)
+        if found.dtype == object:
+            names = pd.Series(once_per_unit(found, units), dtype=object).fillna("")
             counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            least = min(LEAST_COUNT, max(2, len(names) // 100))
-            vocabulary = counts.index[counts >= least][:most].tolist()
-        schema.append(Column(name, vocabulary, kind, formats.get(name), served_name))
+            learnt = {"vocabulary": counts.index[counts >= LEAST_UNITS][:most].tolist()}
+        else:
+            learnt = {"kind": kind_of(frame[name]), "origin": _origin(found)}
+            learnt["is_complete"] = not np.isnan(found).any()
+        schema.append(dataclasses.replace(column, **learnt))
     return schema
+
+
+def once_per_unit(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """The values without those that their unit has had already."""
+    if units is None:
+        return values
+    return values[~pd.DataFrame({"unit": units, "value": values}).duplicated().to_numpy()]
+
+
+def _origin(values: np.ndarray) -> float:
+    """The middle of a column that lies so far from 0 that float32 would merge its values; or 0."""
+    sample = values[:: len(values) // 20_000 + 1]
+    distinct = np.unique(sample[np.abs(sample) < 1e37])
+    middle = distinct[len(distinct) // 4 : len(distinct) - len(distinct) // 4]
+    if len(middle) < 2:
+        return 0.0
+    is_coarse = np.spacing(np.abs(middle).astype("float32")).max() > 1e-5 * np.ptp(middle)
+    merges = len(np.unique(middle.astype("float32"))) < 0.99 * len(middle)
+    return float(middle.mean()) if is_coarse and merges else 0.0
 
 
 def kind_of(values: pd.Series) -> Kind:
@@ -117,24 +144,30 @@ def kind_of(values: pd.Series) -> Kind:
     return kinds[0] if kinds else "number"
 
 
-def to_json(schema: Sequence[Column]) -> list[dict[str, Any]]:
-    return list(map(dataclasses.asdict, schema))
-
-
-def from_json(entries: list[dict[str, Any]]) -> list[Column]:
-    """Release 0.2 stored no formats, and matched categories in any letter case."""
-    return [
-        Column(**{"format": ANY_CASE if entry["vocabulary"] else None, **entry})
-        for entry in entries
-    ]
-
-
 def as_matrix(schema: Sequence[Column], frame: pd.DataFrame) -> np.ndarray:
-    """The frame's columns by name, as float32 in the schema's order."""
-    matrix = np.empty((len(frame), len(schema)), "float32")
+    """The frame's columns by name, each less its origin, as float32 in the schema's order."""
+    matrix = np.empty((len(frame), len(schema)), "float32", order="F")
     for index, column in enumerate(schema):
-        matrix[:, index] = column.numbers(frame[column.name])
-    return matrix
+        matrix[:, index] = column.numbers(frame[column.name]) - column.origin
+    return np.ascontiguousarray(matrix)
+
+
+def blanks(schema: Sequence[Column], matrix: np.ndarray) -> np.ndarray:
+    """Which cells of `as_matrix` are empty in a column that every training row had."""
+    return np.isnan(matrix) & np.array([column.is_complete for column in schema])
+
+
+def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
+    """A model has not learnt what such a cell means, and takes it for an average one."""
+    for column, count in zip(schema, blanks(schema, matrix).sum(axis=0), strict=True):
+        text = (
+            f"The column {column.name!r} has no value in {count:,} of the {len(matrix):,} rows, "
+            "and had one in every training row."
+        )
+        if count == len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
+            raise ValueError(f"{text} Fill it in, or train a model without it.")
+        if count:
+            warn(f"{text} Those rows are predicted as if it were average.")
 
 
 def warn_of_unknowns(schema: Sequence[Column], matrix: np.ndarray, source: str) -> None:
@@ -154,7 +187,7 @@ def warn_of_unknowns(schema: Sequence[Column], matrix: np.ndarray, source: str) 
         warn(f"In {count:,} of the {len(matrix):,} rows of {source}, no feature has a known value.")
 
 
-def _served_names(names: Sequence[str]) -> Iterator[str]:
+def served_names(names: Sequence[str]) -> Iterator[str]:
     """A signature's names are those of arguments, and differ in more than their letter case."""
     taken = {"network"}
     for index, name in enumerate(names):

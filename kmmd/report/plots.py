@@ -16,6 +16,7 @@ from kmmd.report.pages import Picture
 COLOURS = [colour for name, colour in TABLEAU_COLORS.items() if name != "tab:gray"]
 GREY = "#b5b9c2"
 MEASURES = {"accuracy": "accuracy", "auc": "AUC", "recall": "recall", "r2": "R²"}
+MEASURES |= {"precision": "precision", "flagged": "share flagged"}
 
 
 def png(figure: Figure) -> bytes:

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
-from kmmd.evidence import arrays, nuisances
-from kmmd.evidence.certificate.bound import Certificate
-from kmmd.frames.columns import to_pandas
+from kmmd.evidence.rows import Rows
+from kmmd.hiding.estimators import InvariantClassifier, InvariantRegressor
+from kmmd.hiding.testing import Tested
 from kmmd.report import plots
 from kmmd.support import checks
-from kmmd.tables import holdout, scoring
-from kmmd.tables.estimators import InvariantClassifier, InvariantRegressor
-from kmmd.tables.holdout import Part, TestRows
+from kmmd.workflow import splitting
+from kmmd.workflow.reading import Layout
 
 MAX_LEAKS = (0.02, 0.05, 0.1, 0.2, 1.0)
 MOST_TARGETS = 50
@@ -28,7 +27,7 @@ class Curve:
     Attributes:
         table: A row for each target, with `max_leak`, `score`, `leak`, `certified_leak` and
             `verdict`.
-        measure: What the score is: `"accuracy"`, `"auc"` or `"r2"`.
+        measure: What the score is: `"accuracy"`, `"auc"`, `"r2"` or, with `rate`, `"precision"`.
     """
 
     table: pd.DataFrame
@@ -79,12 +78,11 @@ def trade_off(
     if not isinstance(model, InvariantClassifier | InvariantRegressor):
         raise ValueError(f"`model` must be one of kmmd's Invariant estimators. Received: {model!r}")
     targets = checked_targets(max_leaks)
-    beside = None if nuisance is None else nuisances.by_name(nuisance)
-    whole = Part(to_pandas(X), to_pandas(y), to_pandas(sample_weight), beside, to_pandas(units))
-    if not whole.given(model).groups:
+    rows, layout = model.read_rows(X, y, sample_weight, nuisance, units)
+    if not rows.named:
         raise ValueError("There is no trade-off with nothing to hide. Give `hide` or `nuisance`.")
     seed = model.random_state if isinstance(model.random_state, int) else 0
-    return of_parts(model, *holdout.set_aside(whole, model, seed), targets)
+    return at_targets(model, targets, *splitting.set_aside(rows, seed), layout)
 
 
 def checked_targets(max_leaks: Any) -> list[float]:
@@ -93,32 +91,20 @@ def checked_targets(max_leaks: Any) -> list[float]:
     return targets
 
 
-def of_parts(
-    model: Any, training: Part, held: Part, targets: Sequence[float], fitted: Any = None
+def at_targets(
+    model: Any,
+    targets: Sequence[float],
+    training: Rows,
+    test: Rows,
+    layout: Layout,
+    done: Tested | None = None,
 ) -> Curve:
-    """`fitted` is an estimator that has been fitted on `training` already."""
-    classes = np.unique(training.given(model).y) if is_classifier(model) else None
-    test, rows = TestRows.of(held, model, classes), []
-    measure = (
-        "r2" if classes is None else "auc" if model.objective.lower() == "ranking" else "accuracy"
-    )
+    """`done` is a fit on the same rows, which need not be repeated."""
+    points = []
     for target in targets:
-        is_fitted = fitted is not None and fitted.max_leak == target
-        each = (
-            fitted
-            if is_fitted
-            else clone(model).set_params(max_leak=target).fit(**training._asdict())
-        )
-        codes = each.transform(test.features)
-        outputs = (
-            each.predict(test.features)[:, None]
-            if classes is None
-            else each.predict_proba(test.features)
-        )
-        found = scoring.assess(outputs, codes, test)
-        bound = Certificate.of(arrays.distinct_rows(codes), test.judged, test.judged.strata, 0.95)
-        verdict = scoring.verdict_on(each, found, outputs, test)
-        leak = found.leak and found.leak.value
-        rows.append([target, found.scores.get(measure, np.nan), leak, bound.leak, verdict.outcome])
-    columns = ["max_leak", "score", "leak", "certified_leak", "verdict"]
-    return Curve(pd.DataFrame(rows, columns=columns), measure)
+        if done and done.model.max_leak == target:
+            tested = done
+        else:
+            tested = Tested.of(clone(model).set_params(max_leak=target), training, test, layout)
+        points.append(tested.on_curve())
+    return Curve(pd.DataFrame(points), tested.measure)

@@ -17,7 +17,7 @@ from scipy import optimize, special
 from kmmd.evidence.leak import LEAST_TO_JUDGE
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
-from kmmd.tables.tasks import Gains, Task
+from kmmd.hiding.tasks import Gains, Task
 
 #: The scorers tell apart this many combinations of groups. The rarest share the last one.
 MOST_COMBINATIONS = 128
@@ -28,8 +28,13 @@ _TEMPERATURES = (0.03, 0.01, 0.003, 0.001, 0.001)
 
 
 def combinations(judged: Rows) -> np.ndarray:
-    """For each row a number from 0 for its groups and, if they are judged within it, its class."""
-    joint = pd.DataFrame(judged.ids).groupby(list(range(judged.ids.shape[1]))).ngroup().to_numpy()
+    """For each row a number from 0 for its groups and, if they are judged within it, its class.
+
+    The rows in which no groups are compared share one number.
+    """
+    is_judged = judged.kept & (judged.classes.ids >= 0 if judged.classes else True)
+    ids = np.where(is_judged[:, None], judged.ids, -1)
+    joint = pd.DataFrame(ids).groupby(list(range(ids.shape[1]))).ngroup().to_numpy()
     ranks = np.argsort(np.argsort(-np.bincount(joint), kind="stable"))
     return np.minimum(ranks[joint], MOST_COMBINATIONS - 1)
 
@@ -37,6 +42,11 @@ def combinations(judged: Rows) -> np.ndarray:
 class Constraint(NamedTuple):
     stratum: Stratum
     group: int
+
+    @property
+    def error(self) -> float:
+        """The largest standard error of those differences."""
+        return self.stratum.errors[self.group]
 
     def differences(self, cells: np.ndarray, count: int) -> np.ndarray:
         """The group's share of each cell, less that of the other rows."""
@@ -76,13 +86,13 @@ class Solver:
         solution = Solution(found, np.zeros((len(self.constraints), len(found.offsets))))
         for _ in range(4):
             solution = self._with_next_gains(solution)
-        return solution
+        return self._at_rate(solution)
 
     # NumPy and SciPy each have a BLAS, whose idle threads would spin while the other one works.
     @threadpoolctl.threadpool_limits.wrap(limits=1, user_api="blas")
-    def solve(self, leak: float, start: Solution) -> Solution:
-        """Within `leak` for every group, or within its own noise where that is more."""
-        slack = np.array([max(leak, c.stratum.errors[c.group] - leak) for c in self.constraints])
+    def solve(self, leaks: np.ndarray, start: Solution) -> Solution:
+        """Within a leak for each constraint, or within its own noise where that is more."""
+        slack = np.maximum(leaks, [c.error for c in self.constraints] - leaks)
         rows = slice(None, None, -(-len(self.mass) * start.prices.shape[1] // _MOST_ENTRIES))
         leans, mass = self.chances[rows] @ self.leans, self.mass[rows] / self.mass[rows].sum()
         solution, missed = start, np.zeros(start.prices.shape)
@@ -95,6 +105,7 @@ class Solver:
             prices = dual.minimum(solution.prices / scale)
             solution = solution._replace(prices=prices * scale)
             missed = self._missed(solution, dual.differences(prices))
+            solution = self._at_rate(solution)
         return solution
 
     def linear(self, solution: Solution) -> Gains:
@@ -105,6 +116,10 @@ class Solver:
     def cells_of(self, solution: Solution) -> np.ndarray:
         return self.linear(solution).of(self.scores).argmax(axis=1)
 
+    def _at_rate(self, solution: Solution) -> Solution:
+        offsets = self.task.at_rate(self.linear(solution), self.scores, self.mass).offsets
+        return solution._replace(gains=solution.gains._replace(offsets=offsets))
+
     def _with_next_gains(self, solution: Solution) -> Solution:
         cells, count = self.cells_of(solution), len(solution.gains.offsets)
         sums = np.array([np.bincount(cells, self.mass * x, count) for x in self.predicted.T]).T
@@ -114,7 +129,7 @@ class Solver:
     def _leans(self, judged: Rows) -> np.ndarray:
         """Of each combination toward each group. With a mean of 0, or the dual is unbounded."""
         ids, count = combinations(judged), self.chances.shape[1]
-        shares = np.maximum(np.bincount(ids, judged.mass, count) / judged.mass.sum(), 1e-12)
+        shares = np.maximum(np.bincount(ids, self.mass, count) / self.mass.sum(), 1e-12)
         leans = np.array([c.differences(ids, count) / shares for c in self.constraints])
         leans = leans.reshape(-1, count).T
         return leans - np.average(self.chances, axis=0, weights=self.mass) @ leans
@@ -125,7 +140,7 @@ class Solver:
         rule, count = self.linear(solution), expected.shape[1]
         both = [rule.of(x).argmax(axis=1) for x in (self.scores, self.served) if x is not None]
         seen = np.mean([[c.differences(x, count) for c in self.constraints] for x in both], axis=0)
-        noise = np.array([c.stratum.errors[c.group] for c in self.constraints]) ** 2
+        noise = np.square([c.error for c in self.constraints])
         missed = seen - expected
         size = np.maximum(np.square(missed).sum(axis=1), 1e-12)
         return missed * np.maximum(1 - noise / size, 0)[:, None]
@@ -134,7 +149,7 @@ class Solver:
 def _constraints(judged: Rows, most: int) -> list[Constraint]:
     every = [Constraint(stratum, group) for stratum in judged.strata for group in stratum.compared]
     large = [c for c in every if c.stratum.independent[c.group] >= LEAST_TO_JUDGE] or every
-    return sorted(large, key=lambda c: c.stratum.errors[c.group])[: max(most, 1)]
+    return sorted(large, key=lambda c: c.error)[: max(most, 1)]
 
 
 class _Dual(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kmmd.frames.schema import LEAST_COUNT, Column
-from kmmd.models.table_encoding import TableEncoding
+from kmmd.frames.schema import LEAST_UNITS, Column, once_per_unit
+from kmmd.workflow.layers import TableEncoding
 
 #: The encoding has about this many outputs at most, shared among the columns.
 MOST_OUTPUTS = 3000
@@ -14,8 +14,13 @@ MOST_OUTPUTS = 3000
 _ROWS_TO_SPLIT, _SQUEEZED = 40, 0.2
 
 
-def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
-    """Finer for more rows, so that a small table is not given the means to memorise them."""
+def encoding(
+    columns: Sequence[Column], matrix: np.ndarray, units: np.ndarray | None = None
+) -> TableEncoding:
+    """Finer for more rows, so that a small table is not given the means to memorise them.
+
+    Each number in it is shared by several units, or is the mean of several. None is one person's.
+    """
     rows, budget = len(matrix), MOST_OUTPUTS // len(columns)
     pieces = int(np.clip(min(rows // (30 * len(columns)), rows**0.5 / 12, budget), 1, 16))
     ramps, indicators, missing = [], [], []
@@ -25,25 +30,34 @@ def encoding(columns: Sequence[Column], matrix: np.ndarray) -> TableEncoding:
             continue
         values = matrix[:, index][~np.isnan(matrix[:, index])]
         missing += [index] * (0 < len(values) < rows)
-        distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) < 2:
+        shared = once_per_unit(matrix[:, index], units)
+        distinct, counts = np.unique(shared[~np.isnan(shared)], return_counts=True)
+        if len(distinct) < 2 or counts.sum() < 3:
             continue
         # A value that fills much of a column, such as an amount of 0, must not use up its knots.
-        capped = np.repeat(distinct, np.minimum(counts, -(-len(values) // (4 * pieces))))
+        most = max(-(-counts.sum() // (4 * pieces)), LEAST_UNITS)
+        capped = _running_means(np.repeat(distinct, np.minimum(counts, most)))
         knots = np.unique(
             np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
         )
-        knots = knots if len(knots) > 1 else distinct[[0, -1]]
+        knots = knots if len(knots) > 1 else np.unique(capped[[0, -1]])
         for low, high in itertools.pairwise(_with_tails_split(knots, capped, budget)):
             ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
         if 2 < len(distinct) <= min(rows // 100, budget):  # the numbers may be codes
-            indicators += [(index, value) for value in distinct[counts >= LEAST_COUNT]]
+            indicators += [(index, value) for value in distinct[counts >= LEAST_UNITS]]
     if not (ramps or indicators or missing):
         raise ValueError(
             "No feature varies, or has a value that occurs more than once, so there is nothing to "
             f"learn from. Received: {rows} sample(s) of {len(columns)} feature(s)"
         )
     return TableEncoding(ramps, indicators, missing, name="encoding")
+
+
+def _running_means(ordered: np.ndarray) -> np.ndarray:
+    """The mean of each few neighbours. Where they are all equal, it is their value."""
+    width = int(np.clip(len(ordered) // 2, 2, LEAST_UNITS))
+    windows = np.lib.stride_tricks.sliding_window_view(ordered, width)
+    return windows.mean(axis=1, dtype=float).astype("float32")
 
 
 def _with_tails_split(knots: np.ndarray, ordered: np.ndarray, most: int) -> np.ndarray:

@@ -9,13 +9,28 @@ from keras import ops
 from sklearn.metrics import roc_auc_score
 
 from kmmd.backend import Tensor
-from kmmd.tables import network as table_network
-from kmmd.tables.examples import Examples
+from kmmd.evidence.rows import Rows
+from kmmd.hiding import network as table_network
 
 #: With two classes, this much of the gain comes from being near a cell's mean log-odds. Chances
 #: near 0 or 1 would otherwise tie, and whatever broke the tie would give the group away. A
 #: decision takes less of it than a ranking, so that nearly all of its leak buys accuracy.
 _BY_LOG_ODDS, _DECISION_BY_LOG_ODDS = 0.1, 0.01
+
+
+class Flagging(NamedTuple):
+    """A decision for the class `positive` wherever its probability is above `threshold`."""
+
+    positive: int
+    threshold: float
+
+
+def decide(outputs: np.ndarray, flagging: Flagging | None) -> np.ndarray:
+    """The number of each row's class, which by default is the likeliest."""
+    if flagging is None:
+        return outputs.argmax(axis=1)
+    positive, threshold = flagging
+    return np.where(outputs[:, positive] > threshold, positive, 1 - positive)
 
 
 class Code(NamedTuple):
@@ -60,19 +75,21 @@ class Classes(NamedTuple):
     #: it is the cross-entropy, which rare classes and ranking need.
     exponent: float
     ranks: bool = False  # whether the aim is the AUC, in place of accuracy
+    rate: float | None = None  # the share of rows to flag
+    positive: int = 1  # the class that they are flagged as
     activation: str = "softmax"
 
     @classmethod
-    def of(cls, rows: Examples, count: int, objective: str) -> "Classes":
+    def of(cls, rows: Rows, count: int, objective: str) -> "Classes":
         if objective == "ranking":
             return cls(count, 0.0, ranks=True)
-        shares = np.bincount(rows.target, rows.mass, count) / len(rows.target)
+        shares = np.bincount(rows.target, rows.sample_weight, count) / len(rows.target)
         return cls(count, 0.7 * float(np.clip((shares.min() - 0.1) / 0.1, 0, 1)))
 
     @property
     def code(self) -> Code:
         if self.outputs == 2:
-            return Code(1, 10 if self.ranks else 4)
+            return Code(1, 10 if self.ranks else 2 if self.rate else 4)
         return Code(math.ceil(math.log2(self.outputs)), 3)
 
     @property
@@ -88,16 +105,23 @@ class Classes(NamedTuple):
     def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
         return cross_entropy(target, scores)
 
-    def error(self, probabilities: np.ndarray, rows: Examples, exponent: float = 0.0) -> float:
+    def error(self, probabilities: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
         chances = probabilities[np.arange(len(rows.target)), rows.target].astype(float) + 1e-9
         exponent = max(exponent, 1e-6)
-        return float(np.mean(rows.mass * (1 - chances**exponent) / exponent))
+        return float(np.mean(rows.sample_weight * (1 - chances**exponent) / exponent))
 
-    def score(self, probabilities: np.ndarray, rows: Examples) -> float:
+    def score(self, probabilities: np.ndarray, rows: Rows, flagging: Flagging | None) -> float:
         """The accuracy or the AUC."""
         if self.ranks and np.ptp(rows.target):
-            return float(roc_auc_score(rows.target, probabilities[:, 1], sample_weight=rows.mass))
-        return float(np.mean(rows.mass * (probabilities.argmax(axis=1) == rows.target)))
+            return float(
+                roc_auc_score(rows.target, probabilities[:, 1], sample_weight=rows.sample_weight)
+            )
+        return float(np.mean(rows.sample_weight * (decide(probabilities, flagging) == rows.target)))
+
+    def is_constant(self, probabilities: np.ndarray, flagging: Flagging | None) -> bool:
+        """Whether what the model is for, its ranking or its decisions, is the same for all rows."""
+        said = probabilities if self.ranks else decide(probabilities, flagging)[:, None]
+        return not np.ptp(said, axis=0).any()
 
     def truth(self, target: np.ndarray) -> np.ndarray:
         return np.eye(self.outputs, dtype="float32")[target]
@@ -114,13 +138,39 @@ class Classes(NamedTuple):
             places = (np.arange(cells) + 0.5) / cells
             centres = np.unique(np.quantile(odds, places, weights=say, method="inverted_cdf"))
             return _near_log_odds(np.zeros((2, len(centres))), centres, odds, _BY_LOG_ODDS)
-        sides = [side for side in (odds[odds <= 0], odds[odds > 0]) if len(side)]
-        above = int(np.clip(round(cells * np.sqrt(np.mean(odds > 0))), 1, cells // 2))
+        border = 0.0
+        if self.rate:
+            distinct = np.unique(odds)
+            border = np.quantile(odds, 1 - self.rate if self.positive else self.rate)
+            border = min(
+                border, distinct[max(len(distinct) - 2, 0)]
+            )  # so that both sides have rows
+        sides = [side for side in (odds[odds <= border], odds[odds > border]) if len(side)]
+        above = int(np.clip(round(cells * np.sqrt(np.mean(odds > border))), 1, cells // 2))
         counts = [cells - above, above] if len(sides) == 2 else [cells]
-        centres = np.concatenate([*map(steps, sides, counts)])
-        right = np.array([centres <= 0, centres > 0])
+        parts = [*map(steps, sides, counts)]
+        centres = np.concatenate(parts)
+        is_above = np.repeat([side[0] > border for side in sides], [*map(len, parts)])
+        right = np.array([~is_above, is_above])
         variance = predicted[:, 1:].mean(axis=0).prod()
         return _near_log_odds(right, centres, odds, _DECISION_BY_LOG_ODDS * variance)
+
+    def flagged_cells(self, gains: Gains) -> np.ndarray:
+        """The cells in which a row gains by being of the positive class."""
+        return gains.slopes[1 + self.positive] > 0
+
+    def at_rate(self, rule: Gains, scores: np.ndarray, weights: np.ndarray) -> Gains:
+        """The rule with the flagged cells' gains shifted, so that they take `rate` of these rows."""
+        if not self.rate or (flagged := self.flagged_cells(rule)).all() or not flagged.any():
+            return rule
+        gains = rule.of(scores)
+        leads = gains[:, flagged].max(axis=1) - gains[:, ~flagged].max(axis=1)
+        distinct, places = np.unique(leads.round(6), return_inverse=True)
+        if len(distinct) < 2:
+            return rule
+        unflagged = np.cumsum(np.bincount(places, weights))[:-1] / weights.sum()
+        last = np.abs(1 - unflagged - self.rate).argmin()
+        return rule._replace(offsets=rule.offsets - flagged * distinct[last : last + 2].mean())
 
     def next_gains(self, gains: Gains, sums: np.ndarray, sizes: np.ndarray) -> Gains:
         """Given each cell's mass, and its sums of the predictions.
@@ -136,8 +186,8 @@ class Classes(NamedTuple):
         # The centres stay where they are, so that no cell swallows the others.
         return gains._replace(slopes=np.vstack([gains.slopes[:1], slopes]))
 
-    def finish(self, network: keras.Model, rows: Examples) -> None:
-        table_network.calibrate(network, rows.matrix, rows.target, rows.mass)
+    def finish(self, network: keras.Model, rows: Rows) -> None:
+        table_network.calibrate(network, rows.features, rows.target, rows.sample_weight)
 
     def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
@@ -153,6 +203,7 @@ class Numbers(NamedTuple):
     code: Code = Code(1, 10)
     loss_weight: float = 1.0
     exponent: float = 0.0
+    rate: None = None
 
     def loss(self) -> keras.Loss:
         return keras.losses.MeanSquaredError(dtype="float32")
@@ -160,13 +211,16 @@ class Numbers(NamedTuple):
     def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
         return ops.square(scores[..., 0] - target[:, None])
 
-    def error(self, outputs: np.ndarray, rows: Examples, exponent: float = 0.0) -> float:
-        return float(np.mean(rows.mass * np.square(outputs[:, 0] - rows.target)))
+    def error(self, outputs: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
+        return float(np.mean(rows.sample_weight * np.square(outputs[:, 0] - rows.target)))
 
-    def score(self, outputs: np.ndarray, rows: Examples) -> float:
+    def score(self, outputs: np.ndarray, rows: Rows, flagging: None) -> float:
         """R²."""
-        guess = np.full((1, 1), np.average(rows.target, weights=rows.mass))
+        guess = np.full((1, 1), np.average(rows.target, weights=rows.sample_weight))
         return 1 - self.error(outputs, rows) / (self.error(guess, rows) or 1.0)
+
+    def is_constant(self, outputs: np.ndarray, flagging: None) -> bool:
+        return not np.ptp(outputs)
 
     def truth(self, target: np.ndarray) -> np.ndarray:
         return target[:, None]
@@ -178,7 +232,10 @@ class Numbers(NamedTuple):
         """Each cell's centre moves to its mean. That of an empty cell stays."""
         return Gains.of_nearness((sums + gains.slopes.T / 2) / (sizes[:, None] + 1))
 
-    def finish(self, network: keras.Model, rows: Examples) -> None:
+    def at_rate(self, rule: Gains, scores: np.ndarray, weights: np.ndarray) -> Gains:
+        return rule
+
+    def finish(self, network: keras.Model, rows: Rows) -> None:
         """From here on it gives the target itself."""
         last = network.get_layer("output")
         kernel, bias = last.get_weights()

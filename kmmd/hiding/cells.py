@@ -7,10 +7,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmmd.backend import Tensor
+from kmmd.backend import Tensor, backend
 from kmmd.support.registry import register
 
 Shape = tuple[int | None, ...]
+
+
+def _product(a: Any, b: Any) -> Tensor:
+    """At full precision on every device, or a row near a border could change its cell."""
+    return backend.differentiable_matmul(ops.convert_to_tensor(a), ops.convert_to_tensor(b))
 
 
 @register
@@ -48,10 +53,11 @@ class Scorers(keras.layers.Layer):
         self.head = kernel("head", shape, self.hidden + scores, self.seed + 1)
         self.head_bias = self.add_weight((self.towers, scores), "zeros", name="head_bias")
 
-    def call(self, inputs: Tensor) -> Tensor:
-        hidden = ops.relu(ops.matmul(inputs, self.kernel) + self.bias)
-        hidden = ops.transpose(ops.reshape(hidden, (-1, self.towers, self.hidden)), (1, 0, 2))
-        logits = ops.transpose(ops.matmul(hidden, self.head), (1, 0, 2)) + self.head_bias
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        product = ops.matmul if training else _product
+        hidden = ops.relu(product(inputs, self.kernel) + self.bias)
+        towers = zip(ops.split(hidden, self.towers, axis=1), ops.unstack(self.head), strict=True)
+        logits = ops.stack([product(*each) for each in towers], axis=1) + self.head_bias
         task, groups = logits[..., : self.outputs], logits[..., self.outputs :]
         parts = [ops.softmax(task) if self.outputs > 1 else task]
         return ops.concatenate([*parts, ops.softmax(groups)], axis=-1) if self.groups else parts[0]
@@ -87,7 +93,7 @@ class Borders(keras.layers.Layer):
     def call(self, scores: Tensor) -> Tensor:
         scores = ops.mean(scores, axis=1)
         scores = with_log_odds(scores, ops) if self.log_odds else scores
-        gains = ops.matmul(scores, self.slopes) + self.offsets
+        gains = _product(scores, self.slopes) + self.offsets
         return ops.take(ops.convert_to_tensor(self.codes), ops.argmax(gains, axis=1), axis=0)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

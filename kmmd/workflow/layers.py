@@ -1,4 +1,4 @@
-"""A table's columns as a network's inputs, in a layer that is exported with the model."""
+"""A table's columns as a network's inputs, in layers that are exported with the model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -70,3 +70,18 @@ class TableEncoding(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("ramps", "indicators", "missing")
         return {**super().get_config(), **{name: getattr(self, name).tolist() for name in names}}
+
+
+@register
+class Centring(keras.layers.Layer):
+    """Subtracts a column's origin in float64, so that float32 can then tell its values apart."""
+
+    def __init__(self, origin: float, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float64"})
+        self.origin = origin
+
+    def call(self, values: Tensor) -> Tensor:
+        return ops.cast(values - ops.convert_to_tensor(self.origin, "float64"), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "origin": self.origin}

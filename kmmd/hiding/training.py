@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import keras
@@ -11,47 +10,56 @@ from keras import ops
 
 from kmmd.backend import Tensor
 from kmmd.callbacks import LeakTarget
+from kmmd.evidence import verdict
 from kmmd.evidence.rows import Rows
+from kmmd.hiding import borders, tasks
+from kmmd.hiding import network as table_network
+from kmmd.hiding.network import TOWERS, Shape
+from kmmd.hiding.tasks import Task
 from kmmd.layers import MMDRegularization
-from kmmd.models.table_encoding import TableEncoding
 from kmmd.support import checks
 from kmmd.support.progress import progress
-from kmmd.support.warning import MMDWarning
-from kmmd.tables import borders, tasks
-from kmmd.tables import network as table_network
-from kmmd.tables.examples import Examples
-from kmmd.tables.network import TOWERS, Shape
-from kmmd.tables.tasks import Task
+from kmmd.support.warning import collected
 from kmmd.training.batcher import shuffled_batches
+from kmmd.workflow.layers import TableEncoding
 
 #: The penalty pools the groups that have fewer rows than this in a batch, on average.
 LEAST_IN_BATCH = 2
 LEARNING_RATE = 8e-3
-#: Training aims at this share of `max_leak`, so that new rows mostly stay within it too.
-AIM = 0.85
+#: With fewer training rows than this, a network under the penalty would only memorise them.
+LEAST_ROWS_TO_PENALISE = 150
 _MOST_ENCODED = 10**8
 
 
-class Goal(NamedTuple):
-    max_leak: float
+class Problem(NamedTuple):
+    """All that one fit is about. The features of its rows are a schema's matrix."""
+
     training: Rows
     validation: Rows
-
-
-class Lesson(NamedTuple):
-    """All that one fit is about."""
-
-    training: Examples
-    validation: Examples
     encoding: TableEncoding
     task: Task
     shape: Shape
-    goal: Goal | None  # None if nothing is hidden
+    max_leak: float
     seed: int
 
     @property
+    def hides(self) -> bool:
+        return bool(self.training.named) and self.max_leak < 1
+
+    @property
     def is_penalised(self) -> bool:
-        return self.goal is not None and self.goal.max_leak < 1
+        """Whether a network learns under the penalty. It could not flag a stated share."""
+        return self.hides and len(self.training) >= LEAST_ROWS_TO_PENALISE and not self.task.rate
+
+    def aim(self, error: float | None = None) -> float:
+        """The leak to train for, in a group with that standard error among the training rows.
+
+        New rows are taken to be as many as the validation rows. By default it is for the worst group.
+        """
+        error = error or max(stratum.errors.max() for stratum in self.training.strata)
+        return verdict.aim(
+            self.max_leak, error * (len(self.training) / len(self.validation)) ** 0.5
+        )
 
 
 class Trained(NamedTuple):
@@ -69,36 +77,37 @@ class Schedule:
     batch_size: int
 
     @classmethod
-    def of(cls, lesson: Lesson) -> "Schedule":
+    def of(cls, problem: Problem) -> "Schedule":
         """About 20 passes over a table of middling size, and more for many classes."""
-        rows, least = len(lesson.training.target), 400 if lesson.is_penalised else 200
-        updates = np.clip(rows / 26, least * min(lesson.shape.units, 3), 4000)
-        rounds = 20 if lesson.is_penalised else 10
+        rows, least = len(problem.training.target), 400 if problem.hides else 200
+        updates = np.clip(rows / 26, least * min(problem.shape.units, 3), 4000)
+        rounds = 20 if problem.hides else 10
         return cls(
             rounds, 10 * round(updates / rounds / 10), min(rows, 512 if rows < 100_000 else 1024)
         )
 
 
-def train(lesson: Lesson, label: str | None) -> Trained:
+def train(problem: Problem, label: str | None) -> Trained:
     """`label` is that of the progress bar, or None for no bar."""
-    rows, goal, schedule = lesson.training, lesson.goal, Schedule.of(lesson)
-    count, columns = rows.matrix.shape
+    rows, schedule = problem.training, Schedule.of(problem)
+    count, columns = rows.features.shape
     units = (
         np.arange(count) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
     )
-    folds = np.random.default_rng(lesson.seed).permutation(units.max() + 1)[units] % TOWERS
-    joint = borders.combinations(goal.training) if goal and lesson.is_penalised else 0 * folds
+    folds = np.random.default_rng(problem.seed).permutation(units.max() + 1)[units] % TOWERS
+    joint = borders.combinations(rows) if problem.hides else 0 * folds
     kinds = int(joint.max()) + 1 if joint.any() else 0
-    scorers = table_network.scorers(lesson.shape, kinds, count, lesson.seed)
-    scoring = table_network.chain(columns, [lesson.encoding, scorers], "scoring")
+    scorers = table_network.scorers(problem.shape, kinds, count, problem.seed)
+    scoring = table_network.chain(columns, [problem.encoding, scorers], "scoring")
     penalised = None
-    if lesson.is_penalised:
-        penalised = table_network.build(lesson.encoding, columns, lesson.shape, count, lesson.seed)
+    if problem.is_penalised:
+        penalised = table_network.build(
+            problem.encoding, columns, problem.shape, count, problem.seed
+        )
     known = np.c_[rows.target, joint, folds].astype("float32")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MMDWarning)  # they concern one candidate only
+    with collected(shown=False):  # these warnings concern one candidate only
         history, weight = _fit(
-            lesson, _Setup.of(lesson, scoring, penalised, known, schedule), schedule, label
+            problem, _Setup.of(problem, scoring, penalised, known, schedule), schedule, label
         )
     return Trained(scoring, folds, penalised, weight, history)
 
@@ -121,47 +130,47 @@ class _Setup(NamedTuple):
     @classmethod
     def of(
         cls,
-        lesson: Lesson,
+        problem: Problem,
         scoring: keras.Model,
         penalised: keras.Model | None,
         known: np.ndarray,
         schedule: Schedule,
     ) -> "_Setup":
-        seen, held = lesson.training.matrix, lesson.validation.matrix
+        seen, held = problem.training.features, problem.validation.features
         # Encoding each batch anew takes a third of the time, so it is done once if that fits.
-        is_small = (len(seen) + len(held)) * lesson.encoding.compute_output_shape(seen.shape)[
+        is_small = (len(seen) + len(held)) * problem.encoding.compute_output_shape(seen.shape)[
             1
         ] <= _MOST_ENCODED
         if is_small:
             seen, held = (table_network.apply(scoring, ["encoding"], x) for x in (seen, held))
         table = keras.Input(seen.shape[1:], dtype="float32")
-        encoded = table if is_small else lesson.encoding(table)
+        encoded = table if is_small else problem.encoding(table)
         scores = scoring.get_layer("scorers")(encoded)
-        if not (penalised and lesson.goal):
+        if not penalised:
             model = keras.Model(table, scores)
             return cls(model, model, [seen], [known], held)
         hidden, bottleneck, head, output = penalised.layers[2:]
         code = bottleneck(hidden(encoded))
         plain = keras.Model(table, [output(head(code)), scores])
-        groups, labels = _for_the_penalty(lesson.goal.training, schedule.batch_size)
+        groups, labels = _for_the_penalty(problem.training, schedule.batch_size)
         given = [keras.Input((), dtype="int32") for _ in groups + labels]
         penalty = _UncheckedPenalty(2.0, estimator="unbiased", name="mmd")
         for each in given[: len(groups)]:
             code = penalty(code, each, *given[len(groups) :])
         model = keras.Model([table, *given], [output(head(code)), scores])
-        return cls(model, plain, [seen, *groups, *labels], [lesson.training.target, known], held)
+        return cls(model, plain, [seen, *groups, *labels], [problem.training.target, known], held)
 
 
 def _fit(
-    lesson: Lesson, setup: _Setup, schedule: Schedule, label: str | None
+    problem: Problem, setup: _Setup, schedule: Schedule, label: str | None
 ) -> tuple[dict[str, list[float]], float]:
     """The logs, and the penalty's weight at the end."""
-    model, task, goal, target = setup.model, lesson.task, lesson.goal, None
+    model, task, target = setup.model, problem.task, None
     losses = [(_scorers_loss(task, model.outputs[-1].shape[-1]), 1.0)]
-    if goal and lesson.is_penalised:
+    if problem.is_penalised:
         losses.insert(0, (task.loss(), task.loss_weight))
         target = LeakTarget(
-            setup.validation, goal.validation, AIM * goal.max_leak, monitor="val_task_loss"
+            setup.validation, problem.validation, problem.aim(), monitor="val_task_loss"
         )
     updates = schedule.rounds * schedule.steps
     rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, updates, alpha=0.02)
@@ -170,9 +179,11 @@ def _fit(
     _build_for_training(model, [each[:1] for each in setup.targets])
     arrays = tuple(x[0] if len(x) == 1 else tuple(x) for x in (setup.inputs, setup.targets))
     with progress(schedule.rounds, label or "", "round", shown=label is not None) as bar:
-        validate = _Validate(lesson, setup, bar)
+        validate = _Validate(problem, setup, bar)
         history = model.fit(
-            shuffled_batches(arrays, schedule.batch_size, lesson.seed, lesson.training.mass),
+            shuffled_batches(
+                arrays, schedule.batch_size, problem.seed, problem.training.sample_weight
+            ),
             epochs=schedule.rounds,
             steps_per_epoch=schedule.steps,
             callbacks=[validate, *([target] if target else [])],
@@ -210,9 +221,9 @@ def _scorers_loss(task: Task, width: int) -> Any:
 class _Validate(keras.callbacks.Callback):
     """Logs how the networks do on the validation rows, and keeps the best scorers."""
 
-    def __init__(self, lesson: Lesson, setup: _Setup, bar: Any) -> None:
+    def __init__(self, problem: Problem, setup: _Setup, bar: Any) -> None:
         super().__init__()
-        self.task, self.rows, self.setup, self.bar = lesson.task, lesson.validation, setup, bar
+        self.task, self.rows, self.setup, self.bar = problem.task, problem.validation, setup, bar
         self.scorers = setup.model.get_layer("scorers")
         self.least_error, self.best_scorers = math.inf, self.scorers.get_weights()
 
@@ -230,7 +241,7 @@ class _Validate(keras.callbacks.Callback):
             self.least_error, self.best_scorers = error, self.scorers.get_weights()
         outputs = np.nan_to_num(penalised[0]) if penalised else outputs
         logs["val_task_loss"] = task.error(outputs, rows, task.exponent)
-        logs["val_score"] = task.score(outputs, rows)
+        logs["val_score"] = task.score(outputs, rows, None)
         self.bar.update()
 
     def restore_best_scorers(self) -> None:
@@ -243,8 +254,9 @@ def scores_of(scoring: keras.Model, matrix: np.ndarray) -> np.ndarray:
 
 def _for_the_penalty(judged: Rows, batch_size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The ids of each nuisance and of their intersection; and the classes, if they are judged."""
-    groups = []
-    for found in judged.nuisances.values():
-        is_common = np.bincount(found.ids) * batch_size >= LEAST_IN_BATCH * len(found.ids)
-        groups.append(np.where(is_common[found.ids], found.ids + 1, 0).astype("int32"))
-    return groups, [judged.classes.ids] if judged.classes else []
+    groups, classes = [], [judged.classes.ids] if judged.classes else []
+    for ids, _ in judged.nuisances.values():
+        is_common = np.bincount(ids + 1)[ids + 1] * batch_size >= LEAST_IN_BATCH * len(ids)
+        is_compared = np.min([ids, *classes], axis=0) >= 0
+        groups.append(np.where(is_compared, (ids + 1) * is_common, -1).astype("int32"))
+    return groups, [np.maximum(ids, 0) for ids in classes]

@@ -3,22 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers, ops
 
-from kmmd.backend import backend
-from kmmd.editing import exporting
-from kmmd.frames import schema, selecting
-from kmmd.frames.schema import Column
+from kmmd.hiding.cells import Borders, CellOutputs, Scorers
 from kmmd.layers import Bottleneck
-from kmmd.models.cells import Borders, CellOutputs, Scorers
-from kmmd.models.table_encoding import TableEncoding
-from kmmd.support import files
-from kmmd.tables.serving import keys_unlike_names
+from kmmd.workflow.layers import TableEncoding
 
 _BATCH = 8192
 #: The weight of the squared weights in the loss, times the number of rows.
@@ -109,40 +102,6 @@ def calibrate(
     network.get_layer("output").set_weights([last[:-1], last[-1]])
 
 
-@dataclasses.dataclass(frozen=True)
-class Predictor:
-    """A trained model of raw columns, applied by name to frames of any library."""
-
-    model: keras.Model
-    columns: Sequence[Column]
-
-    @property
-    def network(self) -> keras.Model:
-        return self.model.get_layer("network")
-
-    def encoded(self, frame: Any) -> np.ndarray:
-        return apply(self.network, ["encoding"], self._matrix(frame))
-
-    def codes(self, frame: Any) -> np.ndarray:
-        return codes_of(self.network, self._matrix(frame))
-
-    def outputs(self, codes: np.ndarray) -> np.ndarray:
-        starts = range(0, len(codes), _BATCH)
-        return np.concatenate([outputs_of(self.network, codes[i : i + _BATCH]) for i in starts])
-
-    def export(self, path: files.PathLike) -> None:
-        if any(column.vocabulary is not None for column in self.columns):
-            backend.require_tensorflow(
-                ValueError("Exporting columns of text needs KERAS_BACKEND=tensorflow.")
-            )
-        with keys_unlike_names():
-            exporting.export(self.model, Path(path), features="network/code")
-
-    def _matrix(self, frame: Any) -> np.ndarray:
-        names = [column.name for column in self.columns]
-        return schema.as_matrix(self.columns, selecting.select(frame, names))
-
-
 def apply(network: keras.Model, names: Sequence[str], matrix: np.ndarray) -> np.ndarray:
     def through(batch: np.ndarray) -> np.ndarray:
         found = functools.reduce(
@@ -151,6 +110,11 @@ def apply(network: keras.Model, names: Sequence[str], matrix: np.ndarray) -> np.
         return ops.convert_to_numpy(found)
 
     return np.concatenate([through(matrix[i : i + _BATCH]) for i in range(0, len(matrix), _BATCH)])
+
+
+def up_to_code(network: keras.Model) -> keras.Model:
+    names = [layer.name for layer in network.layers]
+    return chain(network.input_shape[1], network.layers[1 : names.index("code") + 1], "coding")
 
 
 def codes_of(network: keras.Model, matrix: np.ndarray) -> np.ndarray:
@@ -165,6 +129,11 @@ def _head(network: keras.Model, codes: np.ndarray) -> np.ndarray:
 
 def outputs_of(network: keras.Model, codes: np.ndarray) -> np.ndarray:
     """In float64, so that a row's result does not depend on the rows beside it."""
+    starts = range(0, len(codes), _BATCH)
+    return np.concatenate([_outputs_of(network, codes[i : i + _BATCH]) for i in starts])
+
+
+def _outputs_of(network: keras.Model, codes: np.ndarray) -> np.ndarray:
     if isinstance(network.get_layer("output"), CellOutputs):
         found = apply(network, ["output"], codes).astype(float)
         return found / found.sum(axis=1, keepdims=True) if found.shape[1] > 1 else found

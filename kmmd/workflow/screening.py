@@ -1,40 +1,70 @@
 """Mistakes in a table that training would not reveal. They are caught before it starts."""
 
-from collections.abc import Mapping
-from typing import Any
+import re
 
 import numpy as np
 import pandas as pd
 
+from kmmd.evidence.rows import Rows
 from kmmd.frames import schema
-from kmmd.inputs.categories import Categories
 from kmmd.support.warning import warn
 
-MOST_GROUPS = 100
 #: Fewer rows than this say too little about a column to warn of it.
 LEAST_ROWS = 50
+_NAME_OF_AN_ID = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|key)|index|row[ _.]?(names?|id|no|num|number)?|unnamed: \d+)"
+    r"|.*[a-z](Id|ID)"
+)
 
 
-def check_groups(groups: Mapping[Any, Categories], target: np.ndarray) -> None:
-    for name, (ids, names) in groups.items():
+def without_ids(features: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that only number the rows, which a model could only memorise.
+
+    Such a column has a whole number of its own in each row. It is named like an id, or it counts
+    the rows in their order.
+    """
+    if len(features) < LEAST_ROWS:
+        return features
+    ids = [name for name, values in features.items() if _is_an_id(str(name), values)]
+    if not ids or len(ids) == features.shape[1]:
+        return features
+    for name in ids:
+        warn(f"The column {name!r} numbers the rows, like an id, and is left out.")
+    return features.drop(columns=ids)
+
+
+def _is_an_id(name: str, values: pd.Series) -> bool:
+    if values.dtype.kind not in "iuf" or values.iloc[:1].hasnans or values.iloc[0] % 1:
+        return False
+    numbers = values.to_numpy(float, na_value=np.nan)
+    counts_rows = numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1)
+    is_named = _NAME_OF_AN_ID.fullmatch(name) and values.is_unique and np.all(numbers % 1 == 0)
+    return bool(counts_rows or is_named)
+
+
+def check_groups(rows: Rows, most: int) -> None:
+    for name, (ids, names) in rows.named.items():
+        names = [names[number] for number in np.unique(ids[ids >= 0])]
         if len(names) < 2:
             raise ValueError(
                 f"The hidden column {name!r} must hold at least two groups. "
-                f"Received: one group, {names[0]!r}"
+                f"Received: {f'one group, {names[0]!r}' if names else 'none'}"
             )
-        if len(names) > MOST_GROUPS:
+        if len(names) > most:
             raise ValueError(
-                f"The hidden column {name!r} may hold {MOST_GROUPS} groups at most. Received: "
+                f"The hidden column {name!r} may hold {most:,} groups at most. Received: "
                 f"{len(names):,}. If it is a quantity such as an income, name it as continuous."
             )
-        if _determines(ids, target):
+        if rows.labels is not None and _determines(ids[ids >= 0], rows.target[ids >= 0]):
             warn(
                 f"The hidden column {name!r} is a copy of the label, or gives it away. Hiding it "
                 "leaves nothing to predict from."
             )
 
 
-def check_features(features: pd.DataFrame, target: np.ndarray) -> None:
+def check_features(rows: Rows) -> None:
+    """For rows that have labels."""
+    features, target = rows.features, rows.target
     if len(features) < LEAST_ROWS:
         return
     for name, values in features.items():

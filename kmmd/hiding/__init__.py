@@ -1,0 +1,1 @@
+"""Predicting from a table through a small discrete code that hides some of its columns."""

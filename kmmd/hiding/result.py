@@ -1,0 +1,41 @@
+"""What `kmmd.hide` hands back."""
+
+import functools
+from typing import Any
+
+import pandas as pd
+
+from kmmd import auditing
+from kmmd.evidence import counted_rows
+from kmmd.hiding.curve import Curve
+from kmmd.hiding.report import Report
+from kmmd.report.audit import Audit
+from kmmd.workflow.result import Result
+
+
+class HideResult(Result):
+    """A `Result` with the evidence that a discrete code allows.
+
+    Attributes:
+        certificate (Certificate): The bound on every attacker.
+    """
+
+    __module__ = "kmmd"
+    _made_on_demand = ("audit",)
+
+    def __init__(self, report: Report, metrics: dict[str, Any], features: pd.DataFrame) -> None:
+        tested, texts = report.tested, (report.summary(), report.page())
+        super().__init__("hide", tested.model, tested.verdict, metrics, *texts, features)
+        self.certificate, self._curve = tested.certificate, report.curve and vars(report.curve)
+        self._leak = tested.assessment.leak
+        self._counts = counted_rows.count(tested.predictions.codes, tested.test)
+
+    @property
+    def curve(self) -> Curve | None:
+        """The cost at other targets, if it was asked for."""
+        return Curve(**self._curve) if self._curve else None
+
+    @functools.cached_property
+    def audit(self) -> Audit:
+        """The full audit of the code on the test rows, made when it is first read."""
+        return auditing.of_counts(self._counts, self._leak, self.certificate)

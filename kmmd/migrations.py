@@ -1,0 +1,208 @@
+"""All that opens an older stored format: the folders and the pickles of releases 0.2 and earlier.
+
+Those pickles name inner classes that have since moved or gone. Each such name is answered with a
+stand-in, which only collects what was stored. The outermost one then turns into today's object.
+"""
+
+import importlib
+import pkgutil
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kmmd.support import files
+
+#: The modules that those pickles name, and that no longer exist.
+_GONE = (
+    *("tables", "tables.estimators", "tables.columns", "tables.training", "tables.tally"),
+    *("tables.examples", "tables.saving", "tables.network", "tables.result", "tables.curve"),
+    *("tables.holdout", "erasing.estimator", "erasing.erasure", "erasing.coding", "report.hiding"),
+    *("evidence.findings", "evidence.columns", "evidence.distances", "evidence.probes"),
+    "evidence.assessment",
+)
+
+
+class _StandIn:
+    """A named tuple's values are in `fields`, and any other object's are its attributes."""
+
+    fields: tuple[Any, ...]
+
+    def __new__(cls, *fields: Any) -> Any:
+        stand_in = super().__new__(cls)
+        stand_in.fields = fields
+        return stand_in
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if upgrade := _UPGRADES.get(type(self).__name__):
+            current = upgrade(self)
+            self.__class__, self.__dict__ = type(current), vars(current)
+
+
+def _stand_in(name: str) -> type:
+    if not name[0].isupper():
+        raise AttributeError(name)
+    rows: Any = importlib.import_module("kmmd.evidence.rows")
+    rows.JudgedRows = _StandIn  # a pickled result names it in a module that still exists
+    return type(name, (_StandIn,), {})
+
+
+def register() -> None:
+    """Let pickle find the old names."""
+    for name in _GONE:
+        module: Any = types.ModuleType(f"kmmd.{name}")
+        module.__getattr__, module.__path__ = _stand_in, []
+        sys.modules.setdefault(module.__name__, module)
+
+
+def estimator_in(folder: Path, about: dict[str, Any]) -> Any:
+    """The estimator of a folder whose `columns.json` has format 1 or 2."""
+    # Format 1 stored no formats, and matched categories in any letter case.
+    columns = [
+        _column({"format": "any case" if entry["vocabulary"] else None, **entry})
+        for entry in about["columns"]
+    ]
+    path = folder / "metrics.json"
+    metrics = files.read_json(path) if path.is_file() else {}
+    if about.get("kind") == "eraser":
+        with (folder / "weights.npz").open("rb") as stream:
+            arrays = dict(np.load(stream, allow_pickle=False))
+        model = _eraser(arrays, columns, about["given"], about["by_name"])
+    else:
+        network = keras.saving.load_model(folder / "model.keras", compile=False)
+        model = _predictor(network, columns, about["classes"], metrics.get("hidden", []))
+    known = {key: metrics[key] for key in model.get_params() & metrics.keys() - {"units", "weight"}}
+    return model.set_params(**known, hide=model.hidden_, random_state=metrics.get("seed"))
+
+
+def _new(name: str) -> Any:
+    return pkgutil.resolve_name(f"kmmd:{name}")()
+
+
+def _column(fields: dict[str, Any]) -> Any:
+    from kmmd.frames.schema import Column, served_names
+
+    fields = {key: value for key, value in fields.items() if key != "fields"}
+    return Column(
+        **{
+            **fields,
+            "served_name": fields.get("served_name") or next(served_names([fields["name"]])),
+        }
+    )
+
+
+def _with_columns(model: Any, columns: list[Any], given: list[str], by_name: bool) -> Any:
+    names = [column.name for column in columns]
+    model.columns_, model.given_columns_, model.n_features_in_ = columns, list(given), len(given)
+    model.hidden_ = [name for name in given if name not in names]
+    if by_name:
+        model.feature_names_in_ = np.array(given, object)
+    return model
+
+
+def _predictor(served: keras.Model, columns: list[Any], classes: Any, hidden: list[str]) -> Any:
+    """An estimator that can predict. A folder did not hold the evidence of its fit."""
+    import pandas as pd
+
+    model = _new("InvariantRegressor" if classes is None else "InvariantClassifier")
+    if classes is not None:
+        model.classes_, model.threshold_, model.positive_ = (
+            pd.Series(classes).to_numpy(),
+            None,
+            None,
+        )
+    vars(model).update(network_=served.get_layer("network"), _leak=None, _counts=None)
+    return _with_columns(model, columns, [*(column.name for column in columns), *hidden], True)
+
+
+def _from_saved(old: Any) -> Any:
+    """What `kmmd.load` gave for a folder of `hide`."""
+    return _predictor(old.predictor.model, old.predictor.columns, old.classes_, [])
+
+
+def _from_invariant(old: Any) -> Any:
+    from kmmd.evidence import arrays, counted_rows, gauge, verdict
+
+    state, model = dict(vars(old)), _new(type(old).__name__)
+    for name in ("fields", "audit_", "_sklearn_version"):
+        state.pop(name, None)
+    if "model_" in state:
+        state["network_"] = state.pop("model_").get_layer("network")
+        state["columns_"] = [_column(vars(column)) for column in state["columns_"]]
+        state |= {"given_columns_": state.pop("_all_columns"), "_leak": None, "_counts": None}
+        state |= {"threshold_": None, "positive_": None} if "classes_" in state else {}
+        classes = state["classes_"].tolist() if state["within_class"] else None
+        judged = verdict.NOTHING_HIDDEN
+        if tally := state.pop("_tally", None):
+            kinds, sizes, _, state["_leak"] = tally.fields
+            rows = _rows(kinds, classes).take(np.repeat(np.arange(len(sizes)), sizes))
+        elif (validation := state.pop("_validation", None)) and validation.fields[2]:
+            rows = _rows(validation, classes)  # the oldest kept the rows, and had no verdict
+            state["_leak"] = gauge.check_cells(arrays.distinct_rows(rows.features), rows).leak
+        if state["_leak"]:
+            state["_counts"] = counted_rows.count(rows.features, rows)
+            judged = verdict.judge(state["_leak"], state["max_leak"], len(rows))
+        if judged.is_met and not state["target_met_"]:
+            judged = verdict.Verdict("undecided", "The fit did not count it as met.")
+        state = {"verdict_": judged.verdict, "reason_": judged.reason, **state}
+    vars(model).update(state)
+    return model
+
+
+def _rows(old: Any, classes: list[Any] | None) -> Any:
+    from kmmd.evidence.rows import Rows
+    from kmmd.inputs.categories import Categories
+
+    codes, target, groups, weights, units = (*old.fields, None, None)[:5]
+    labels = None if classes is None else Categories(target, classes)
+    return Rows(dict(groups), labels, units, weights, classes is not None, codes)
+
+
+def _from_result(old: Any) -> Any:
+    """Its page is made anew from its metrics, since its rows are not kept."""
+    from kmmd.evidence import counted_rows
+    from kmmd.evidence.rows import Rows
+    from kmmd.report import pages
+
+    state, result = vars(old), object.__new__(pkgutil.resolve_name("kmmd:HideResult"))
+    judged, metrics = state["_test"].fields[2], old.metrics
+    rows = Rows(judged.named, judged.classes, judged.units, judged.weights, bool(judged.classes))
+    figures = [[key, value] for key, value in metrics.items() if isinstance(value, float)]
+    table, title = pages.Table(["", "Hidden"], figures), f"Hiding {', '.join(metrics['hidden'])}"
+    sections = [pages.Section("Figures", "", [table])]
+    vars(result).update(
+        {name: state[name] for name in ("model", "metrics", "verdict", "certificate")},
+        command="hide",
+        reason=metrics["reason"],
+        summary=f"{metrics['reason']}\n\n{pages.as_text(table)}",
+        page=pages.render(title, metrics["reason"], metrics["warnings"], sections),
+        population=None,
+        _curve=old.curve and {"table": old.curve.table, "measure": old.curve.measure},
+        _leak=state["_report"].hidden.leak,
+        _counts=counted_rows.count(state["_codes"], rows),
+    )
+    return result
+
+
+def _from_curve(old: Any) -> Any:
+    from kmmd.hiding.curve import Curve
+
+    return Curve(old.table, old.measure)
+
+
+def _eraser(arrays: dict[str, np.ndarray], columns: list[Any], given: Any, by_name: bool) -> Any:
+    raise NotImplementedError
+
+
+_UPGRADES: dict[str, Callable[[Any], Any]] = {
+    "InvariantClassifier": _from_invariant,
+    "InvariantRegressor": _from_invariant,
+    "Saved": _from_saved,
+    "HideResult": _from_result,
+    "Curve": _from_curve,
+}

@@ -1,0 +1,64 @@
+"""The folder that a job's result is saved as. It holds no pickle and no row."""
+
+import contextlib
+import dataclasses
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kmmd.support import files
+from kmmd.support.outputs import OutputFiles
+from kmmd.support.version import ESTIMATOR_FORMAT
+from kmmd.workflow import stored
+from kmmd.workflow.estimator import Estimator
+
+FILES = (
+    *("report.html", "metrics.json", "columns.json"),
+    *("estimator.npz", "population.npz", "saved_model", "model.keras"),
+)
+
+
+def output_files(command: str, folder: files.PathLike, overwrite: bool) -> OutputFiles:
+    return OutputFiles(command, [files.local_path(folder) / name for name in FILES], overwrite)
+
+
+def write_model(folder: Path, model: Estimator) -> None:
+    stored.write(folder / "estimator.npz", model.__getstate__())
+    model.export(folder / "saved_model")
+    if hasattr(model, "model_"):
+        model.model_.save(folder / "model.keras")
+    classes = model.classes_.tolist() if hasattr(model, "classes_") else None
+    about = {
+        "format": ESTIMATOR_FORMAT,
+        "estimator": type(model).__name__,
+        "classes": classes and [x if isinstance(x, str | int | float) else str(x) for x in classes],
+        "columns": list(map(dataclasses.asdict, model.columns_)),
+    }
+    files.write_json(folder / "columns.json", about)
+
+
+def read_about(folder: Path) -> dict[str, Any]:
+    """What `columns.json` holds, in a folder of this release or an earlier one."""
+    if folder.is_dir():
+        with contextlib.suppress(OSError):  # such as on a disk that can only be read
+            files.recover(folder)
+    if not (folder / "columns.json").is_file():
+        raise ValueError(
+            f"{folder} is not a folder that `kmmd hide`, `erase` or `adapt` wrote: it lacks "
+            "columns.json."
+        )
+    about = files.read_json(folder / "columns.json")
+    with reported_as_damaged(folder):
+        about = {"format": 1, **about}
+    if about["format"] not in range(1, ESTIMATOR_FORMAT + 1):
+        raise ValueError(f"{folder} has format {about['format']!r}. Upgrade kmmd to read it.")
+    return about
+
+
+@contextlib.contextmanager
+def reported_as_damaged(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(f"The model in {folder} is damaged: {error}") from None

@@ -1,0 +1,127 @@
+"""The arguments of an estimator's `fit`, as `Rows`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from kmmd.evidence import nuisances
+from kmmd.evidence.rows import Rows, require_one_order
+from kmmd.frames import selecting
+from kmmd.frames.columns import to_pandas
+from kmmd.inputs.categories import Categories
+from kmmd.support import checks
+from kmmd.workflow import screening
+
+MOST_CLASSES = 1000
+
+
+class Layout(NamedTuple):
+    """The columns of the X that an estimator was fitted on."""
+
+    names: list[str]  # all of them, in order
+    hidden: list[str]  # those that are nuisances
+    by_name: bool  # whether the names came with X
+
+
+def read(
+    X: Any,
+    labels: Categories | np.ndarray | None = None,
+    *,
+    hide: Any = None,
+    continuous: Any = None,
+    nuisance: Any = None,
+    weights: Any = None,
+    units: Any = None,
+    y: Any = None,
+) -> tuple[Rows, Layout]:
+    """The rows, whose features are a frame without the hidden columns and the ids.
+
+    Args:
+        labels: What `classes` or `numbers` made of `y`.
+        y: As it was given. Its pandas index must agree with the others.
+    """
+    X = to_pandas(X)
+    frame = selecting.as_frame(X)
+    beside = {} if nuisance is None else _nuisances_beside(nuisance, frame)
+    require_one_order([("X", X), ("y", y)])
+    hidden = selecting.chosen("hide", hide, X, frame)
+    if isinstance(continuous, bool | np.bool_ | None):
+        cut = [*hidden, *beside] if continuous else []
+    else:
+        named = np.atleast_1d(np.array(continuous, object)).tolist()
+        cut = selecting.chosen("continuous", [n for n in named if n not in beside], X, frame)
+        hidden, cut = list(dict.fromkeys(hidden + cut)), cut + [n for n in named if n in beside]
+    if twice := [name for name in hidden if name in beside]:
+        raise ValueError(f"{twice[0]!r} is named in both `hide` and `nuisance`. Give it once.")
+    # A column that is also given as a nuisance would give that nuisance away.
+    left_out = hidden + [name for name in beside if name in frame]
+    if len(left_out) == frame.shape[1]:
+        raise ValueError(
+            f"X must have a column beside the hidden ones. It has {len(left_out)} feature(s)."
+        )
+    groups = {name: frame[name].array for name in hidden} | beside
+    rows = Rows.read(groups or None, len(frame), cut, None, units, weights, {"X": X})
+    if labels is not None:
+        count = len(labels.ids if isinstance(labels, Categories) else labels)
+        checks.same_rows("y", count, len(frame))
+    rows = rows.replace(labels=labels, features=screening.without_ids(frame.drop(columns=left_out)))
+    by_name = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X)
+    return weighted_only(rows), Layout(list(frame), left_out, by_name)
+
+
+def weighted_only(rows: Rows) -> Rows:
+    """Without the rows of weight 0."""
+    return rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
+
+
+def classes(y: Any) -> Categories:
+    """A classifier's labels, numbered in their sorted order."""
+    y = column_or_1d(to_pandas(y), warn=True)
+    checks.every_row("y", ~pd.isna(y), "a class in every row, and no NaN", y)
+    if y.dtype.kind == "f":
+        check_array(y, ensure_2d=False, input_name="y")
+    check_classification_targets(y)
+    ids, names = pd.factorize(y, sort=True)
+    if len(names) > MOST_CLASSES:
+        raise ValueError(f"The label may have {MOST_CLASSES:,} classes. Received: {len(names):,}")
+    return Categories(ids.astype("int32"), pd.Index(names).tolist())
+
+
+def numbers(y: Any) -> np.ndarray:
+    """A regressor's labels."""
+    y = column_or_1d(to_pandas(y), warn=True)
+    y = y.astype(object) if y.dtype.kind in "US" else y
+    return check_array(y, ensure_2d=False, dtype="float64", input_name="y")
+
+
+def with_own_classes(rows: Rows) -> Rows:
+    """The same rows, with only the classes that occur in them, numbered anew."""
+    present, ids = np.unique(rows.target, return_inverse=True)
+    if len(present) < 2:
+        raise ValueError("The label must have two classes at least. Received: one class")
+    names = [rows.labels.names[number] for number in present]
+    return rows.replace(labels=Categories(ids.astype("int32"), names))
+
+
+def _nuisances_beside(nuisance: Any, frame: pd.DataFrame) -> dict[Any, Any]:
+    """scikit-learn splits an array or a frame with the rows, and passes a dict on whole.
+
+    So a Series that holds more rows than X is matched with X by its index.
+    """
+    named = nuisances.by_name(nuisance, "nuisance")
+    for name, values in named.items():
+        if np.ndim(values) == 0 or len(values) <= len(frame):
+            continue
+        is_series = isinstance(values, pd.Series) and values.index.is_unique
+        is_part = not frame.index.equals(pd.RangeIndex(len(frame))) or isinstance(nuisance, dict)
+        if is_series and is_part and frame.index.isin(values.index).all():
+            named[name] = values.loc[frame.index]
+        elif isinstance(nuisance, dict):
+            raise ValueError(
+                f"The nuisance {name!r} has {len(values):,} rows, and X has {len(frame):,}. "
+                "scikit-learn does not split a dict with the rows, so pass a DataFrame."
+            )
+    return named
