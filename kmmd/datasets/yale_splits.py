@@ -10,7 +10,8 @@ import numpy as np
 
 from kmmd.datasets import yale
 from kmmd.datasets.yale import GROUPS, Faces
-from kmmd.frames.csv_files import CsvFile, key
+from kmmd.frames.csv_files import CsvFile
+from kmmd.frames.naming import key
 
 MOST_BYTES = 10 * 2**20
 _COLUMNS = ("file", "split", "lighting")
@@ -98,15 +99,14 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     """The table's rows by line number, whatever its separator and whatever stands above it."""
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is over the limit of {MOST_BYTES:,} bytes for a split.")
-    table = CsvFile(path, _COLUMNS, separators=",;\t| ")
+    table = CsvFile(path, str(path), _COLUMNS)
     header = list(map(key, table.header))
     if not {"file", "split"} <= set(header):
         raise ValueError(f"{path} has no header row with the columns file, split and lighting.")
     if any(header.count(name) > 1 for name in _COLUMNS):
         raise ValueError(f"{path}: a column's name appears twice.")
     rows = [(line, [cell.strip().strip("'") for cell in row]) for line, row in table.rows()]
-    padding = [""] * len(header)
-    return [(n, dict(zip(header, row + padding, strict=False))) for n, row in rows if any(row)]
+    return [(line, dict(zip(header, row, strict=True))) for line, row in rows]
 
 
 def _checked(faces: Faces, split: Split) -> Split:

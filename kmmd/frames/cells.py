@@ -1,8 +1,9 @@
 """The text of a column as numbers, dates or times, in an explicit format."""
 
+import datetime
 import functools
-from collections.abc import Collection
-from typing import Literal, NamedTuple, NoReturn
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--
 MOST_CATEGORIES = 20
 
 #: A number, for each decimal mark. The other mark, a space or an apostrophe may group its digits.
-_NUMBER = {
+NUMBER = {
     mark: rf"[+-]?((\d+|[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([ ']\d{{3}})+))([{mark}]\d*)?"
     rf"|[{mark}]\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
     for mark, other in (".,", ",.")
@@ -35,11 +36,9 @@ _TIME = r"(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _PLAIN_DAYS = ("%Y-%m-%d", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%d-%b-%y", "%Y-%m")
 #: One day can fit several of these, so a column must fit one alone, or be told which.
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
-_CLOCKS = [
-    f"{hour}:%M{second}{end}"
-    for hour, end in (("%H", ""), ("%H", "%z"), ("%I", "%p"))
-    for second in (":%S", "", ":%S.%f")
-]
+#: A year of two digits that would lie further ahead than this may be of either century.
+_MOST_YEARS_AHEAD = 5
+_YEAR_2069 = datetime.datetime(2069, 1, 1, tzinfo=datetime.UTC).timestamp()
 
 
 class Parsed(NamedTuple):
@@ -51,18 +50,25 @@ class Cells:
     """A column of text. Each distinct cell is parsed once.
 
     Args:
-        rows: The number of each row. Its name is "line" or "row".
+        rows: The number of each row.
         place: What messages call the column.
+        place_of: What messages call the row with a given number.
     """
 
-    def __init__(self, text: pa.Array, rows: pd.Index, place: str) -> None:
-        self.place, self._rows = place, rows
-        self._plain = _plain_numbers(text)
-        self._text = text
+    def __init__(
+        self,
+        text: Any,
+        rows: pd.Index,
+        place: str,
+        place_of: Callable[[int], str] = "row {}".format,
+    ) -> None:
+        self.place, self._rows, self._place_of = place, rows, place_of
+        self._text = pa.chunked_array([text] if isinstance(text, pa.Array) else text)
+        self._plain = _plain_numbers(self._text)
 
     @functools.cached_property
     def _encoded(self) -> pa.DictionaryArray:
-        return self._text.fill_null("").dictionary_encode()
+        return self._text.fill_null("").cast(pa.large_string()).combine_chunks().dictionary_encode()
 
     @property
     def codes(self) -> np.ndarray:
@@ -81,8 +87,7 @@ class Cells:
 
     def kind(self, date_format: str | None = None) -> Kind:
         """What all the cells are. Measurements with stray text among them are refused."""
-        first = self._present[:100] if date_format else []
-        if date_format and len(first) and np.isfinite(_seconds(first, date_format)).all():
+        if date_format and len(self._present) and _fit_all(self._present[:100], date_format):
             return "date"
         if self.marks:
             return "number"
@@ -93,18 +98,28 @@ class Cells:
         if is_varied and self._all(_TIME):
             return "time"
         if self._all(r"\d\d?\W\w+\W\d\d"):  # with no full year, these may be mere codes
-            fits = any(np.isfinite(_days(present, order)).all() for order in _ORDERS)
+            fits = any(np.isfinite(_days(present, [*_PLAIN_DAYS, order])).all() for order in _ORDERS)
             return "date" if fits and self._all(_DAY) else self._text_kind(is_varied)
         if self._share(f"({_DAY})({_CLOCK})?") >= (0.9 if is_varied else 1):
             return "date"
         return self._text_kind(is_varied)
 
+    def are_names(self) -> bool:
+        """Whether groups or ids would lose something as numbers, as `007` and `250.10` would."""
+        written = self.distinct[self.distinct != ""].drop_duplicates()
+        if not self.marks or _fits(written, r"[+-]?0\d.*|\+.*|-?\d{16,}").any():
+            return True
+        numbers = pd.Series(self.numbers(self.marks[0]).values).dropna().unique()
+        if len(numbers) > MOST_CATEGORIES and (numbers % 1 != 0).mean() > 0.5:  # measurements
+            return len(numbers) < self._present.nunique()
+        return len(numbers) < len(written) or _fits(written, r"[1-9]\d*[.,]\d*[1-9]\d*0").any()
+
     @functools.cached_property
     def marks(self) -> list[str]:
         """The decimal marks with which every cell is a number."""
         if self._plain:
-            return list(self._plain.format or _NUMBER)
-        return [mark for mark, pattern in _NUMBER.items() if self._all(pattern)]
+            return list(self._plain.format or NUMBER)
+        return [mark for mark, pattern in NUMBER.items() if self._all(pattern)]
 
     def numbers(self, told: str | None, shown: Collection[str] = ()) -> Parsed:
         """True and false are 1 and 0.
@@ -127,7 +142,7 @@ class Cells:
                 )
         used = mark or "."
         if used not in self.marks:
-            cells = cells.where(_fits(cells, _NUMBER[used]))
+            cells = cells.where(_fits(cells, NUMBER[used]))
         for grouping in {".", ",", " ", "'"} - {used}:
             cells = cells.str.replace(grouping, "", regex=False)
         numbers = pa.array(cells.str.replace(",", ".", regex=False)).cast(pa.float64())
@@ -136,11 +151,14 @@ class Cells:
     def dates(self, told: str | None) -> Parsed:
         """In the format `told` if the cells fit it, or else in the only one that they do fit."""
         cells = self._present
-        for form in filter(None, [told, "ISO8601" * self._all(r"\d{4}-\d\d-\d\d.*")]):
-            if np.isfinite(found := _seconds(cells, form)).all():
-                return Parsed(self._by_row(found), told)
+        if told and _fit_all(cells[:100], told) and np.isfinite(seconds := _seconds(cells, told)).all():
+            return self._in_one_century(seconds, told)
         codes, distinct = pd.factorize(cells.str.replace(f"{_CLOCK}$", "", regex=True))
-        readings = {order: _days(pd.Series(distinct), order) for order in (told, *_ORDERS) if order}
+        plain = _days(distinct, _PLAIN_DAYS)
+        readings = {
+            order: np.where(np.isnan(plain), _days(distinct.where(np.isnan(plain), ""), [order]), plain)
+            for order in filter(None, (told, *_ORDERS))
+        }
         fitting = [order for order, days in readings.items() if np.isfinite(days).all()]
         best = max(readings, key=lambda order: np.isfinite(readings[order]).sum())
         order: str | None = best
@@ -154,9 +172,16 @@ class Cells:
                         "may start with the day or with the month, or even the year. Name its "
                         f"format, such as --date-format {best} or --date-format {other}",
                     )
-            if fitting and "%y" in best:
-                warn(f"{self.place}: years of two digits are read as 1969 to 2068.")
-        return Parsed(self._by_row(readings[best][codes] + _since_midnight(cells)), order)
+        return self._in_one_century(readings[best][codes] + _since_midnight(cells), order)
+
+    def _in_one_century(self, seconds: np.ndarray, form: str | None) -> Parsed:
+        """Years of two digits are read as 1969 to 2068, which is wrong for many a date of birth."""
+        horizon = datetime.datetime(datetime.date.today().year + _MOST_YEARS_AHEAD, 12, 31)
+        is_short = ~_fits(self._present, r".*\d{4}.*") | ("%y" in (form or ""))
+        if (doubtful := is_short & (seconds > horizon.timestamp()) & (seconds < _YEAR_2069)).any():
+            fault = "has a year of two digits, which may be of either century. Write all four."
+            self._refuse(self._present.index[doubtful][0], fault)
+        return Parsed(self._by_row(seconds), form)
 
     def times(self) -> Parsed:
         """Times of day and durations."""
@@ -184,9 +209,9 @@ class Cells:
 
     def _text_kind(self, is_varied: bool) -> Kind:
         """As names, measurements would lose their order in silence."""
-        share = self._share(f"{_NUMBER['.']}|{_NUMBER[',']}|{_WITH_UNIT}")
+        share = self._share(f"{NUMBER['.']}|{NUMBER[',']}|{_WITH_UNIT}")
         if share >= 0.75:
-            numbers = self.numbers(max(_NUMBER, key=lambda mark: self._share(_NUMBER[mark]))).values
+            numbers = self.numbers(max(NUMBER, key=lambda mark: self._share(NUMBER[mark]))).values
             if is_varied and share >= 0.9:
                 self.require(numbers, "number")
             stray = self.distinct[self.codes[self.failed(numbers).argmax()]]
@@ -206,11 +231,11 @@ class Cells:
         return values[self.codes]
 
     def _refuse(self, code: int, fault: str) -> NoReturn:
-        row = f"{self._rows.name} {self._rows[np.argmax(self.codes == code)]}"
+        row = self._place_of(self._rows[np.argmax(self.codes == code)])
         raise ValueError(f"{self.place}, {row}: {self.distinct[code]!r} {fault}")
 
 
-def _plain_numbers(text: pa.Array) -> Parsed | None:
+def _plain_numbers(text: pa.ChunkedArray) -> Parsed | None:
     """The quick way, for most columns: whole numbers, or ones whose point must mark decimals."""
     try:
         for cells in (text[:100], text):  # a cast that fails in every row is slow
@@ -218,42 +243,42 @@ def _plain_numbers(text: pa.Array) -> Parsed | None:
     except pa.ArrowInvalid:
         return None
     pointed = text.filter(pc.match_substring(text, "."))[:100]
-    may_group = pc.all(pc.match_substring_regex(pointed, f"^({_NUMBER[',']})$")).as_py()
-    values = numbers.to_numpy(zero_copy_only=False, writable=True)
+    may_group = pc.all(pc.match_substring_regex(pointed, f"^({NUMBER[',']})$")).as_py()
+    values = numbers.to_numpy().copy()
     return None if may_group else Parsed(values, "." if len(pointed) else None)
 
 
 def _since_midnight(cells: pd.Series) -> np.ndarray:
     codes, clocks = pd.factorize(cells.str.replace(f"^({_DAY}|.*?$),?[ T]?", "", regex=True))
-    clocks = pd.Series(clocks).str.replace(" ", "").str.replace("UTC|GMT", "Z", regex=True)
-    stamps = "1970-01-01 " + clocks.replace("", "0:00")
-    return _first_fit(stamps, [f"%Y-%m-%d {clock}" for clock in _CLOCKS])[codes]
+    stamps = "1970-01-01 " + pd.Series(clocks).replace("", "00:00")
+    return numbers_or_text(pd.to_datetime(stamps, format="mixed", errors="coerce", utc=True))[codes]
 
 
 def _fits(cells: pd.Series, pattern: str) -> np.ndarray:
     return cells.str.fullmatch(f"({pattern})").to_numpy(bool, na_value=False)
 
 
-def _seconds(cells: pd.Series, form: str) -> np.ndarray:
-    return numbers_or_text(pd.to_datetime(cells, format=form, errors="coerce", utc=True))
+def _fit_all(cells: pd.Series, form: str) -> bool:
+    return bool(np.isfinite(_seconds(cells, form)).all())
 
 
-def _first_fit(cells: pd.Series, forms: list[str]) -> np.ndarray:
-    found = np.full(len(cells), np.nan)
-    for form in forms:
-        if (left := np.isnan(found)).any():
-            found[left] = _seconds(cells[left], form)
-    return found
+def _seconds(cells: Iterable[str], form: str) -> np.ndarray:
+    """Since 1970. pandas would take the word "today" for a date, and knows fewer years."""
+
+    def parsed(cell: str) -> datetime.datetime | None:
+        try:
+            return datetime.datetime.strptime(cell, form) if cell else None
+        except ValueError:
+            return None
+
+    return numbers_or_text(pd.Series(list(map(parsed, cells)), dtype=object))
 
 
-def _days(cells: pd.Series, order: str) -> np.ndarray:
-    """Days in that order or in one of the plain forms, whichever marks stand between the parts."""
+def _days(cells: Any, forms: Iterable[str]) -> np.ndarray:
+    """Each day in the first form that it fits, whichever marks stand between its parts."""
     cells = cells.str.replace("[-/., ]+", "-", regex=True).str.replace("Sept-", "Sep-")
-    forms = [*_PLAIN_DAYS, order.split()[0].translate(str.maketrans("/.", "--"))]
-    found = _first_fit(cells, forms)
-    for form in forms:  # pandas 2 knows only the years 1677 to 2262
-        if (left := np.isnan(found) & _fits(cells, r".*\d{4}.*")).any():
-            far = pc.strptime(pa.array(cells[left]), form, "s", error_is_null=True)
-            seconds = numbers_or_text(far.to_pandas())
-            found[left] = np.where(np.abs(seconds) > 9.2e9, seconds, np.nan)
-    return found
+    seconds = np.full(len(cells), np.nan)
+    for form in forms:
+        dashed = form.split()[0].translate(str.maketrans("/.", "--"))
+        seconds[np.isnan(seconds)] = _seconds(cells[np.isnan(seconds)], dashed)
+    return seconds

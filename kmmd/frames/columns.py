@@ -27,15 +27,28 @@ def is_frame(x: Any) -> bool:
 
 
 def to_pandas(x: Any) -> Any:
-    """A frame or a series of any library as that of pandas. All else is returned as it is."""
+    """A frame or a series of any library, or a masked matrix, as that of pandas.
+
+    All else is returned as it is. Names with several levels are joined, as in `height_mean`.
+    """
+    if isinstance(x, pd.DataFrame) and isinstance(x.columns, pd.MultiIndex):
+        return x.set_axis(["_".join(filter(None, map(str, name))) for name in x.columns], axis=1)
     if isinstance(x, pd.DataFrame | pd.Series):
         return x
+    if np.ma.isMaskedArray(x) and x.ndim == 2 and np.ma.is_masked(x):
+        return pd.DataFrame(x.data).mask(x.mask)
     if isinstance(x, pa.Table):  # Narwhals would refuse a repeated name in words of its own
         return _from_arrow(x)
     wrapped = _wrapped(x)
     if isinstance(wrapped, nw.Series):
-        return _from_arrow(pa.table({"": wrapped.to_arrow()}))[""].rename(wrapped.name or None)
+        return to_series(wrapped.to_arrow(), None, wrapped.name or None)
     return _from_arrow(wrapped.to_arrow()) if isinstance(wrapped, nw.DataFrame) else x
+
+
+def to_series(array: Any, index: pd.Index | None, name: Any) -> pd.Series:
+    """An Arrow array as a column of pandas."""
+    values = _from_arrow(pa.table({"": array}))[""].rename(name)
+    return values if index is None else values.set_axis(index)
 
 
 def numbers_or_text(values: pd.Series) -> np.ndarray:
@@ -46,7 +59,7 @@ def numbers_or_text(values: pd.Series) -> np.ndarray:
     column of whole numbers is text, since its numbers are only names.
 
     Raises:
-        TypeError: If the column holds lists or structs.
+        TypeError: If the column holds lists or structs. `vectors.spread` makes columns of vectors.
     """
     dtype = values.dtype
     if isinstance(dtype, pd.ArrowDtype):
@@ -89,8 +102,11 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
 
     def kept_in_arrow(kind: pa.DataType) -> pd.ArrowDtype | None:
         is_exact = pa.types.is_time(kind) or pa.types.is_decimal(kind)
-        return pd.ArrowDtype(kind) if is_exact else None
+        return pd.ArrowDtype(kind) if is_exact or pa.types.is_nested(kind) else None
 
+    # What pandas once noted of the columns' types and its index may be out of date.
+    table = table.drop_columns([x for x in table.column_names if x.startswith("__index_level_")])
+    table = table.replace_schema_metadata()
     for place, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):  # Arrow 16 cannot convert Polars's unsigned indices
             signed = pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
@@ -107,7 +123,9 @@ def _of_arrow(values: pd.Series) -> np.ndarray:
         return _seconds(array)
     if pa.types.is_decimal(kind):  # by way of text, which gives the nearest float
         return array.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return numbers_or_text(_from_arrow(pa.table({"": array}))[""].rename(values.name))
+    if pa.types.is_nested(kind):
+        return as_text(values)
+    return numbers_or_text(to_series(array, None, values.name))
 
 
 def _seconds(array: pa.Array) -> np.ndarray:
@@ -121,10 +139,10 @@ def _seconds(array: pa.Array) -> np.ndarray:
 def _factorized(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
     try:
         codes, distinct = pd.factorize(values)
-    except TypeError:
+    except (TypeError, NotImplementedError):
         raise TypeError(
             f"The column {values.name!r} holds lists or structs, but each argument must be a "
-            "string or a number. Give each entry a column of its own."
+            "string or a number, or a vector of numbers. Give each entry a column of its own."
         ) from None
     return codes, distinct.tolist()
 

@@ -1,14 +1,17 @@
-"""A file's columns with their types: inferred, or as a schema says."""
+"""A file's columns with their types, which are inferred or which a schema gives."""
 
-from collections.abc import Collection, Sequence
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmmd.frames import columns, schema
-from kmmd.frames.cells import MISSING, Cells, Kind
+from kmmd.frames import columns, schema, vectors
+from kmmd.frames.cells import MISSING, NUMBER, Cells, Kind
+from kmmd.frames.csv_files import CsvFile
 from kmmd.frames.schema import Column
 from kmmd.support.warning import warn
 
@@ -20,82 +23,149 @@ class Hints(NamedTuple):
     date_format: str | None = None
 
 
-class Typed(NamedTuple):
-    values: Any  # an array of NumPy or pandas
-    format: str | None
+class Converter:
+    """Gives types to the pieces of one file, and keeps to what the first piece showed.
 
+    Args:
+        source: What messages call the file.
+        groups: The columns that hold groups, classes or units.
+        csv_file: The file, if its cells are text that must be parsed.
+        whole: Whether there is only one piece.
+    """
 
-def of_csv(
-    given: Sequence[tuple[Column, Cells]], groups: Collection[str], hints: Hints, separator: str
-) -> list[Typed]:
-    """A hint goes before the schema's format. Either yields only to cells that refute it."""
-    kinds = [_kind(column, cells, hints, column.name in groups) for column, cells in given]
-    marks = [cells.marks for (_, cells), kind in zip(given, kinds, strict=True) if kind == "number"]
-    shown = {each[0] for each in marks if len(each) == 1}
-    usual = "." if separator == "," and "," not in shown else None
+    def __init__(
+        self,
+        source: str,
+        hints: Hints,
+        groups: Collection[str],
+        csv_file: CsvFile | None,
+        whole: bool,
+    ) -> None:
+        self._source, self._hints, self._groups = source, hints, groups
+        self._csv_file, self._whole = csv_file, whole
+        self._kinds: dict[str, Kind] = {}
+        #: For each column that needed one, its decimal mark or date format.
+        self.formats: dict[str, str | None] = {}
 
-    def typed(column: Column, cells: Cells, kind: Kind) -> Typed:
+    def number_types(
+        self, wanted: Mapping[int, Column], as_text: Collection[int]
+    ) -> dict[int, pa.DataType]:
+        """The places whose first cells are numbers with one reading, which Arrow can parse."""
+        if not self._csv_file or self._hints.decimal == ",":
+            return {}
+        types = {}
+        for place, column in wanted.items():
+            if place in as_text or column.vocabulary is not None or column.format == ",":
+                continue
+            first = [row[place].strip() for row in self._csv_file.sample if place < len(row)]
+            cells = [cell for cell in first if cell.lower() not in MISSING]
+            if not cells or column.kind not in (None, "number"):
+                continue
+            if all(re.fullmatch(r"-?\d+", cell) for cell in cells):
+                if column.kind or not self._hints.date_format:  # 20240131 may be a date
+                    types[place] = pa.int64()
+            elif all(map(_PLAIN.fullmatch, cells)) and not all(map(_COMMA.fullmatch, cells)):
+                types[place] = pa.float64()
+        return types
+
+    def frame(self, given: Sequence[tuple[Column, Any]], index: pd.Index) -> pd.DataFrame:
+        """The Arrow arrays of those columns as a frame."""
+        typed, texts, shown = {}, [], set()
+        for column, array in given:
+            name = column.name
+            if self._csv_file and array.type in (pa.int64(), pa.float64()):
+                typed[name] = array.to_numpy()
+                if array.type == pa.float64():
+                    shown.add(self.formats.setdefault(name, "."))
+                continue
+            values = columns.to_series(array, index, name)
+            is_name = name in self._groups and array.type == pa.string()
+            if not (column.kind or is_name) and (rows := vectors.matrix(values)) is not None:
+                typed[name] = pd.arrays.ArrowExtensionArray(vectors.as_lists(rows))
+            elif self._csv_file and array.type == pa.string():
+                place = f"{self._source}, column {name!r}"
+                cells = Cells(array, index, place, self._csv_file.place_of)
+                self._kinds[name] = self._kinds.get(name) or self._kind(column, cells)
+                texts.append((column, cells))
+                if self._kinds[name] == "number" and len(cells.marks) == 1:
+                    shown.add(cells.marks[0])
+            else:
+                typed[name] = self._stored(column, values)
+        typed |= {column.name: self._parsed(column, cells, shown) for column, cells in texts}
+        return pd.DataFrame({x.name: typed[x.name] for x, _ in given}, index, copy=False)
+
+    def _kind(self, column: Column, cells: Cells) -> Kind:
+        if column.vocabulary is not None:
+            return "text"
+        if column.name in self._groups and not column.kind:
+            return "number" if self._whole and not cells.are_names() else "text"
+        return column.kind or cells.kind(self._hints.date_format)
+
+    def _parsed(self, column: Column, cells: Cells, shown: set[Any]) -> Any:
+        """A hint goes before the schema's format. Either yields only to cells that refute it.
+
+        Args:
+            shown: The decimal marks that the file's columns leave no doubt of.
+        """
+        kind, earlier = self._kinds[column.name], self.formats.get(column.name)
         if kind == "text":
-            return Typed(_names(cells, column, column.name in groups), schema.ANY_CASE)
+            self.formats[column.name] = schema.ANY_CASE
+            return _names(cells, column, column.name in self._groups)
         if kind == "time":
             told, (values, used) = None, cells.times()
         elif kind == "date":
-            told = hints.date_format or column.format
+            told = earlier or self._hints.date_format or column.format
             values, used = cells.dates(told)
         else:
+            told = earlier or self._hints.decimal
             # A file that shows only the other mark was saved otherwise than the training file.
-            told = hints.decimal or (column.format if column.format in shown or not shown else None)
-            values, used = cells.numbers(told or usual, shown)
-            if len(cells.marks) == 1:
-                told = hints.decimal or column.format
+            stored = column.format if column.format in shown or not shown else None
+            has_points = self._csv_file and self._csv_file.separator == "," and "," not in shown
+            values, used = cells.numbers(told or stored or ("." if has_points else None), shown)
+            told = told or (column.format if len(cells.marks) == 1 else stored)
             used = used or (min(shown) if len(shown) == 1 else None)
         cells.require(values, kind)
+        if earlier and used != earlier:
+            raise ValueError(
+                f"{cells.place}: its first rows were read with the format {earlier!r}, and later "
+                f"ones need {used!r}. Name the right one with --decimal or --date-format."
+            )
         if told and used != told:
             warn(f"{cells.place} is read with the format {used!r}, since {told!r} does not fit.")
-        return Typed(_as_kind(values, kind), None if kind == "boolean" else used)
+        self.formats[column.name] = None if kind == "boolean" else used
+        return _as_kind(values, kind)
 
-    return [typed(*each, kind) for each, kind in zip(given, kinds, strict=True)]
-
-
-def of_parquet(column: Column, array: pa.Array, place: str) -> Typed:
-    is_text = column.vocabulary is not None
-    if is_text and pa.types.is_date(array.type):  # as release 0.2 read them
-        array = array.cast(pa.string())
-    values = columns.to_pandas(pa.chunked_array(array)).rename(column.name)
-    try:
-        found = columns.numbers_or_text(values)
-    except TypeError as error:
-        raise ValueError(f"{place}: {error}") from None
-    if is_text or found.dtype == object:
-        return Typed(pd.Categorical(columns.as_text(values)), schema.ANY_CASE)
-    kind = schema.kind_of(values)
-    agrees = column.kind in (None, kind) or {kind, column.kind} == {"number", "boolean"}
-    if not agrees and values.notna().any():
-        raise ValueError(
-            f"{place}: the column {column.name!r} holds {kind}s, and training had {column.kind}s."
-        )
-    is_plain = values.dtype.kind in "biufmM" and isinstance(values.dtype, np.dtype)
-    return Typed(values.array if is_plain else _as_kind(found, kind), None)
+    def _stored(self, column: Column, values: pd.Series) -> Any:
+        """A column to which the file gave a type."""
+        try:
+            numbers = columns.numbers_or_text(values)
+        except TypeError as error:
+            raise ValueError(f"{self._source}: {error}") from None
+        if column.vocabulary is not None or numbers.dtype == object:
+            self.formats[column.name] = schema.ANY_CASE
+            return pd.Categorical(columns.as_text(values))
+        kind = schema.kind_of(values)
+        agrees = column.kind in (None, kind) or {kind, column.kind} == {"number", "boolean"}
+        if not agrees and values.notna().any():
+            raise ValueError(
+                f"{self._source}: the column {column.name!r} holds {kind}s, and training had "
+                f"{column.kind}s."
+            )
+        is_plain = values.dtype.kind in "biufmM" and isinstance(values.dtype, np.dtype)
+        is_id = column.name in self._groups and values.dtype == object and kind == "number"
+        return values.array if is_plain or is_id else _as_kind(numbers, kind)
 
 
-def _kind(column: Column, cells: Cells, hints: Hints, is_group: bool) -> Kind:
-    if column.vocabulary is not None:
-        return "text"
-    kind = column.kind or cells.kind(hints.date_format)
-    if not is_group or column.kind:
-        return kind
-    is_long_id = cells.distinct.str.fullmatch(r"\d{16,}").any()  # a float would round it
-    return "text" if is_long_id or kind in ("boolean", "time") else kind
+_PLAIN = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_COMMA = re.compile(NUMBER[","])
 
 
 def _as_kind(values: np.ndarray, kind: Kind) -> Any:
     if kind in ("date", "time"):
         spans = (values * 1e6).round().astype("timedelta64[us]")
-        return (
-            spans
-            if kind == "time"
-            else pd.to_datetime(np.datetime64(0, "us") + spans, utc=True).array
-        )
+        if kind == "time":
+            return spans
+        return pd.to_datetime(np.datetime64(0, "us") + spans, utc=True).array
     if kind == "boolean" and np.isin(values[~np.isnan(values)], (0, 1)).all():
         return pd.array(values, "boolean")
     is_whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
@@ -107,13 +177,17 @@ def _names(cells: Cells, column: Column, is_group: bool) -> pd.Categorical:
     # As a category, "none" mostly is an answer.
     missing = {""} if is_group else set(MISSING) - {"none"}
     names = columns.as_text(cells.distinct)
-    counts = pd.Series(np.bincount(cells.codes)).groupby(names, sort=False).sum()
-    usual: dict[str, str] = {}
-    spelling = {
-        name: usual.setdefault(name if column.vocabulary else name.casefold(), name)
-        for name in counts.sort_values(ascending=False, kind="stable").index
-        if name.casefold() not in missing or (name in (column.vocabulary or ()) and name)
-    }
+    counts = pd.Series(np.bincount(cells.codes)).groupby(names, sort=False).sum().to_dict()
+    commonest: dict[str, str] = {}
+    spelling = {}
+    for name in sorted(counts, key=lambda name: -counts[name]):
+        if name.casefold() in missing and not (name and name in (column.vocabulary or ())):
+            continue
+        usual = commonest.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        # In a code, such as the genotype Aa or the id x7Q, letter case counts unless it is a slip.
+        is_code = len(name) < 3 or any(map(str.isdigit, name))
+        is_own = column.vocabulary or (is_code and 10 * counts[name] > counts[usual])
+        spelling[name] = name if is_own else usual
     if rare := [name for name in spelling if spelling[name] != name]:
         warn(f"{cells.place}: {rare[0]!r} is read as {spelling[rare[0]]!r}, in any letter case.")
     return pd.Categorical(list(map(spelling.get, names)))[cells.codes]

@@ -1,152 +1,221 @@
-"""A CSV file's separator, header and rows, as people and spreadsheets save them."""
+"""The header and the rows of a CSV file.
+
+Arrow reads a regular file. Python's `csv` module takes over where rows need to be left out or
+padded, or where a message needs a line's number.
+"""
 
 import collections
 import contextlib
 import csv
+import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from kmmd.support.warning import warn
+from kmmd.frames.cells import MISSING
+from kmmd.frames.naming import key, unnamed
 
 #: The header must be among this many lines.
 HEAD_LINES = 100
 _CELLS_AT_ONCE = 500_000
+_NULLS = sorted({case(word) for word in MISSING for case in (str.lower, str.upper)} | {"NaN"})
+_TOTAL = r"(?i)\s*((grand |sub)?totals?|sum):?\s*"
 
 
-class _StrayQuote(ValueError):
-    pass
-
-
-def key(name: str) -> str:
-    """Equal for names that differ only in letter case, spacing or the form of an accent."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip(" '").casefold()
+class _Irregular(ValueError):
+    """One way to read the file has failed, and the next may not."""
 
 
 class CsvFile:
-    """Its header is the row that shows the most `wanted` names, or else the first full row."""
+    """A text file whose header has been found.
 
-    def __init__(self, path: Path, wanted: Sequence[str], separators: str = ",;\t|") -> None:
-        self.path = path
+    The header is the row that holds the most `wanted` names, or else the first full row. If the
+    columns are wanted by position alone, as `column_3` is, the file has no header.
+
+    Args:
+        name: What messages call the file.
+        every_row: Keep the rows whose cells are all empty, except those that end the file.
+    """
+
+    def __init__(self, path: Path, name: str, wanted: Sequence[str], every_row: bool = False):
+        self.path, self.name, self._every_row = path, name, every_row
+        self._quoting: int = csv.QUOTE_MINIMAL
         with self._opened() as stream:
-            head = list(itertools.islice(stream, HEAD_LINES))
-            if any("\0" in line for line in head):
-                raise UnicodeError
-            options = [found for mark in separators for found in _headers(head, mark, wanted)]
+            head = list(itertools.islice(self._lines(stream), HEAD_LINES))
+        options = [option for mark in ",;\t|" for option in _headers(head, mark, wanted)]
+        if not any(named or is_table for (named, is_table, *_), *_ in options):
+            options += _headers(head, " ", wanted)
         if not options:
-            raise ValueError(f"{path} has no header in its first {HEAD_LINES} lines.")
-        _, self.separator, self._header_end, self.header = max(options, key=lambda found: found[0])
-        line, padding = head[self._header_end - 1], f"{self.separator} "
-        is_one_cell = len(self.header) == 1 and key(self.header[0]) not in map(key, wanted)
-        if is_one_cell and re.match('".*[,;\t|]', line):
-            raise ValueError(f"Each row of {path} is one quoted cell. Remove the outer quotes.")
-        self._is_padded = padding in line or f'{padding}"' in "".join(head)
+            raise ValueError(f"{name} has no header in its first {HEAD_LINES} lines.")
+        (named, *_), self.separator, self._skipped, self.header = max(options, key=lambda x: x[0])
+        line = head[self._skipped - 1]
+        if len(self.header) == 1 and not named and re.match('".*[,;\t|]', line):
+            raise ValueError(f"Each row of {name} is one quoted cell. Remove the outer quotes.")
+        self._is_padded = f"{self.separator} " in line
+        positions = [unnamed(place) for place in range(len(self.header))]
+        if not named and set(map(key, positions)) & set(map(key, wanted)) and all(self.header):
+            self.header, self._skipped = positions, self._skipped - 1
+        #: The first rows below the header.
+        self.sample = list(filter(any, _split(head[self._skipped :], self.separator)))
+        if self.sample and all(len(row) == len(self.header) + 1 for row in self.sample):
+            # R's `write.table` has no name for its row names. Others end rows with a separator.
+            has_row_names = any(row[-1].strip() for row in self.sample)
+            self.header = ["", *self.header] if has_row_names else [*self.header, ""]
 
-    def rows(self, *, quotes: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header with its line, less comments and the header's repeats."""
-        width, header = len(self.header), list(map(key, self.header))
-        first = self.header[0].casefold()
-        with self._opened() as stream:
-            reader = csv.reader(
-                itertools.chain(itertools.islice(stream, self._header_end, None), ["\n"]),
-                delimiter=self.separator,
-                skipinitialspace=self._is_padded or self.separator == " ",
-                quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-            )
-            line, row = self._header_end, []
-            for row in reader:
-                start, line = line + 1, self._header_end + reader.line_num
-                if len(row) < width or line > start:
-                    self._check_quotes(start, row)
-                if not row and width > 1:
-                    continue
-                lead = row[0].strip().casefold() if row else ""
-                is_comment = lead[:1] == "#" and width > 1 and not "".join(row[1:]).strip()
-                if not is_comment and not (lead == first and list(map(key, row)) == header):
-                    yield start, row
-            if row:  # the empty line that was added has ended up in a cell
-                raise _StrayQuote(f"{self.path}, line {start}: a quote is never closed.")
-
-    def columns(self, places: Sequence[int], every_row: bool) -> tuple[list[int], list[pa.Array]]:
-        """The rows' lines, and the text of the columns at those places.
+    def tables(self, types: Mapping[int, pa.DataType], whole: bool) -> Iterator[pa.Table]:
+        """The rows in order, with every column.
 
         Args:
-            every_row: Keep the rows whose cells are all empty, but for those at the end.
+            types: For some places, a type of number to try. All else is text.
+            whole: Whether the whole file may be in memory, which lets Arrow use every core.
         """
-        try:
-            return self._columns(places, every_row, quotes=True)
-        except _StrayQuote:
-            if self.separator != "\t":
-                raise
-        return self._columns(places, every_row, quotes=False)  # as tab-separated files often are
+        attempts = [self._by_arrow(types, whole)] if types else []
+        attempts = [] if self._is_padded else [*attempts, self._by_arrow({}, whole)]
+        attempts.append(self._by_python(csv.QUOTE_MINIMAL))
+        if self.separator == "\t":  # its quotes are often mere characters
+            attempts.append(self._by_python(csv.QUOTE_NONE))
+        given = 0
+        for attempt in attempts:
+            try:
+                passed = 0
+                for table in attempt:
+                    passed += len(table)
+                    if passed > given:
+                        yield table.slice(len(table) - (passed - given))
+                        given = passed
+                return
+            except (_Irregular, pa.ArrowInvalid):
+                if attempt is attempts[-1]:
+                    raise
 
-    def _columns(
-        self, places: Sequence[int], every_row: bool, quotes: bool
-    ) -> tuple[list[int], list[pa.Array]]:
-        width, filled, last = len(self.header), 0, ""
-        lines, batches = [], []
-        cells: list[str] = []
-        for line, row in self.rows(quotes=quotes):
-            text = "".join(row).strip()
-            if not (text or (every_row and len(row) >= width - 1)):
+    def place_of(self, row: int) -> str:
+        """The line of a row, where rows count from 1."""
+        return f"line {next(itertools.islice(self.rows(), row - 1, None))[0]}"
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row of data with its line, less comments and repeats of the header."""
+        width, header = len(self.header), list(map(key, self.header))
+        first_name, totals, lead, line = self.header[0].casefold(), 0, "", 0
+        empty: list[int] = []
+        for line, row in self._records():
+            if not "".join(row).strip():
+                empty += [line] * (self._every_row and len(row) >= width - 1 + (width > 1))
                 continue
-            if len(row) != width:
-                if "".join(row[width:]).strip():
-                    raise ValueError(
-                        f"{self.path}, line {line} has more cells than the header has names."
-                    )
-                row += [""] * (width - len(row))
-            lines.append(line)
-            cells += map(row.__getitem__, places)
-            if text:
-                filled, last = len(lines), text
-            if len(cells) > _CELLS_AT_ONCE:
-                batches.append(pa.array(cells, pa.large_string()))
-                cells = []
-        if width > 1 and filled < len(lines):
-            warn(f"The {len(lines) - filled:,} empty row(s) that end {self.path} are left out.")
-        if re.match(r"(?i)((grand |sub)?totals?|sum)(?![a-z])", last):
-            warn(f"{self.path}, line {lines[filled - 1]} seems to hold totals. It counts as a row.")
-        flat = pa.concat_arrays([*batches, pa.array(cells, pa.large_string())])
-        starts = np.arange(filled) * len(places)
-        return lines[:filled], [flat.take(starts + place) for place in range(len(places))]
+            lead = row[0].strip().casefold()
+            is_comment = lead[:1] == "#" and width > 1 and not "".join(row[1:]).strip()
+            if is_comment or (lead == first_name and list(map(key, row)) == header):
+                continue
+            if "".join(row[width:]).strip():
+                raise ValueError(f"{self.name}, line {line} has more cells than the header.")
+            yield from ((number, [""] * width) for number in empty)
+            yield line, row[:width] + [""] * (width - len(row))
+            empty, last = [], (line, lead)
+            totals += bool(re.fullmatch(_TOTAL, lead))
+        if totals == 1 and re.fullmatch(_TOTAL, last[1]):
+            raise ValueError(f"{self.name}, line {last[0]} seems to hold totals. Remove it.")
 
-    def _check_quotes(self, line: int, row: list[str]) -> None:
-        """A stray quote shows where each line of a row would be a whole row without it."""
-        width, parts = len(self.header), self.separator.join(row).splitlines()
-        counts = {part.count(self.separator) + 1 for part in parts if part}
-        if width > 1 and counts == {width}:
-            message = (
-                f"{self.path}, line {line}: a quote makes one cell of what seem to be several "
-                "cells or rows. If it is a stray one, remove it."
-            )
-            if len(row) != width or self.separator == "\t":
-                raise _StrayQuote(message)
-            warn(message)
+    def _by_arrow(self, types: Mapping[int, pa.DataType], whole: bool) -> Iterator[pa.Table]:
+        names = list(map(str, range(len(self.header))))
+        options = {
+            "read_options": pa.csv.ReadOptions(column_names=names, block_size=2**20 << 2 * whole),
+            "parse_options": pa.csv.ParseOptions(self.separator, ignore_empty_lines=len(names) > 1),
+            "convert_options": pa.csv.ConvertOptions(
+                column_types={name: types.get(int(name), pa.string()) for name in names},
+                null_values=_NULLS,
+            ),
+        }
+        with self._opened("utf-8") as text:
+            start = len("".join(itertools.islice(text, self._skipped)).encode())
+        with pa.input_stream(self.path) as stream:
+            stream.read(start)
+            read = pa.csv.read_csv if whole else pa.csv.open_csv
+            parsed = read(stream, **options)
+            for table in [parsed] if whole else (pa.table(batch) for batch in parsed):
+                if len(table) and not self._is_regular(table):
+                    raise _Irregular
+                yield table
+
+    def _is_regular(self, table: pa.Table) -> bool:
+        """Whether `rows` would give just these rows."""
+        texts = [column for column in table.columns if column.type == pa.string()]
+        if any(pc.any(pc.match_substring_regex(x, r'[\n\r\x00]|^ +"')).as_py() for x in texts):
+            return False
+        is_no_data = pa.scalar(True)
+        for name, column in zip(self.header, table.columns, strict=True):
+            if column.type == pa.string():
+                pattern = rf"(?i)^\s*(#.*|{re.escape(name)})?\s*$"
+                is_no_data = pc.and_(is_no_data, pc.match_substring_regex(column, pattern))
+            else:
+                is_no_data = pc.and_(is_no_data, column.is_null())
+            if not pc.any(is_no_data).as_py():
+                return not re.fullmatch(_TOTAL, str(table[0][-1]))
+        return False
+
+    def _by_python(self, quoting: int) -> Iterator[pa.Table]:
+        self._quoting = quoting
+        rows, count = (row for _, row in self.rows()), _CELLS_AT_ONCE // len(self.header) + 1
+        while batch := list(itertools.islice(rows, count)):
+            columns = [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
+            yield pa.table(columns, list(map(str, range(len(columns)))))
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        with self._opened() as stream:
+            below = itertools.islice(self._lines(stream), self._skipped, None)
+            reader = _split(itertools.chain(below, ["\n"]), self.separator, self._quoting)
+            end, row = self._skipped, []
+            for row in reader:
+                line, end = end + 1, self._skipped + reader.line_num
+                if (end > line or len(row) < len(self.header)) and self._has_stray_quote(row):
+                    raise _Irregular(
+                        f"{self.name}, line {line}: a quote makes one cell of what seem to be "
+                        "several cells or rows. If it is a stray one, remove it."
+                    )
+                yield line, row
+        if row:  # the empty line that was added has ended up in a cell
+            raise _Irregular(f"{self.name}, line {line}: a quote is never closed.")
+
+    def _has_stray_quote(self, row: list[str]) -> bool:
+        """Whether each line of a row would be a whole row without its quotes."""
+        width, lines = len(self.header), self.separator.join(row).splitlines()
+        is_suspect = width > 1 and (len(row) != width or self.separator == "\t")
+        return is_suspect and {x.count(self.separator) + 1 for x in lines if x} == {width}
+
+    def _lines(self, stream: TextIO) -> Iterator[str]:
+        for number, line in enumerate(stream, 1):
+            if "\0" in line:
+                raise ValueError(
+                    f"{self.name}, line {number} holds a NUL byte, which text does not have. "
+                    "Remove it, or save the file as CSV in UTF-8."
+                )
+            yield line
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[TextIO]:
-        limit = csv.field_size_limit(2**31 - 1)
+    def _opened(self, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         try:
-            with self.path.open(encoding="utf-8-sig") as stream:
+            with io.TextIOWrapper(pa.input_stream(self.path), encoding, newline="") as stream:
                 yield stream
         except UnicodeError:
-            raise ValueError(f"{self.path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-        finally:
-            csv.field_size_limit(limit)
+            raise ValueError(f"{self.name} is not UTF-8 text. Save it as CSV in UTF-8.") from None
+        except OSError as error:  # such as a compressed file that is cut short
+            raise OSError(f"{self.name} cannot be read: {error}") from None
+
+
+def _split(lines: Iterable[str], separator: str, quoting: Any = csv.QUOTE_MINIMAL) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
 
 
 def _headers(
     head: list[str], separator: str, wanted: Sequence[str]
 ) -> Iterator[tuple[tuple[int, ...], str, int, list[str]]]:
     """The rows that may be the header: how likely each is, the separator, its line, its names."""
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    reader = _split(head, separator)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
     widths = collections.Counter(len(row) for row, _ in rows if any(row))
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -155,6 +224,7 @@ def _headers(
     for row, line in rows:
         names = sum(map(bool, row))
         is_full = names > most / 2 and abs(len(row) - usual) <= 1
-        named = len(keys & set(map(key, row))) if names > 1 or len(row) == usual else 0
+        can_name = keys and (names > 1 or len(row) == usual)
+        named = len(keys & set(map(key, row))) if can_name else 0
         if is_full or named:
             yield (named, is_full and usual > 1, -line, len(row)), separator, line, row
