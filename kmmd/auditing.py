@@ -54,8 +54,8 @@ def audit(
     (True, 1.0, 2)
 
     Args:
-        features: An array, or a frame, which may hold text and missing values. With None, the
-            predictions and the scores are audited alone.
+        features: An array, or a frame, which may hold text, vectors and missing values. With
+            None, the predictions and the scores are audited alone.
         groups: An id or a name for each row, or one-hot rows; or a frame or a dict of several
             such nuisances. A missing value is an unknown group, and leaves its row out.
         max_leak: A target, for the result's `verdict` and `reason`.
@@ -93,6 +93,8 @@ def audit(
     given = [to_pandas(values) for values in beside.values() if values is not None]
     if not given or groups is None:
         raise ValueError("An audit needs `groups`, and `features`, `predictions` or `scores`.")
+    if features is not None and isinstance(given[0], pd.Series):
+        given[0] = given[0].to_frame()
     count = len(given[0]) if features is None else feature_matrix.row_count("features", given[0])
     rows = Rows.read(groups, count, continuous, labels, units, sample_weight, beside, within_class)
     outputs = Outputs.read(predictions, scores, rows, positive)

@@ -1,36 +1,26 @@
 """`kmmd audit`."""
 
-import zipfile
+import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from kmmd.evidence import nuisances
-from kmmd.evidence.audit import auditing
-from kmmd.evidence.audit.result import Audit
-from kmmd.frames import npz
+import numpy as np
+import pandas as pd
+
+from kmmd import auditing
+from kmmd.evidence import verdict
+from kmmd.evidence.leak import listing
+from kmmd.evidence.verdict import Verdict
+from kmmd.frames import reading, vectors
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
-from kmmd.support import files, released
+from kmmd.report.audit import Audit
+from kmmd.support import files
+from kmmd.support.outputs import OutputFiles
 
-_RELEASED_KEYS = (
-    "format verdict leak leak_interval found nuisance group pooled_leak certified_leak "
-    "linear_probe rbf_probe tree_probe mlp_probe chance mmd pvalue collapsed columns parity_gap "
-    "parity_interval odds_gap odds_interval group_accuracy sizes group_leaks nuisances "
-    "intersection warnings notes"
-)
-
-
-class Roles(NamedTuple):
-    """The names that the flags give, each a list with commas or None."""
-
-    features: str | None
-    groups: str | None
-    labels: str | None
-    predictions: str | None
-    scores: str | None
-    units: str | None
-    continuous: str | None
-    ignore: str | None
+_EXIT_STATUS = {"met": 0, "missed": 1, "undecided": 3}
+#: The flags that name one column each.
+_SINGLE = ("labels", "predictions", "scores", "units")
 
 
 def run(
@@ -42,80 +32,98 @@ def run(
     max_rows: int,
     seed: int,
     hints: Hints,
-    **names: str | None,
+    overwrite: bool = False,
+    positive: str | None = None,
+    within_classes: str | None = None,
+    rows: Path | None = None,
+    **flags: str | None,
 ) -> int:
-    page = output or file.with_suffix(".audit.html")
-    paths = [path.resolve() for path in (page, json) if path]
+    """`flags` are those that name columns, each a list with commas or None."""
+    beside = Path("audit.html") if reading.is_pipe(file) else file.with_suffix(".audit.html")
+    page = output or beside
+    paths = [files.local_path(path).resolve() for path in (page, json) if path]
+    inputs = [path.resolve() for path in (file, rows) if path]
     for flag, path in zip(("--output", "--json"), paths, strict=False):
-        if path.is_dir() or [file.resolve(), *paths].count(path) > 1:
+        if path.is_dir() or [*inputs, *paths].count(path) > 1:
             raise ValueError(f"{flag} must name a file of its own. Received: {path}")
-    results = files.Results("audit", paths, _is_released)
-    results.check()
-    roles = Roles(**names)
-    is_npz = file.suffix.lower() == ".npz" or (zipfile.is_zipfile(file) and npz.holds_arrays(file))
-    given = _from_arrays(file, roles) if is_npz else _from_table(file, roles, hints)
-    result = auditing.audit(**given, seed=seed, max_rows=max_rows)
-    with results.writing() as scratch:
-        result.to_html(scratch[0])
+        OutputFiles("audit", [path], overwrite).check()
+    if within_classes and not flags["labels"]:
+        raise ValueError("--within-classes needs --labels, the column that holds the classes.")
+
+    flags["groups"] = flags["groups"] or flags["continuous"] or "groups"
+    wanted = [name for names in flags.values() for name in split_names(names)]
+    result = auditing.audit(
+        **_arguments(TableFile(file, wanted, hints, rows=rows), flags),
+        max_leak=max_leak,
+        within_class=split_names(within_classes) or True,
+        positive=positive,
+        seed=seed,
+        max_rows=max_rows,
+    )
+    verdicts = [] if max_leak is None else [result.judge(max_leak)]
+    verdicts += [] if max_probe is None else [_judge_probes(result, max_probe)]
+    gate = verdict.worst(verdicts) if verdicts else None
+
+    with contextlib.ExitStack() as stack:
+        staged = [
+            stack.enter_context(OutputFiles("audit", [x], overwrite).writing(x.parent)) / x.name
+            for x in paths
+        ]
+        result.to_html(staged[0])
         if json:
-            gate = None if max_leak is None else result.judge(max_leak)._asdict()
-            files.write_json(scratch[1], {**result.to_dict(), "gate": gate})
+            decided = {"verdict": gate.verdict, "reason": gate.reason} if gate else {}
+            met = {"target_met": bool(gate and gate.is_met)}
+            files.write_json(staged[1], result.to_dict() | decided | met)
     print(f"{result}\nWrote {page}{f' and {json}' if json else ''}.")
-    return int(not _passes(result, max_probe, max_leak))
+    if gate:
+        print(f"Verdict: {gate.verdict}. {gate.reason}")
+    return _EXIT_STATUS[gate.verdict] if gate else 0
 
 
-def _is_released(path: Path) -> bool:
-    is_page = released.is_page(path, "<title>Feature audit<")
-    return is_page or released.is_json(path, _RELEASED_KEYS.split())
+def _arguments(source: TableFile, flags: dict[str, str | None]) -> dict[str, Any]:
+    """The arguments of `kmmd.audit` that come from the file."""
+    chosen = {flag: source.find_all(names) for flag, names in flags.items()}
+    for flag in _SINGLE:
+        if len(chosen[flag]) > 1:
+            raise ValueError(f"--{flag} takes one column. Received: {', '.join(chosen[flag])}")
+    single = {flag: chosen[flag][0] for flag in _SINGLE if chosen[flag]}
+    cut, groups = chosen["continuous"], list(dict.fromkeys(chosen["groups"] + chosen["continuous"]))
+    taken = {*groups, *single.values(), *chosen["ignore"]}
+    if chosen["features"]:
+        # A pattern may match a column that has another role. A name is meant.
+        named = split_names(flags["features"])
+        features = [name for name in chosen["features"] if name in named or name not in taken]
+    else:
+        features = source.others(taken)
+        if left := [name for name in source.header if name not in {*taken, *features}]:
+            print(f"Not taken for features: {listing(left, repr)}. --features can name them.")
+    if not (features or "predictions" in single or "scores" in single):
+        raise ValueError(f"{source.path} has no column left to be a feature.")
 
-
-def _passes(result: Audit, max_probe: float | None, max_leak: float | None) -> bool:
-    gates = {}
-    if max_probe is not None:
-        best_probe = max(part.probes.best.score for part in result.parts)
-        gates[f"--max-probe {max_probe:g}."] = not result.collapsed and best_probe <= max_probe
-    if max_leak is not None:
-        found = result.judge(max_leak)
-        gates[f"--max-leak {max_leak:g}. Verdict: {found.outcome}. {found.reason}"] = found.passes
-    for text, passed in gates.items():
-        print(f"{'Passed' if passed else 'Failed'} {text}")
-    return all(gates.values())
-
-
-def _from_arrays(file: Path, roles: Roles) -> dict[str, Any]:
-    if roles.ignore:
-        raise ValueError("--ignore names columns of a table, and an .npz file has none.")
-    keys = {"features": roles.features, "labels": roles.labels}
-    keys |= {
-        role: key for role in ("predictions", "scores", "units") if (key := getattr(roles, role))
+    names = [name for name in (*groups, *single.values()) if name not in cut + chosen["scores"]]
+    every = list(dict.fromkeys([*features, *groups, *single.values()]))
+    table = source.read(every, names, complete=list(single.values()))
+    matrix = vectors.matrix(table[features[0]]) if len(features) == 1 else None
+    is_array = matrix is not None and np.isfinite(matrix).all()
+    return {
+        "features": matrix if is_array else table[features] if features else None,
+        "groups": {name: _values(table[name]) for name in groups},
+        "continuous": cut,
+        **{flag: _values(table[name]) for flag, name in single.items()},
     }
-    names = split_names(roles.groups) or ["groups"]
-    groups = {name: npz.read(file, {"groups": name})["groups"] for name in names}
-    continuous = split_names(roles.continuous)
-    return {**npz.read(file, keys), "groups": groups, "continuous": continuous}
 
 
-def _from_table(file: Path, roles: Roles, hints: Hints) -> dict[str, Any]:
-    roles = roles._replace(groups=roles.groups or roles.continuous or "groups")
-    source = TableFile(file, [name for names in roles for name in split_names(names)], hints)
-    chosen = {role: source.find_all(names) for role, names in roles._asdict().items()}
-    cut, taken = chosen["continuous"], {name for names in chosen.values() for name in names}
-    groups = list(dict.fromkeys(chosen["groups"] + cut))
-    features = chosen["features"] or source.others(taken)
-    if not features:
-        raise ValueError(f"{file} has no column left to be a feature.")
-    single = {}
-    for role in ("labels", "predictions", "scores", "units"):
-        if len(chosen[role]) > 1:
-            raise ValueError(f"--{role} takes one column. Received: {', '.join(chosen[role])}")
-        if chosen[role]:
-            single[role] = chosen[role][0]
-    complete = [*groups, *single.values()]
-    table = source.read(list(dict.fromkeys(features + complete)), complete)
-    given: dict[str, Any] = {"features": table[features], "continuous": cut}
-    given["groups"] = {
-        name: table[name] if name in cut else nuisances.as_names(table[name]) for name in groups
-    }
-    for role, name in single.items():
-        given[role] = table[name] if role == "scores" else nuisances.as_names(table[name])
-    return given
+def _values(column: pd.Series) -> Any:
+    """One-hot rows and probabilities are a matrix."""
+    matrix = vectors.matrix(column) if isinstance(column.dtype, pd.ArrowDtype) else None
+    return column if matrix is None else matrix
+
+
+def _judge_probes(result: Audit, max_probe: float) -> Verdict:
+    best = max(part.probes.best.score for part in result.parts)
+    measured = f"The best probe's balanced accuracy is {best:.3f}"
+    if best > max_probe:
+        return Verdict("missed", f"{measured}, which is above {max_probe:g}.")
+    return verdict.worst(
+        [Verdict("met", f"{measured}, which is within {max_probe:g}."), *result.objections]
+    )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kmmd.evidence import arrays
+from kmmd.frames import vectors
 from kmmd.frames.columns import numbers_or_text
 from kmmd.support import checks
 
@@ -52,11 +53,11 @@ def row_count(name: str, values: Any) -> int:
 
 
 def read(name: str, values: Any, kept: np.ndarray | None = None) -> Features:
-    """A DataFrame may hold text and missing values. An array must hold finite numbers."""
+    """A DataFrame may hold text, vectors and missing values. An array must hold finite numbers."""
     if not isinstance(values, pd.DataFrame):
         matrix = arrays.matrix(name, values, kept)
         return Features(matrix, list(range(matrix.shape[1])), np.arange(matrix.shape[1]))
-    columns, sources, unread = [], [], []
+    values, columns, sources, unread = vectors.spread(values), [], [], []
     for index, (label, given) in enumerate(values.items()):
         column = given.to_numpy() if given.dtype == "float32" else numbers_or_text(given)
         if column.dtype == object:

@@ -98,7 +98,9 @@ class Cells:
         if is_varied and self._all(_TIME):
             return "time"
         if self._all(r"\d\d?\W\w+\W\d\d"):  # with no full year, these may be mere codes
-            fits = any(np.isfinite(_days(present, [*_PLAIN_DAYS, order])).all() for order in _ORDERS)
+            fits = any(
+                np.isfinite(_days(present, [*_PLAIN_DAYS, order])).all() for order in _ORDERS
+            )
             return "date" if fits and self._all(_DAY) else self._text_kind(is_varied)
         if self._share(f"({_DAY})({_CLOCK})?") >= (0.9 if is_varied else 1):
             return "date"
@@ -151,12 +153,18 @@ class Cells:
     def dates(self, told: str | None) -> Parsed:
         """In the format `told` if the cells fit it, or else in the only one that they do fit."""
         cells = self._present
-        if told and _fit_all(cells[:100], told) and np.isfinite(seconds := _seconds(cells, told)).all():
+        if (
+            told
+            and _fit_all(cells[:100], told)
+            and np.isfinite(seconds := _seconds(cells, told)).all()
+        ):
             return self._in_one_century(seconds, told)
         codes, distinct = pd.factorize(cells.str.replace(f"{_CLOCK}$", "", regex=True))
         plain = _days(distinct, _PLAIN_DAYS)
         readings = {
-            order: np.where(np.isnan(plain), _days(distinct.where(np.isnan(plain), ""), [order]), plain)
+            order: np.where(
+                np.isnan(plain), _days(distinct.where(np.isnan(plain), ""), [order]), plain
+            )
             for order in filter(None, (told, *_ORDERS))
         }
         fitting = [order for order, days in readings.items() if np.isfinite(days).all()]

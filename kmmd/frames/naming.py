@@ -8,7 +8,11 @@ from collections.abc import Iterable
 
 def key(name: str) -> str:
     """Equal for names that differ only in letter case, spacing or the form of a character."""
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).strip("'").casefold()
+    return (
+        " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split())
+        .strip("'")
+        .casefold()
+    )
 
 
 def unnamed(place: int) -> str:

@@ -207,7 +207,7 @@ class TableFile:
         name = "the standard input" if str(path) == "-" else str(path)
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name a file in it.")
-        if str(path) == "-" or not path.is_file():  # a pipe can be read only once
+        if is_pipe(path):  # it can be read only once
             copy = tempfile.TemporaryDirectory(prefix="kmmd-")
             self._copies.append(copy)
             with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
@@ -261,6 +261,11 @@ class TableFile:
     def _where(self, row: int) -> str:
         place = self._table.place_of(row) if isinstance(self._table, CsvFile) else f"row {row}"
         return f"{self._table.name}, {place}"
+
+
+def is_pipe(path: Path) -> bool:
+    is_stream = str(path) == "-" or path.parent in (Path("/dev"), Path("/dev/fd"))
+    return is_stream or path.is_fifo()
 
 
 def split_names(names: str | None) -> list[str]:

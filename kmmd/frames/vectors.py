@@ -65,7 +65,10 @@ def spread(frame: pd.DataFrame) -> pd.DataFrame:
     for place in np.flatnonzero([dtype.kind not in "biufmM" for dtype in frame.dtypes]):
         if (rows := matrix(frame.iloc[:, place])) is not None:
             names = [f"{frame.columns[place]}[{entry}]" for entry in range(rows.shape[1])]
-            parts += [frame.iloc[:, start:place], pd.DataFrame(rows, frame.index, names, copy=False)]
+            parts += [
+                frame.iloc[:, start:place],
+                pd.DataFrame(rows, frame.index, names, copy=False),
+            ]
             start = place + 1
     if not parts:
         return frame

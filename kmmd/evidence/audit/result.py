@@ -168,16 +168,22 @@ class Findings:
         if max_leak is None:
             return Verdict("undecided", "There is no target. Give `max_leak` for a verdict.")
         checks.number("max_leak", max_leak, zero=True)
-        if self.collapsed:
-            reason = "The features have collapsed, and hide the group by holding nothing."
-            return Verdict("missed", reason)
         verdicts = [verdict.judge(self.worst, max_leak, self.judged_rows)]
         if self.output_leaks:
             verdicts += self.output_leaks.verdicts(max_leak, self.judged_rows)
+        return verdict.worst(self.objections + verdicts)
+
+    @property
+    def objections(self) -> list[Verdict]:
+        """What stands in the way of a pass, whatever the target."""
+        verdicts = verdict.unjudged(self.unjudged_groups)
+        if self.collapsed:
+            reason = "The features have collapsed, and hide the group by holding nothing."
+            verdicts.append(Verdict("missed", reason))
         if self.unread_columns:
             reason = (
                 f"The text in {listing(self.unread_columns, repr)} was not judged, since many rows "
                 "have one of their own. Turn it into numbers, or leave it out if it is no feature."
             )
             verdicts.append(Verdict("undecided", reason))
-        return verdict.worst(verdicts + verdict.unjudged(self.unjudged_groups))
+        return verdicts

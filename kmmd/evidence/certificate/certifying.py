@@ -46,7 +46,8 @@ def certify(
         The bounds, with what they assume.
 
     Raises:
-        ValueError: If the arguments differ in length or in their pandas index, or hold under two groups.
+        ValueError: If the arguments differ in length or in their pandas index, or hold under two
+            groups.
     """
     if not 0 < checks.number("confidence", confidence) < 1:
         raise ValueError(f"`confidence` must be above 0 and below 1. Received: {confidence!r}")

@@ -38,6 +38,11 @@ def read(text, tmp_path):
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace(",,", ",n/a,"),
         lambda text: text.replace(",", " | "),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace(",,", ",?,").replace(",", " "),
+        lambda text: text.replace(",,", ",?,").replace(",", "   "),
+        lambda text: text.replace("1\n", "1,\n"),
+        lambda text: text.replace("\nn", "\n1,n").replace("\nN", "\n2,N").replace("\ns", "\n3,s"),
         lambda text: "My study, 2024\n\n" + text.replace("\n", "\n,,,\n\n"),
         lambda text: "Heights by site;;;\n" + text.replace(",", ";") + "# exported\n",
         lambda text: text.replace("\n", ",\n").replace(",,b", ",?,b").replace("-2.", "−2."),
@@ -63,6 +68,19 @@ def test_files_as_people_save_them(retype, tmp_path):
     [
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "no header"),
+        ("site,x\na,1\nb\0,2\n", "line 3 holds a NUL byte"),
+        ("site,x\n" + "a,1\n" * 200 + "b\0,2\n", "line 202 holds a NUL byte"),
+        (b"site,x\n" + b"a,1\n" * 9000 + b"\xe9,2\n", "not UTF-8"),
+        ("site,born\na,01-Feb-85\n\nb,15-Mar-65\n", "line 4: '15-Mar-65'.*either century"),
+        ("site,born\na,31/01/85\nb,15/03/65\n", "line 3: '15/03/65'.*either century"),
+        (
+            "site,day\n" + "".join(f"a,2024-01-{i:02}\n" for i in range(1, 30)) + "b,today\n",
+            "'today' is no date",
+        ),
+        ('site,v\na,"[1, 2]"\nb,"[1, 2, 3]"\n', "one length. Received: 2 in row 1, and 3 in row 2"),
+        ("site,v\na,[1 2 ... 8 9]\n", "cut short"),
+        ("site,x\n" + "".join(f"a,{i}\n" for i in range(10)) + "Total,3", "line 12.*totals"),
+        ("site,x\n" + "".join(f"a,{i}\n" for i in range(10)) + "Gesamt,45", "line 12.*total of"),
         ("site,x\n", "no rows"),
         ("site,x,x\na,1,2\n", "two columns named 'x'"),
         ("site,x\na,1\nb,2\nc,3,4,5\nd,1\n", "line 4|more cells"),
@@ -79,16 +97,73 @@ def test_files_as_people_save_them(retype, tmp_path):
         ("site,day\na,01/02/2024\n", "day or with the month"),
         ("site,x\n" + "".join(f"a,{i}\n" for i in range(30)) + "b,5 kg\n", "line 32: '5 kg'"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_what_is_ambiguous_is_refused(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read(content, tmp_path)
 
 
-def test_letter_case_and_a_saved_index_are_told(tmp_path):
-    with pytest.warns(MMDWarning) as told:
-        table = read(",site\n0,North\n1,North\n2,north\n", tmp_path)
-    assert table.to_dict("list") == {"site": ["North"] * 3} and len(told) == 2
+def test_letter_case_counts_in_codes_and_not_in_words(tmp_path):
+    with pytest.warns(MMDWarning, match="'north' is read as 'North'"):
+        table = read("site,gene\nNorth,AA\nNorth,Aa\nnorth,aa\n", tmp_path)
+    assert table.to_dict("list") == {"site": ["North"] * 3, "gene": ["AA", "Aa", "aa"]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["250.1", "250.10"], None),
+        (["250.10", "401.9"], None),
+        (["007", "7"], None),
+        (["1", "2", "NA"], None),
+        (["1e3", "1000"], None),
+        (["9007199254740993", "9007199254740992"], None),
+        ([f"{i}.1" for i in range(30)] + ["3.10"], None),
+        (["-1", "1"], [-1, 1]),
+        (["1.0", "2.0"], [1, 2]),
+        ([f"{20 + i / 4:.2f}" for i in range(40)], [20 + i / 4 for i in range(40)]),
+    ],
+)
+def test_groups_are_numbers_only_where_that_loses_nothing(cells, expected, tmp_path):
+    table = read("site,x\n" + "".join(f"{cell},0\n" for cell in [*cells, ""]), tmp_path)
+    assert table.site.iloc[:-1].tolist() == (expected or cells) and pd.isna(table.site.iloc[-1])
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (",site\n0,a\n1,b\n", ["site"]),
+        ("rownames,site\n7,a\n3,b\n", ["site"]),
+        ('"site" "x"\n"Mazda RX4" "a" 1\n"Fiat 128" "b" 2\n', ["site", "x"]),
+        ("Unnamed: 0,site\n0,a\n1,b\n", ["site"]),
+        (",site\n0.5,a\n1.5,b\n", ["column_1", "site"]),
+        (",site\n1,a\n1,b\n", ["column_1", "site"]),
+        ("site,,x\na,0,5\nb,1,5\n", ["site", "column_2", "x"]),
+    ],
+)
+def test_row_names_are_left_out_and_other_unnamed_columns_are_kept(text, names, tmp_path):
+    table = read(text, tmp_path)
+    assert list(table) == names and table.site.tolist() == ["a", "b"]
+
+
+def test_a_file_with_no_header_is_read_by_position(tmp_path):
+    (path := tmp_path / "german.data").write_text("A11 6 1169 1\nA12 48 5951 2\n")
+    with pytest.raises(ValueError, match="no header, call its columns column_1 to column_4"):
+        TableFile(path, ["sex"]).find("sex")
+    source = TableFile(path, ["column_4"])
+    assert source.read(source.header).to_numpy().tolist() == [
+        ["A11", 6, 1169, 1],
+        ["A12", 48, 5951, 2],
+    ]
+
+
+def test_patterns_choose_columns(tmp_path):
+    (path := tmp_path / "t.csv").write_text("PC_1,pc_2,pc_10,size [m],why?,whys\n1,2,3,4,5,6\n")
+    source = TableFile(path)
+    assert source.find_all("pc_?, *[m], why?") == ["PC_1", "pc_2", "size [m]", "why?"]
+    with pytest.raises(ValueError, match=r"no column 'x\*'"):
+        source.find_all("x*")
 
 
 def column(cells, tmp_path, separator=";", known=None, **hints):
@@ -145,13 +220,14 @@ def seconds(*dates):
         ([f"0:{i:02}" for i in range(30)], {}, list(range(0, 1800, 60)), None),
         (["1 200,000"], {"separator": ","}, [1200], ","),
         (["1 Sept 2024 02:00:00+02"], {}, seconds("2024-09-01"), None),
+        (["today", "now"], {"date_format": "%d/%m/%Y"}, ["today", "now"], "any case"),
+        (["15-Mar-85", "1-Feb-05"], {}, seconds("1985-03-15", "2005-02-01"), None),
         (["e\u0301", "é"], {}, ["é", "é"], "any case"),
         (["45-67-89", "12-34-56"], {}, ["45-67-89", "12-34-56"], "any case"),
         ([f"w{i}" for i in range(30)], {}, [f"w{i}" for i in range(30)], "any case"),
         (["007"], {"known": Column("x", ["007", "A"], "text")}, ["007"], "any case"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*two digits")
 def test_cells_and_their_formats(cells, options, expected, form, tmp_path):
     assert column(cells, tmp_path, **options) == (expected, form)
 
@@ -195,12 +271,6 @@ def test_a_lone_quote_in_a_tab_separated_file_swallows_no_row(tmp_path):
     assert read('site\tnote\na\t"two\nlines"\n', tmp_path).note.tolist() == ["two\nlines"]
 
 
-@pytest.mark.parametrize("last", ["Total,3", "Gesamt,45"])
-def test_a_row_of_totals_is_told(last, tmp_path):
-    with pytest.warns(MMDWarning, match="line 12 seems to hold.*total"):
-        read("site,x\n" + "".join(f"a,{i}\n" for i in range(10)) + last, tmp_path)
-
-
 def test_parquet_columns_mean_what_they_say(tmp_path):
     day = datetime.date(1970, 1, 2)
     frame = pd.DataFrame(
@@ -210,7 +280,7 @@ def test_parquet_columns_mean_what_they_say(tmp_path):
             "clock": [datetime.time(0, 1), None],
             "price": [decimal.Decimal("1.5"), None],
             "member": [True, None],
-            "tags": [[1], []],
+            "tags": [["a"], []],
         }
     )
     frame.rename_axis("id").to_parquet(tmp_path / "t.parquet")
@@ -235,9 +305,17 @@ def test_kept_columns_are_copied_untouched(tmp_path):
         ("t.csv", ["id", "x"], [f"{name},1" for name in ids]),
         ("t.parquet", ["id", "day"], ["9007199254740993,2023-12-08", ","]),
     ):
-        kept = pa.table(TableFile(tmp_path / source).read_and_keep([], names)[1])
-        writing.write(tmp_path / "out.csv", kept)
+        ((_, kept),) = TableFile(tmp_path / source).pieces([], names)
+        writing.write(tmp_path / "out.csv", pa.table(kept))
         assert (tmp_path / "out.csv").read_text().splitlines()[1:] == lines
-    writing.write(tmp_path / "out.parquet", kept)
+    writing.write(tmp_path / "out.parquet", pa.table(kept))
     assert pq.read_table(tmp_path / "out.parquet").equals(big)
-    assert writing.guarded(["=1+1", " @a", "-1+2", "-1.5"]) == ["'=1+1", "' @a", "'-1+2", "-1.5"]
+
+
+def test_the_last_day_of_spark(tmp_path):
+    table = pa.table({"day": [datetime.datetime(9999, 12, 31)]})
+    pq.write_table(
+        table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    day = TableFile(tmp_path / "t.parquet").read(["day"]).day
+    assert numbers_or_text(day).tolist() == seconds("9999-12-31")

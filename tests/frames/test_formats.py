@@ -1,0 +1,189 @@
+"""Every format gives the same rows, whole or in pieces, and vectors are features in each."""
+
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from kmmd.frames import csv_files, reading, selecting, vectors, writing
+from kmmd.frames.reading import TableFile
+from kmmd.frames.schema import Column
+
+MATRIX = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+SITES = list("aabbcc")
+ENTRIES = ["emb[0]", "emb[1]", "emb[2]"]
+
+
+def frame(cells=tuple(MATRIX)):
+    return pd.DataFrame({"site": SITES, "emb": list(cells), "age": range(6)})
+
+
+def in_pieces(source, wanted, **options):
+    pieces = [piece for piece, _ in source.pieces(wanted, **options)]
+    return pd.concat(pieces), len(pieces)
+
+
+@pytest.mark.parametrize(
+    "name", ["t.csv", "t.tsv", "t.tsv.gz", "t.csv.zst", "t.parquet", "t.arrow"]
+)
+def test_what_is_written_in_pieces_is_read_back(name, tmp_path):
+    texts = ["a,b", 'say "so"', "two\nlines", "a\tb", None, "é"]
+    table = pa.table({"text": texts, "x": MATRIX[:, 0].astype(float), "n": [1, None, 3, 4, 5, 6]})
+    with writing.writer(tmp_path / name) as write:
+        write(table[:2])
+        write(table[2:])
+    found = TableFile(tmp_path / name).read(table.column_names)
+    assert found.text.astype(object).where(found.text.notna(), None).tolist() == texts
+    np.testing.assert_array_equal(found[["x", "n"]], table.to_pandas()[["x", "n"]])
+    if "sv" in name and "zst" not in name:
+        assert list(pd.read_csv(tmp_path / name, sep="\t" if "tsv" in name else ",")) == list(found)
+
+
+def test_a_failed_write_keeps_the_old_file_and_formulas_stay_text(tmp_path):
+    path = tmp_path / "t.csv"
+    writing.write(path, pa.table({"=x": ["=1+1", " @a", "-1+2", "-1.5", None]}))
+    with pytest.raises(KeyError), writing.writer(path) as write:
+        write(pa.table({"x": [1]}))
+        raise KeyError
+    assert path.read_text().splitlines() == ["'=x", "'=1+1", "' @a", "'-1+2", "-1.5", '""']
+    assert list(tmp_path.iterdir()) == [path]
+    with pytest.raises(ValueError, match=r"must end in \.csv"):
+        writing.check_suffix(Path("t.xlsx"))
+
+
+@pytest.mark.parametrize("odd", ["7,8\n", "7.5,8\n", "\n# note\n7\n", ",\n", '"7\n",8\n'])
+def test_no_row_is_lost_or_repeated_where_a_long_file_turns_irregular(odd, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE_BYTES", 2**16)
+    monkeypatch.setattr(csv_files, "_CELLS_AT_ONCE", 7000)
+    rows = "".join(f"{i},{'0' * 99}1\n" for i in range(12_000))
+    (path := tmp_path / "t.csv").write_text(f"x,y\n{rows}{odd}{rows},\n")
+    expected = pd.read_csv(path, comment="#").x[:-1]
+    source = TableFile(path, every_row=True)
+    found, count = in_pieces(source, [Column("x", None, "number")])
+    assert count > 1 and found.index.tolist() == list(range(1, len(expected) + 1))
+    np.testing.assert_array_equal(found.x, expected)
+    np.testing.assert_array_equal(source.read(["x"]).x, expected)
+
+
+def test_pieces_never_differ_in_their_format(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE_BYTES", 1)
+    monkeypatch.setattr(csv_files, "_CELLS_AT_ONCE", 1)
+    (path := tmp_path / "t.csv").write_text("id, day\n007, 01/02/2024\n8, 01/31/2024\n")
+    assert in_pieces(TableFile(path), ["id"], groups=["id"])[0].id.tolist() == ["007", "8"]
+    with pytest.raises(ValueError, match="first rows were read with the format '%d/%m/%Y'"):
+        in_pieces(TableFile(path), [Column("day", None, "date", "%d/%m/%Y")])
+
+
+def test_piped_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,y\n1,2\n")))
+    assert TableFile(Path("-")).read(["y"]).y.tolist() == [2]
+
+
+WRITERS = {
+    "t.parquet": lambda path: frame().to_parquet(path),
+    "t.feather": lambda path: frame().to_feather(path),
+    "json.csv": lambda path: frame(MATRIX.tolist()).to_csv(path, index=False),
+    "numpy.csv": lambda path: frame().to_csv(path),
+    "t.npz": lambda path: np.savez(path, site=SITES, emb=MATRIX.astype(">f4")),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_vectors_in_every_format(name, tmp_path):
+    WRITERS[name](tmp_path / name)
+    source = TableFile(tmp_path / name, ["site"])
+    assert source.others(["site", "age"]) == ["emb"]
+    table = selecting.as_frame(source.read(["site", "emb"], ["site"]))
+    assert list(table) == ["site", *ENTRIES] and table.site.tolist() == SITES
+    np.testing.assert_allclose(table[ENTRIES], MATRIX, atol=1e-7)
+    columns = [Column(entry, None, "number") for entry in ENTRIES]
+    np.testing.assert_allclose(in_pieces(source, columns)[0], MATRIX, atol=1e-7)
+    with pytest.raises(ValueError, match=r"vectors of 2 numbers.*Received: vectors of 3"):
+        source.read(columns[:2])
+
+
+def test_an_npy_file_with_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE_BYTES", 20)
+    array, rows = tmp_path / "t.npy", tmp_path / "rows.csv"
+    np.save(array, MATRIX)
+    frame().drop(columns="emb").to_csv(rows, index=False)
+    source = TableFile(array, ["site"], rows=rows)
+    assert source.others(["site"]) == ["features"]
+    table = source.read(["features", "site"], ["site"])
+    assert (vectors.matrix(table.features) == MATRIX).all() and table.site.tolist() == SITES
+    for names in (ENTRIES, ["x0", "x1", "x2"]):
+        for each in (source, TableFile(array)):
+            found, count = in_pieces(each, names)
+            assert list(found) == names and (found.to_numpy() == MATRIX).all()
+    assert in_pieces(source, ENTRIES)[1] > 1
+    with pytest.raises(ValueError, match=r"with --rows table\.csv"):
+        TableFile(array).find("site")
+    for count in (5, 7):
+        pd.DataFrame({"site": ["a"] * count}).to_csv(rows, index=False)
+        with pytest.raises(ValueError, match=f"each of the 6 rows.*Received: {count}"):
+            TableFile(array, rows=rows).read(["features", "site"])
+
+
+def test_bad_arrays(tmp_path):
+    np.savez(path := tmp_path / "t.npz", x=MATRIX, short=[1], objects=np.array([{}] * 6))
+    for name, message in (("short", "6 rows in 'x', and 1 in 'short'"), ("objects", "objects")):
+        with pytest.raises(ValueError, match=message):
+            TableFile(path).read(["x", name])
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ValueError, match="cannot be read"):
+        TableFile(path).read(["x"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        frame,
+        lambda: frame(MATRIX.tolist()),
+        lambda: frame(map(str, MATRIX.tolist())),
+        lambda: pa.table(frame()),
+        lambda: pl.DataFrame({"site": SITES, "emb": MATRIX, "age": range(6)}),
+    ],
+)
+def test_vectors_in_frames(make):
+    x = make()
+    table = selecting.as_frame(x)
+    assert list(table) == ["site", *ENTRIES, "age"]
+    assert (table[ENTRIES].to_numpy() == MATRIX).all()
+    assert (selecting.select(x, ["age", *ENTRIES]).to_numpy()[:, 1:] == MATRIX).all()
+    for given in (["emb", "age"], [1, -1], "*e*b", [False, True, True]):
+        assert selecting.chosen("ignore", given, x, table)[:3] == ENTRIES
+    with pytest.raises(ValueError, match="As a mask"):
+        selecting.chosen("hide", [True, False], x, table)
+
+
+def test_missing_and_unequal_vectors():
+    table = selecting.as_frame(frame([None, *MATRIX[1:]]))
+    assert table[ENTRIES].isna().all(axis=1).tolist() == [True] + [False] * 5
+    with pytest.raises(ValueError, match=r"'emb' must have one length.*3 in row 0, and 2 in row 5"):
+        selecting.as_frame(frame([*MATRIX[:5], [1, 2]]))
+    assert list(selecting.as_frame(frame(["[0,10]", "(10,20]"] * 3))) == ["site", "emb", "age"]
+
+
+def test_stale_metadata_levels_and_masks(tmp_path):
+    stored = pa.table(pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]}).set_index("a"))
+    changed = stored.set_column(0, "b", pa.array(["x", "y", "z"]))
+    assert selecting.as_frame(changed)["b"].tolist() == ["x", "y", "z"]
+    indexed = pa.table(pd.DataFrame({"a": [5, 2, 3], "b": [4, 5, 6]}).set_index("a"))
+    assert selecting.as_frame(indexed).to_dict("list") == {"a": [5, 2, 3], "b": [4, 5, 6]}
+    numbered = pa.table(pd.DataFrame({"b": [4, 5, 6]}).rename_axis("id"))
+    pq.write_table(numbered[1:], tmp_path / "t.parquet")
+    assert TableFile(tmp_path / "t.parquet").header == ["b"]
+
+    levels = pd.DataFrame({("sex", ""): ["f"], ("size", "min"): [1], ("size", "max"): [2]})
+    table = selecting.as_frame(levels)
+    assert list(table) == ["sex", "size_min", "size_max"]
+    assert selecting.chosen("hide", ["sex", ("size", "max")], levels, table) == ["sex", "size_max"]
+
+    masked = selecting.as_frame(np.ma.masked_equal([[1, -999], [3, 4]], -999))
+    np.testing.assert_array_equal(masked, [[1, np.nan], [3, 4]])
