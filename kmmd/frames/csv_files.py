@@ -105,7 +105,7 @@ class CsvFile:
         empty: list[int] = []
         for line, row in self._records():
             if not "".join(row).strip():
-                empty += [line] * (self._every_row and len(row) >= width - 1 + (width > 1))
+                empty += [line] * (self._every_row and (len(row) >= width or width == 1))
                 continue
             lead = row[0].strip().casefold()
             is_comment = lead[:1] == "#" and width > 1 and not "".join(row[1:]).strip()
@@ -124,7 +124,7 @@ class CsvFile:
         names = list(map(str, range(len(self.header))))
         options = {
             "read_options": pa.csv.ReadOptions(column_names=names, block_size=2**20 << 2 * whole),
-            "parse_options": pa.csv.ParseOptions(self.separator, ignore_empty_lines=len(names) > 1),
+            "parse_options": pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=len(names) > 1),
             "convert_options": pa.csv.ConvertOptions(
                 column_types={name: types.get(int(name), pa.string()) for name in names},
                 null_values=_NULLS,
