@@ -3,6 +3,7 @@
 import argparse
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from populations import Population
-from scipy import stats
+from scipy import optimize, stats
 
 import kmmd
 from kmmd.evidence import counts, gaps, verdict
@@ -27,6 +28,13 @@ SHARES = {
 }
 #: No leak; twice the target, in every cell or in one; and a large leak.
 LEAKS = ((0.0, "even"), (2 * TARGET, "even"), (2 * TARGET, "peaked"), (0.4, "even"))
+GATE_TARGETS = (0.05, 0.2, 0.5)
+GATE_LEAKS = (
+    "A shift in 4 features",
+    "A shift in 32 features",
+    "A spread in 32 features",
+    "Decisions beside features of noise",
+)
 
 
 class Setting(NamedTuple):
@@ -60,7 +68,7 @@ def of_codes(codes: np.ndarray, judged: Rows, truth: Population) -> dict[str, bo
         "So does the score gap's": _holds(scores, truth.score_gap),
     }
     if np.isclose(truth.leak, 2 * TARGET):
-        found['"Met" at twice the target'] = outcome == "met"
+        found['"Met" at a leak of 0.1'] = outcome == "met"
     if np.isclose(truth.leak, 0):
         found['"Missed" with no leak'] = outcome == "missed"
     return found
@@ -166,6 +174,48 @@ def _if_probed(*arguments: Any) -> dict[str, Any] | None:
         return None
 
 
+def _leaky(kind: str, leak: float, is_member: np.ndarray, seed: list[int]) -> dict[str, Any]:
+    """The arguments of an audit in which one group differs from the others by exactly `leak`."""
+    random, member = np.random.default_rng(seed), is_member[:, None]
+    width = 32 if "32" in kind else 4
+    z = random.normal(size=(len(member), width))
+    if kind.startswith("A shift"):
+        return {"features": z + member * 2 * stats.norm.ppf((1 + leak) / 2) / width**0.5}
+    if kind.startswith("A spread"):
+
+        def distance(spread: float) -> float:
+            border = width * np.log(spread**2) / (1 - spread**-2)  # where the densities cross
+            return stats.chi2.cdf(border, width) - stats.chi2.cdf(border / spread**2, width)
+
+        spread = optimize.brentq(lambda x: distance(x) - leak, 1 + 1e-6, 50)
+        return {"features": z * np.where(member, spread, 1)}
+    said = (random.random(len(member)) < 0.3 + leak * is_member).astype(int)
+    return {"features": z, "predictions": said}
+
+
+def gate_verdict(kind: str, groups: int, rows: int, target: float, seed: list[int]) -> str:
+    """What `audit` says of a leak just past all that a verdict of "met" allows."""
+    ids, leak = np.arange(rows) % groups, verdict.ceiling(target) + 0.001
+    given = _leaky(kind, leak, ids == 0, seed)
+    return kmmd.audit(**given, groups=ids, max_leak=target, seed=seed[-1], max_rows=1000).verdict
+
+
+def gate(draws: int, seed: int) -> None:
+    """The draws take the targets in turn."""
+    sizes, rows = ((2, 300), (2, 2000), (5, 1000), (20, 1100)), []
+    for index, kind in enumerate(GATE_LEAKS):
+        cells = []
+        for groups, count in sizes:
+            verdicts = Parallel(-1)(
+                delayed(gate_verdict)(kind, groups, count, GATE_TARGETS[i % 3], [seed, index, i])
+                for i in range(draws)
+            )
+            cells.append(f"{verdicts.count('met')} of {draws}")
+        rows.append([kind, *cells])
+        print(rows[-1], file=sys.stderr)
+    harness.table(['"Met"', *(f"{groups} groups, {count} rows" for groups, count in sizes)], rows)
+
+
 def main() -> None:
     parts: dict[str, tuple[Callable[[int, int], None], int]] = {
         "codes": (functools.partial(in_every_setting, of_codes), 300),
@@ -173,6 +223,7 @@ def main() -> None:
         "decisiveness": (decisiveness, 500),
         "rows": (rows_for_targets, 200),
         "probes": (probes, 100),
+        "gate": (gate, 30),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmmd import auditing
+from kmmd.cli.jobs import STATUS
 from kmmd.evidence import verdict
 from kmmd.evidence.leak import listing
 from kmmd.evidence.verdict import Verdict
@@ -18,7 +19,6 @@ from kmmd.report.audit import Audit
 from kmmd.support import files
 from kmmd.support.outputs import OutputFiles
 
-_EXIT_STATUS = {"met": 0, "missed": 1, "undecided": 3}
 #: The flags that name one column each.
 _SINGLE = ("labels", "predictions", "scores", "units")
 
@@ -32,10 +32,10 @@ def run(
     max_rows: int,
     seed: int,
     hints: Hints,
-    overwrite: bool = False,
-    positive: str | None = None,
-    within_classes: str | None = None,
-    rows: Path | None = None,
+    overwrite: bool,
+    positive: str | None,
+    within_classes: str | None,
+    rows: Path | None,
     **flags: str | None,
 ) -> int:
     """`flags` are those that name columns, each a list with commas or None."""
@@ -77,7 +77,7 @@ def run(
     print(f"{result}\nWrote {page}{f' and {json}' if json else ''}.")
     if gate:
         print(f"Verdict: {gate.verdict}. {gate.reason}")
-    return _EXIT_STATUS[gate.verdict] if gate else 0
+    return STATUS[gate.verdict if gate else None]
 
 
 def _arguments(source: TableFile, flags: dict[str, str | None]) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 
-def _train(**options: Any) -> int:
+def _train(overwrite: bool, **options: Any) -> int:
     from kmmd.experiments import runner
     from kmmd.report import pages
 
     job = runner.make_job(**options)
-    outcome = runner.train(job)
+    outcome = runner.train(job, overwrite=overwrite)
     print(f"\n{outcome.title}\n{pages.as_text(outcome.table)}")
     for warning in outcome.warnings:
         print(f"Note: {warning}")

@@ -124,7 +124,9 @@ class CsvFile:
         names = list(map(str, range(len(self.header))))
         options = {
             "read_options": pa.csv.ReadOptions(column_names=names, block_size=2**20 << 2 * whole),
-            "parse_options": pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=len(names) > 1),
+            "parse_options": pa.csv.ParseOptions(
+                delimiter=self.separator, ignore_empty_lines=len(names) > 1
+            ),
             "convert_options": pa.csv.ConvertOptions(
                 column_types={name: types.get(int(name), pa.string()) for name in names},
                 null_values=_NULLS,

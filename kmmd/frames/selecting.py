@@ -101,8 +101,3 @@ def are_row_names(values: pd.Series) -> bool:
     if as_numbers.notna().all() and (as_numbers % 1 != 0).any():
         return False
     return values.is_unique or (as_numbers.diff() == 1).mean() > 0.9
-
-
-def holds_row_names(values: pd.Series) -> bool:
-    """Whether a column is a saved index, by its name and by its values."""
-    return may_name_rows(str(values.name)) and are_row_names(values)
