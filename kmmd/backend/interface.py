@@ -35,7 +35,8 @@ class Backend(abc.ABC):
     has_strings: bool
 
     @abc.abstractmethod
-    def on_accelerator(self) -> bool: ...
+    def on_accelerator(self) -> bool:
+        """Whether compiled functions run on a GPU or a TPU."""
 
     @abc.abstractmethod
     def concrete(self, tensor: Tensor) -> np.ndarray | None:
@@ -102,6 +103,15 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
+    def loss_and_gradients(
+        self, model: keras.Model, loss_function: Callable[[], Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The loss, and its gradients for the model's trainable variables.
+
+        The gradients carry the optimizer's loss scale, which its `apply` takes off again.
+        """
+
+    @abc.abstractmethod
     def sharing_devices(self) -> int:
         """How many devices run the current step, and so can share its work."""
 
@@ -129,6 +139,18 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def log_reader(self, variable: keras.Variable) -> Callable[[], Tensor]:
         """A function that reads a layer's variable, also while this step computes its logs."""
+
+    def has_xla(self) -> bool:
+        """Whether XLA can compile for the device that models run on. Apple's GPU has no XLA."""
+        return True
+
+    def run_step(self, model: keras.Model, step: Callable[[Any], Any], *arguments: Any) -> Any:
+        """What Keras wants back from a `train_step` or `test_step` that got these arguments.
+
+        `step` takes the batch, assigns to the model's variables and returns the logs, on every
+        backend.
+        """
+        return step(*arguments)
 
     def tensor(self, values: Any) -> Tensor:
         """`ops.convert_to_tensor`, which reads a variable, and compiles nothing for a new shape."""

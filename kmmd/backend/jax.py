@@ -1,6 +1,7 @@
 """The backend for JAX. Its private names are used here and nowhere else."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,8 +81,8 @@ class Jax(Backend):
     ) -> tuple[Tensor, Any]:
         @jax.custom_jvp
         def differentiable(inputs: list[Tensor], constants: Any) -> tuple[Tensor, Any]:
-            found = function((False,) * len(inputs), inputs, constants)
-            return found.value, found.extra
+            result = function((False,) * len(inputs), inputs, constants)
+            return result.value, result.extra
 
         def derivative(arguments: Any, tangents: Any) -> Any:
             wanted = tuple(
@@ -90,15 +91,45 @@ class Jax(Backend):
             )
             once = jax.custom_jvp(functools.partial(function, wanted))
             once.defjvp(_refuse_second_derivative)
-            found = once(*arguments)
-            pairs = zip(wanted, found.gradients, tangents[0], strict=True)
+            result = once(*arguments)
+            pairs = zip(wanted, result.gradients, tangents[0], strict=True)
             slopes = [jnp.sum(gradient * tangent) for moves, gradient, tangent in pairs if moves]
-            slope = sum(slopes, jnp.zeros_like(found.value))
-            return (found.value, found.extra), (slope, jax.tree.map(jnp.zeros_like, found.extra))
+            slope = sum(slopes, jnp.zeros_like(result.value))
+            return (result.value, result.extra), (slope, jax.tree.map(jnp.zeros_like, result.extra))
 
         differentiable.defjvp(derivative, symbolic_zeros=True)
         value, extra = differentiable(list(inputs), jax.lax.stop_gradient(constants))
         return value, jax.lax.stop_gradient(extra)
+
+    def loss_and_gradients(
+        self, model: keras.Model, loss_function: Callable[[], Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        trainable, others = model.trainable_variables, model.non_trainable_variables
+        constants = [(v, v.value) for v in (*others, *model.optimizer.variables)]
+
+        def scaled_loss(values: list[Tensor]) -> tuple[Tensor, Any]:
+            mapping = [*zip(trainable, values, strict=True), *constants]
+            with keras.StatelessScope(mapping, collect_losses=True):
+                loss = loss_function()
+                return model.optimizer.scale_loss(loss), (loss, [v.value for v in others])
+
+        gradients, (loss, updated) = jax.grad(scaled_loss, has_aux=True)(
+            [v.value for v in trainable]
+        )
+        for variable, value in zip(others, updated, strict=True):
+            variable.assign(value)
+        return loss, gradients
+
+    def run_step(self, model: keras.Model, step: Callable[[Any], Any], *arguments: Any) -> Any:
+        state, batch = arguments
+        variables = [model.trainable_variables, model.non_trainable_variables]
+        if len(state) == 4:  # only the state of a training step holds the optimizer's
+            variables.append(model.optimizer.variables)
+        variables.append(model.metrics_variables)
+        mapping = zip(itertools.chain(*variables), itertools.chain(*state), strict=True)
+        with keras.StatelessScope(list(mapping), collect_losses=True) as scope:
+            logs = step(batch)
+        return logs, tuple([scope.get_current_value(v) for v in part] for part in variables)
 
     def sharing_devices(self) -> int:
         distribution = keras.distribution.distribution()
@@ -116,9 +147,9 @@ class Jax(Backend):
         mesh, whole = keras.distribution.distribution().device_mesh.backend_mesh, jax.P()
 
         def on_one_device(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
-            found = part(jax.lax.axis_index(mesh.axis_names))(wanted, *arguments)
-            value, gradients = jax.lax.psum((found.value, found.gradients), mesh.axis_names)
-            return Differentiated(value, gradients, found.extra)
+            result = part(jax.lax.axis_index(mesh.axis_names))(wanted, *arguments)
+            value, gradients = jax.lax.psum((result.value, result.gradients), mesh.axis_names)
+            return Differentiated(value, gradients, result.extra)
 
         def on_all(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
             local = functools.partial(on_one_device, wanted)

@@ -78,6 +78,17 @@ class BuildsOnFirstShard:
         super()._maybe_symbolic_build(iterator, data_batch)  # type: ignore[misc]
 
 
+class BuildsItself:
+    """For a model that is built when it is made, and whose `call` does not take `fit`'s batches.
+
+    Before the first step, Keras would call it on a batch to build its loss.
+    """
+
+    def _symbolic_build(self: Any, iterator: Any = None, data_batch: Any = None) -> None:
+        if self.optimizer is not None and not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+
+
 class UnlistedLogs:
     """Keeps some logs out of the lists that `evaluate` and `train_on_batch` return."""
 

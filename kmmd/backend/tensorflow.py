@@ -1,6 +1,8 @@
 """The backend for TensorFlow. Its private names are used here and nowhere else."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.eager import record
+from tensorflow.python.framework.ops import _gradient_registry
 from tensorflow.python.ops import control_flow_util
 
 from kmmd.backend.interface import (
@@ -32,7 +35,12 @@ class TensorFlow(Backend):
     has_strings = True
 
     def on_accelerator(self) -> bool:
-        return any(d.device_type in ("GPU", "TPU") for d in tf.config.get_visible_devices())
+        return bool(_accelerators()) and self.has_xla()
+
+    def has_xla(self) -> bool:
+        # Any other accelerator comes from a plug-in, as Apple's GPU does, and XLA knows none.
+        built_in = {"TPU", "TPU_SYSTEM", *["GPU"] * tf.test.is_built_with_gpu_support()}
+        return _accelerators() <= built_in
 
     def concrete(self, tensor: Tensor) -> np.ndarray | None:
         return np.asarray(tensor) if hasattr(tensor, "numpy") else None
@@ -58,7 +66,7 @@ class TensorFlow(Backend):
             return tf.cast(tf.matmul(tf.cast(a, "float64"), tf.cast(b, "float64")), a.dtype)
 
         # A TPU has no float64. XLA's own product takes a precision, but lacks a gradient.
-        @tf.custom_gradient
+        @_custom_gradient
         def product(a: Tensor, b: Tensor) -> Any:
             def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
                 return (
@@ -93,7 +101,8 @@ class TensorFlow(Backend):
         sampler = getattr(tf.random, f"stateless_{distribution}")
         # Under XLA on a CPU, threefry is ten times faster than the default. Only XLA has it.
         arguments = list(shape), key
-        return _traced(functools.partial(sampler, alg="threefry"), *arguments)(*arguments)
+        with self._xla_device():
+            return _traced(functools.partial(sampler, alg="threefry"), *arguments)(*arguments)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # One `tf.function` for all shapes would warn of retracing or, with `reduce_retracing`,
@@ -109,9 +118,14 @@ class TensorFlow(Backend):
             layout = tf.nest.pack_sequence_as(arguments, [0] * len(flat))
             layouts[key := repr(layout)] = layout
             specs = tuple(None if x is None else tf.TensorSpec(x.shape, x.dtype) for x in flat)
-            return trace(key, specs)(*arguments)
+            with self._xla_device():
+                return trace(key, specs)(*arguments)
 
         return call
+
+    def _xla_device(self) -> contextlib.AbstractContextManager[Any]:
+        """A scope for compiled functions: the CPU, if the model's own device has no XLA."""
+        return contextlib.nullcontext() if self.has_xla() else tf.device("CPU")
 
     def vjp(self, function: Callable[[Any], Any], x: Any) -> tuple[Callable[[Any], Any], Any]:
         y, extra = function(x)  # no tape: recording is stopped while `compile` traces
@@ -132,19 +146,19 @@ class TensorFlow(Backend):
         watched = tuple(bool(record.should_record_backprop([x])) for x in inputs)
         eager = tf.executing_eagerly()
         if eager and not any(watched):
-            found = unrecorded(watched, inputs)
-            return found.value, found.extra
+            result = unrecorded(watched, inputs)
+            return result.value, result.extra
         extras = []
 
         # The custom gradient stays outside the compiled function: differentiating through that
         # function inside a compiled model is a hundred times slower.
-        @tf.custom_gradient
+        @_custom_gradient
         def differentiable(*inputs: Tensor) -> Any:
-            found = unrecorded(watched, inputs)
-            extras.append(found.extra)
+            result = unrecorded(watched, inputs)
+            extras.append(result.extra)
 
             def backward(upstream: Tensor) -> list[Tensor]:
-                gradients = list(found.gradients)
+                gradients = list(result.gradients)
                 if not eager and not all(watched):
                     # A graph can be differentiated after it was traced with no tape in sight. This
                     # second pass is pruned from it unless that happens.
@@ -154,10 +168,18 @@ class TensorFlow(Backend):
                     ]
                 return [upstream * gradient for gradient in _final(gradients, inputs)]
 
-            return found.value, backward
+            return result.value, backward
 
         value = differentiable(*inputs)
         return value, keras.tree.map_structure(tf.stop_gradient, extras[0], none_is_leaf=False)
+
+    def loss_and_gradients(
+        self, model: keras.Model, loss_function: Callable[[], Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = loss_function()
+            scaled = model.optimizer.scale_loss(loss)
+        return loss, tape.gradient(scaled, model.trainable_variables)
 
     def sharing_devices(self) -> int:
         return self.replica_count()
@@ -215,6 +237,30 @@ class TensorFlow(Backend):
         return tf.ensure_shape(gathered, [None, *tensor.shape[1:]])
 
 
+def _accelerators() -> set[str]:
+    return {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
+
+
+def _custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.custom_gradient`, with a gradient function that is freed together with its graph.
+
+    TensorFlow puts that function into a global registry, from where it keeps the whole graph and
+    its model alive. Here the graph owns the function, and the registry only points to it.
+    """
+
+    def call(*inputs: Tensor) -> Any:
+        outputs = tf.custom_gradient(function)(*inputs)
+        if not tf.executing_eagerly():
+            operation, registry = tf.nest.flatten(outputs)[0].op, _gradient_registry._registry
+            name = operation.get_attr("_gradient_op_type").decode()
+            gradient = registry[name]["type"]
+            setattr(operation.graph, name, gradient)
+            registry[name]["type"] = weakref.proxy(gradient, lambda _: registry.pop(name))
+        return outputs
+
+    return call
+
+
 def _graph() -> Any:
     return tf.compat.v1.get_default_graph()
 
@@ -235,7 +281,7 @@ def _final(gradients: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         return gradients
     home = _graph()
 
-    @tf.custom_gradient
+    @_custom_gradient
     def tied(*tensors: Tensor) -> Any:
         def refuse(*upstreams: Tensor) -> list[Tensor | None]:
             if tf.executing_eagerly() or _graph() is home:

@@ -1,13 +1,14 @@
 """The autoencoders of section 3.3."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 from keras import layers, ops
 
-from kmmd.backend import Tensor
+from kmmd.backend import Tensor, backend
 from kmmd.layers import MMDRegularization
 from kmmd.models.base import ImageModel, code_layer
 from kmmd.support import checks
@@ -19,8 +20,8 @@ class Autoencoder(ImageModel):
     """Takes pixels of 0..`max_value`, and returns their reconstruction, 0..1.
 
     The loss is the cross-entropy summed over pixels. The options give the models of Table 2:
-    `denoise=True` the DAE, `contraction` the CAE, and `penalty` the MMD models. It trains on
-    TensorFlow only, and loads, predicts and exports on either backend.
+    `denoise=True` the DAE, `contraction` the CAE, and `penalty` the MMD models. `evaluate` gives
+    the same loss without `code_noise`.
 
     Args:
         image_shape: The shape of one image.
@@ -92,10 +93,10 @@ class Autoencoder(ImageModel):
 
         Args:
             optimizer: By default SGD at a rate of 0.02, with a momentum of 0.9.
-            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is True unless given.
+            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is on wherever there is XLA.
         """
         optimizer = keras.optimizers.SGD(0.02, 0.9) if optimizer is None else optimizer
-        super().compile(optimizer, **{"jit_compile": True, **kwargs})
+        super().compile(optimizer, **{"jit_compile": backend.has_xla(), **kwargs})
 
     def call(self, images: Tensor) -> Tensor:
         """Encodes and decodes, with no noise.
@@ -171,6 +172,9 @@ class Autoencoder(ImageModel):
         lengths = ops.sum(ops.square(self.encoder.layers[-2].kernel), axis=0)
         return ops.mean(ops.sum(ops.square(code * (1 - code)) * lengths, axis=1))
 
+    def _loss_function(self, images: Tensor, *, training: bool) -> Callable[[], Tensor]:
+        return functools.partial(self._objective, images, training=training)
+
     def _objective(self, images: Tensor, *, training: bool) -> Tensor:
         clean = self.encoder(images)
         wants_noise = self.denoise or self.penalty is not None
@@ -187,30 +191,6 @@ class Autoencoder(ImageModel):
             self.penalty(ops.concatenate([clean, noisy]), groups, training=training)
             loss += self.penalty.losses[-1]
         return loss
-
-    def train_step(self, data: Any) -> dict[str, Tensor]:
-        """One update, as `fit` calls it.
-
-        Args:
-            data: A batch of images. Labels that come with them are ignored.
-
-        Returns:
-            The logs. `loss` includes the penalties.
-        """
-        images = self.images(data)
-        return self.descend(lambda: self._objective(images, training=True), ops.shape(images)[0])
-
-    def test_step(self, data: Any) -> dict[str, Tensor]:
-        """Scores a batch by the training loss without `code_noise`, as `evaluate` calls it.
-
-        Args:
-            data: A batch of images. Labels that come with them are ignored.
-
-        Returns:
-            The logs. `loss` includes the penalties.
-        """
-        images = self.images(data)
-        return self.log(self._objective(images, training=False), ops.shape(images)[0])
 
     def get_config(self) -> dict[str, Any]:
         names = ("units", "noise", "denoise", "contraction", "code", "code_noise")

@@ -1,6 +1,6 @@
 """What the autoencoder and the generator share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -8,11 +8,12 @@ import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
+from kmmd.backend.keras_private import BuildsItself
 from kmmd.editing.model import CompiledOnLoad
 from kmmd.support import checks
 
 
-class ImageModel(CompiledOnLoad, keras.Model):
+class ImageModel(BuildsItself, CompiledOnLoad, keras.Model):
     """A model that `fit` trains on images alone, with a `train_step` of its own.
 
     Its random numbers depend on `seed` and the number of updates alone. Both are saved in a
@@ -76,36 +77,48 @@ class ImageModel(CompiledOnLoad, keras.Model):
             )
         return ops.reshape(images, (-1, *self.image_shape))
 
-    def descend(self, objective: Any, rows: Tensor) -> dict[str, Tensor]:
-        """Make one update.
+    def train_step(self, *arguments: Any) -> Any:
+        """One update, as `fit` calls it.
 
         Args:
-            objective: A function of no arguments that gives the loss.
-            rows: The batch's size, which weighs it in the logs.
+            *arguments: A batch of images; on JAX, the model's state and then the batch. Labels
+                that come with the images are ignored.
 
         Returns:
-            The logs.
+            The logs, whose `loss` includes any penalties; on JAX, the logs and the new state.
         """
-        import tensorflow as tf
+        return backend.run_step(self, self._update, *arguments)
 
-        with tf.GradientTape() as tape:
-            loss = objective()
-            scaled = self.optimizer.scale_loss(loss)
-        self.optimizer.apply(tape.gradient(scaled, self.trainable_weights), self.trainable_weights)
+    def test_step(self, *arguments: Any) -> Any:
+        """Scores a batch, as `evaluate` calls it.
+
+        Args:
+            *arguments: As for `train_step`.
+
+        Returns:
+            The same as `train_step`.
+        """
+        return backend.run_step(self, self._evaluate, *arguments)
+
+    def _loss_function(self, images: Tensor, *, training: bool) -> Callable[[], Tensor]:
+        """The batch's loss, as a function of no arguments. Only that function is differentiated."""
+        raise NotImplementedError
+
+    def _update(self, batch: Any) -> dict[str, Tensor]:
+        images = self.images(batch)
+        loss_function = self._loss_function(images, training=True)
+        loss, gradients = backend.loss_and_gradients(self, loss_function)
+        self.optimizer.apply(gradients, self.trainable_variables)
         self.updates.assign_add(1)
-        return self.log(loss, rows)
+        return self._logs(loss, images)
 
-    def log(self, loss: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        """Count a batch's loss.
+    def _evaluate(self, batch: Any) -> dict[str, Tensor]:
+        images = self.images(batch)
+        return self._logs(self._loss_function(images, training=False)(), images)
 
-        Args:
-            loss: Its mean.
-            rows: Its size.
-
-        Returns:
-            The logs.
-        """
-        next(m for m in self.metrics if m.name == "loss").update_state(loss, rows)
+    def _logs(self, loss: Tensor, images: Tensor) -> dict[str, Tensor]:
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(loss, ops.shape(images)[0])
         return self.get_metrics_result()
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -121,9 +134,7 @@ class ImageModel(CompiledOnLoad, keras.Model):
 
         Raises:
             ValueError: If the images have another shape or range.
-            NotImplementedError: On the JAX backend.
         """
-        self._require_tensorflow()
         if isinstance(x, np.ndarray) and x.size:
             low, high = x.min(), x.max()
             if not (low >= 0 and self.max_value / 100 < high <= self.max_value):
@@ -132,30 +143,6 @@ class ImageModel(CompiledOnLoad, keras.Model):
                     f"Received: {low:g} to {high:g}"
                 )
         return super().fit(x, *args, **kwargs)
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        """`keras.Model.evaluate`, on images alone.
-
-        Args:
-            *args: As for `keras.Model.evaluate`.
-            **kwargs: The same.
-
-        Returns:
-            The loss and the metrics.
-
-        Raises:
-            NotImplementedError: On the JAX backend.
-        """
-        self._require_tensorflow()
-        return super().evaluate(*args, **kwargs)
-
-    def _require_tensorflow(self) -> None:
-        backend.require_tensorflow(
-            NotImplementedError(
-                f"{type(self).__name__} trains on TensorFlow only: set KERAS_BACKEND=tensorflow. "
-                "On JAX it can load, predict and export."
-            )
-        )
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,14 +1,14 @@
 """The generative model of section 3.4."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers, ops
 
-from kmmd.backend import Tensor
+from kmmd.backend import Tensor, backend
 from kmmd.losses import MMDLoss
 from kmmd.models.autoencoder import Autoencoder
 from kmmd.models.base import ImageModel, code_layer
@@ -21,8 +21,8 @@ class Generator(ImageModel):
     """Turns draws from U[-1, 1] into images of 0..1. `fit` takes pixels of 0..`max_value`.
 
     Each update lowers the MMD between the batch and the images made from `h`, a sample of the
-    prior that is held fixed for `redraw_every` updates. Large batches work best. It trains on
-    TensorFlow only, and loads, generates and exports on either backend.
+    prior that is held fixed for `redraw_every` updates. Large batches work best. `evaluate`
+    compares its batches with images made from other draws, which were not trained on.
 
     Args:
         image_shape: The shape of one image.
@@ -78,11 +78,11 @@ class Generator(ImageModel):
         Args:
             optimizer: By default Adam at a rate of 0.003.
             loss: Compares a real batch with a generated one. By default `MMDLoss()`.
-            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is True unless given.
+            **kwargs: Passed to `keras.Model.compile`. `jit_compile` is on wherever there is XLA.
         """
         optimizer = keras.optimizers.Adam(3e-3) if optimizer is None else optimizer
         loss = MMDLoss() if loss is None else loss
-        super().compile(optimizer, loss, **{"jit_compile": True, **kwargs})
+        super().compile(optimizer, loss, **{"jit_compile": backend.has_xla(), **kwargs})
 
     def call(self, h: Tensor) -> Tensor:
         """Makes an image of each draw.
@@ -121,40 +121,19 @@ class Generator(ImageModel):
         shape = (checks.count("count", count), self.width)
         return np.asarray(self(np.random.default_rng(seed).uniform(-1, 1, shape).astype("float32")))
 
-    def _target(self, data: Any) -> Tensor:
-        images = self.images(data)
-        if self.autoencoder is None:
-            return images / self.max_value
-        return self.autoencoder.encoder(images)
+    def _loss_function(self, images: Tensor, *, training: bool) -> Callable[[], Tensor]:
+        if training:
+            h = ops.where(self.updates % self.redraw_every == 0, self._draw(0), self.h.value)
+            self.h.assign(h)
+        else:
+            h = self._draw(1)
+        # The real rows are made outside the function, so that the engine skips their gradient.
+        coder = self.autoencoder
+        real = images / self.max_value if coder is None else coder.encoder(images)
+        return lambda: self.loss(real, self.network(h))
 
     def _draw(self, stream: int) -> Tensor:
         return 2 * self.random("uniform", self.h.shape, stream) - 1
-
-    def train_step(self, data: Any) -> dict[str, Tensor]:
-        """One update, as `fit` calls it.
-
-        Args:
-            data: A batch of images. Labels that come with them are ignored.
-
-        Returns:
-            The logs. `loss` compares the batch with what is made from `h`.
-        """
-        h = ops.where(self.updates % self.redraw_every == 0, self._draw(0), self.h)
-        self.h.assign(h)
-        real = self._target(data)  # made outside the tape, so the engine skips its gradient
-        return self.descend(lambda: self.loss(real, self.network(h)), ops.shape(real)[0])
-
-    def test_step(self, data: Any) -> dict[str, Tensor]:
-        """Scores a batch, as `evaluate` calls it.
-
-        Args:
-            data: A batch of images. Labels that come with them are ignored.
-
-        Returns:
-            The logs. `loss` compares the batch with what is made from draws not trained on.
-        """
-        real = self._target(data)
-        return self.log(self.loss(real, self.network(self._draw(1))), ops.shape(real)[0])
 
     def get_config(self) -> dict[str, Any]:
         return {

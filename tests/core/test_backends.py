@@ -1,13 +1,15 @@
 """What each backend promises, and the private names that it leans on."""
 
+import gc
 import logging
+import weakref
 
 import keras
 import numpy as np
 import pytest
 import reference
 import tensorflow as tf
-from helpers import BACKEND, jax_only, shifted_groups, tensorflow_only, value_and_gradient
+from helpers import BACKEND, jax_only, python, shifted_groups, tensorflow_only, value_and_gradient
 
 import kmmd
 from kmmd.backend import backend, keras_private
@@ -155,11 +157,58 @@ def test_private_names_of_jax():
     assert jax.jit(step)(2.0) == 6 and _from_this_step(made[0]) is None
 
 
-@jax_only
-def test_the_image_models_refuse_to_train():
+def test_another_backend_is_named():
+    done = python("-c", "import kmmd", check=False, KERAS_BACKEND="torch")
+    assert "KERAS_BACKEND names 'torch'. Set" in done.stderr.splitlines()[-1]
+
+
+@tensorflow_only
+@pytest.mark.parametrize(
+    ("device", "cuda", "has_xla"), [("GPU", True, True), ("GPU", False, False), ("XPU", True, False)]
+)
+def test_xla_is_kept_off_a_device_that_has_none(device, cuda, has_xla, monkeypatch):
+    devices = [tf.config.PhysicalDevice(f"/physical_device:{d}:0", d) for d in ("CPU", device)]
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda: devices)
+    monkeypatch.setattr(tf.test, "is_built_with_gpu_support", lambda: cuda)
+    assert backend.has_xla() == backend.on_accelerator() == has_xla
     model = kmmd.models.Autoencoder((2, 3), 2)
-    with pytest.raises(NotImplementedError, match="KERAS_BACKEND=tensorflow"):
-        model.fit(X)
+    model.compile()
+    assert model.jit_compile == has_xla
+
+    step = tf.function(lambda x: backend.compile(tf.square)(model.corrupt(x)))
+    operations = step.get_concrete_function(X).graph.get_operations()
+    placed = [op.device for op in operations if "PartitionedCall" in op.type]
+    assert ["CPU" in name for name in placed] == [not has_xla] * 2
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_fit_gives_its_model_and_its_graphs_back(jit_compile):
+    graphs = []
+
+    class Spy(keras.layers.Identity):
+        def call(self, x):
+            if BACKEND == "tensorflow":
+                graphs.append(weakref.ref(x.graph))
+            return x
+
+    base = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3, name="h"), Spy()])
+    model = kmmd.attach(base, "h")
+    model.compile("sgd", "mse", jit_compile=jit_compile)
+    model.fit([X, GROUPS], X[:, :3], batch_size=60, verbose=0)
+    references = [weakref.ref(model), weakref.ref(base.weights[0]), *graphs]
+    del base, model
+    for _ in range(4):  # each collection frees one level of nested functions
+        gc.collect()
+    assert [reference() for reference in references] == [None] * len(references)
+
+
+@tensorflow_only
+def test_a_gradient_lasts_as_long_as_its_function():
+    x, inner = tf.constant(X), tf.function(lambda t: tf.cond(t[0, 0] < 99, *[lambda: penalty(t)] * 2))
+    inner(x)
+    gc.collect()
+    expected = value_and_gradient(penalty, X)[1]
+    np.testing.assert_allclose(value_and_gradient(inner, X)[1], expected, atol=1e-7)
 
 
 def test_private_names_of_keras():

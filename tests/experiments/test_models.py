@@ -3,7 +3,10 @@
 import keras
 import numpy as np
 import pytest
+import reference
 import tensorflow as tf
+from helpers import tensorflow_only
+from scipy.special import expit
 from sklearn.datasets import load_digits
 
 import kmmd
@@ -13,6 +16,7 @@ IMAGES = (load_digits().images[:120] * 15).astype("float32")
 QUIET = {"shuffle": False, "verbose": 0}
 
 
+@tensorflow_only
 def test_contraction_is_the_squared_jacobian_and_a_linear_mmd():
     model, x = Autoencoder((8, 8), 5, max_value=1), tf.constant(IMAGES[:1] / 255)
     with tf.GradientTape() as tape:
@@ -31,7 +35,7 @@ def test_contraction_is_the_squared_jacobian_and_a_linear_mmd():
 def test_the_autoencoder_loss_and_its_fresh_noise():
     model = Autoencoder((8, 8), 5, denoise=True, penalty=kmmd.MMDRegularization(7.0, name="mmd"))
     model.compile(keras.optimizers.SGD(0.0))
-    noisy = np.asarray(model.corrupt(tf.constant(IMAGES)))
+    noisy = np.asarray(model.corrupt(keras.ops.convert_to_tensor(IMAGES)))
     logs = model.fit(IMAGES, batch_size=120, epochs=2, **QUIET).history
     drawn, x = np.asarray(model(noisy), float), IMAGES / 255
     entropy = -np.sum(x * np.log(drawn) + (1 - x) * np.log(1 - drawn)) / 120
@@ -41,6 +45,42 @@ def test_the_autoencoder_loss_and_its_fresh_noise():
     )
     assert np.mean(noisy[IMAGES > 0] == 0) == pytest.approx(0.3, abs=0.03)
     assert logs["mmd"][1] != logs["mmd"][0]
+
+
+@pytest.mark.parametrize("kind", ["autoencoder", "generator"])
+def test_an_update_follows_the_gradient_of_the_loss(kind):
+    def loss(values):
+        """In float64, for the trainable weights laid end to end."""
+        ends = np.cumsum([w.size for w in start])[:-1]
+        a, b, c, d = (v.reshape(w.shape) for v, w in zip(np.split(values, ends), start, strict=True))
+        x = IMAGES.reshape(120, -1).astype(float) / 255
+        if kind == "generator":
+            made = expit(np.maximum(model.h.numpy() @ a + b, 0) @ c + d)
+            return reference.mmd(x, made, kernel)
+        clean, noisy = (expit(rows @ a + b) for rows in (x, corrupted.reshape(120, -1) / 255))
+        logits = clean @ c + d
+        entropy = np.sum(np.logaddexp(0, logits) - x * logits) / 120
+        return entropy + 500 * reference.mmd(clean, noisy, kernel) / 2
+
+    kernel, optimizer = kmmd.kernels.Gaussian(2.0), keras.optimizers.SGD(1.0)
+    if kind == "generator":
+        model = Generator((8, 8), 3, (4,), samples=30)
+        model.compile(optimizer, kmmd.MMDLoss(kernel))
+    else:
+        model = Autoencoder((8, 8), 5, penalty=kmmd.MMDRegularization(500.0, kernel, "biased"))
+        model.compile(optimizer)
+        corrupted = np.asarray(model.corrupt(keras.ops.convert_to_tensor(IMAGES)), float)
+    start = [w.numpy() for w in model.trainable_weights]
+    logs = model.fit(IMAGES, batch_size=120, validation_data=(IMAGES,), **QUIET).history
+    before, after = (
+        np.concatenate([np.ravel(w) for w in weights]).astype(float)
+        for weights in (start, model.trainable_weights)
+    )
+    assert logs["loss"] == pytest.approx([loss(before)], rel=1e-4) and logs["val_loss"][0] > 0
+    directions = np.random.default_rng(0).normal(size=(3, len(before)))
+    slopes = reference.slopes(loss, before, directions)
+    np.testing.assert_allclose(directions @ (before - after), slopes, rtol=1e-2)
+    assert int(model.updates.numpy()) == 1
 
 
 def coded():
@@ -81,7 +121,7 @@ def test_h_changes_after_exactly_200_updates(tmp_path):
 
     model, seen = make(1), []
     watch = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: seen.append(model.h.numpy())
+        on_train_batch_end=lambda batch, logs: seen.append(watch.model.h.numpy())
     )
     losses = fit(model, 150, epochs=3, callbacks=[watch])
     assert [i for i in range(1, 450) if (seen[i] != seen[i - 1]).any()] == [200, 400]

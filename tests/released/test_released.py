@@ -39,7 +39,8 @@ def test_a_model_loads_predicts_and_trains_on(name):
     expected = MODELS[name]
     assert found["variables"] == expected["variables"]
     np.testing.assert_allclose(found["predictions"], expected["predictions"], atol=1e-5)
-    if name in toys.IMAGE_MODELS and keras.backend.backend() != "tensorflow":
+    if name == "autoencoder" and keras.backend.backend() != "tensorflow":  # it draws other noise
+        assert found["logs"]["loss"] == pytest.approx(expected["logs"]["loss"], rel=0.02)
         return
     for key, values in expected.get("logs", {}).items():
         assert found["logs"][key] == pytest.approx(values, rel=1e-3, abs=1e-6), key

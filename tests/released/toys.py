@@ -92,7 +92,6 @@ MODELS = {
         generator,
     )
 }
-#: These train on TensorFlow alone.
 IMAGE_MODELS = ("autoencoder", "generator")
 
 
@@ -111,7 +110,7 @@ def observe(name, model):
     x = [x, GROUPS] if name in ("every_kernel", "added_losses") else x
     seen = {"variables": [[v.name, list(v.shape)] for v in model.variables]}
     seen["predictions"] = np.ravel(model.predict(x, verbose=0)).tolist()
-    if model.compiled and (name not in IMAGE_MODELS or keras.backend.backend() == "tensorflow"):
+    if model.compiled:
         seen["logs"] = train(name, model)
     return seen
 
