@@ -1,6 +1,6 @@
 """How much memory a process keeps after each fit, with a penalty and without one.
 
-    python benchmarks/memory.py
+python benchmarks/memory.py
 """
 
 import gc

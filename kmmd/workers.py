@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from kmmd.backend import backend
+from kmmd.editing import tasks
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
 from kmmd.training import unlabelled
@@ -77,7 +78,8 @@ def fit(
             )
         for epoch in range(start, epochs):
             batches = dataset(epoch) if callable(dataset) else dataset
-            unlabelled.warn_of_metrics(model, batches)
+            unlabelled.leave_out_of_metrics(model, batches)
+            batches = tasks.graph_batches(model, batches)
             model.reset_metrics()
             for batch in strategy.experimental_distribute_dataset(batches.with_options(options)):
                 step(batch)
@@ -88,7 +90,7 @@ def fit(
                 print(f"Epoch {epoch + 1}/{epochs}: {logs}", flush=True)
 
     read, write = functools.partial(_restore, variables), functools.partial(_save, variables)
-    path = Path(checkpoint) / "checkpoint.npz"
+    path = files.local_path(checkpoint) / "checkpoint.npz"
     Checkpoint(path, read, write if is_chief else None).resume(lambda: 0, train)
     return history
 

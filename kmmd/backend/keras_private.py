@@ -53,6 +53,16 @@ def holds_value(variable: keras.Variable) -> bool:
     return variable._value is not None
 
 
+def is_called_by_fit(arguments: dict[str, Any]) -> bool:
+    """Whether `evaluate` got these keyword arguments from `fit`, which has prepared its data."""
+    return bool(arguments.get("_use_cached_eval_dataset"))
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """What the model was compiled with, as the objects themselves and not their configs."""
+    return {**model._compile_config.config, "optimizer": model.optimizer}
+
+
 def outermost_running_layer() -> keras.Layer | None:
     call = global_state.get_global_attribute("current_call_ctx")
     return call.entry_layer if call else None

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops, tree
 
 from kmmd.backend.keras_private import graph_of
-from kmmd.editing import stripping
+from kmmd.editing import stripping, tasks
 from kmmd.inputs import categories
 from kmmd.training import datasets
 from kmmd.training.datasets import Layout
@@ -33,12 +33,17 @@ class ValidationRows:
         #: Whether the batches hold the real groups, which the penalties are then called with.
         self.complete = False
         self._own_inputs: list[int] = []
+        #: Then the batches stay raw until they are run, as resized images would fill the memory.
+        self._preprocesses = tasks.preprocessor_of(model) is not None
         if datasets.is_dataset(x):
             parts = [self._parts(model, batch, groups) for batch in datasets.first_batches(x)]
             given = datasets.joined([part._replace(x=None) for part in parts])
             batches = [_arrays(part.x) for part in parts]
         elif groups is None:
             raise ValueError("`groups` must be given, unless `x` is a tf.data set that holds them.")
+        elif self._preprocesses:
+            given = datasets.Parts(None)
+            batches = _in_batches(tasks.raw_arrays(x), tasks.BATCH_SIZE)
         else:
             given, batches = datasets.Parts(None), _in_batches(_arrays(x))
         self.groups = given.groups if groups is None else groups
@@ -53,9 +58,12 @@ class ValidationRows:
                 raise ValueError("The data set must yield (x, groups), or `groups` must be given.")
             return datasets.Parts(element)
         leaves = len(tree.flatten(element[0]))
-        if groups is not None and graph_of(model) and len(element) == len(self._own(model)):
+        if self._preprocesses:
+            self.complete = isinstance(element[0], tuple) and leaves > len(model.extra_inputs)
+        elif groups is not None and graph_of(model) and len(element) == len(self._own(model)):
             return datasets.Parts(list(element))
-        self.complete = leaves == len(model.inputs) if graph_of(model) else leaves > 1
+        else:
+            self.complete = leaves == len(model.inputs) if graph_of(model) else leaves > 1
         with_targets = self.complete or groups is not None
         return datasets.parse(
             "x", element, Layout.WITH_TARGETS if with_targets else Layout.WITH_GROUPS
@@ -68,6 +76,10 @@ class ValidationRows:
     def _completed(self, model: keras.Model, x: Any) -> Any:
         """With zeros for the inputs that only the penalties take, as they are not run."""
         count = len(tree.flatten(x)[0])
+        if self._preprocesses:
+            specs = {spec.name: spec for spec in model.inputs}
+            extras = [specs[name] for name in model.extra_inputs]
+            return [x, *(np.zeros((count, *spec.shape[1:]), spec.dtype) for spec in extras)]
         if not graph_of(model):
             zeros = np.zeros(count, "int32")
             if isinstance(x, dict):
@@ -94,6 +106,7 @@ class ValidationRows:
         batches: dict[Penalty, list[list[Observation]]] = {p: [] for p in penalties(model)}
         outputs = []
         for arrays in self.batches:
+            arrays = model.graph_batch(arrays)[0] if self._preprocesses else arrays
             batch = tree.map_structure(_tensor, arrays)
             with contextlib.ExitStack() as stack:
                 for penalty, seen in batches.items():
@@ -104,12 +117,13 @@ class ValidationRows:
         return Seen([_stacked([*map(_by_step, x)]) for x in zip(*outputs, strict=True)], calls)
 
     def as_matrix(self) -> np.ndarray | None:
-        """The first input, by which copied rows can be told. None if it is not numbers."""
-        first = datasets.joined([tree.flatten(batch)[0] for batch in self.batches])
-        if first.dtype.kind not in "biuf":
+        """The widest input, by which copied rows can be told. None if it is not numbers."""
+        place = np.argmax([part.size for part in tree.flatten(self.batches[0])])
+        rows = datasets.joined([tree.flatten(batch)[place] for batch in self.batches])
+        if rows.dtype.kind not in "biuf":
             return None
-        first = first.reshape(len(first), -1)
-        return first[:, :: -(-first.shape[1] // 500)]  # that many pixels tell images apart
+        rows = rows.reshape(len(rows), -1)
+        return rows[:, :: -(-rows.shape[1] // 500)]  # that many pixels tell images apart
 
     def as_called(self, calls: Sequence[Observation]) -> tuple[Any, Any]:
         """The groups and the labels: as given, or else as a penalty was called with them."""
@@ -135,13 +149,13 @@ def _by_step(output: Any) -> Any:
     return ops.reshape(output, (-1, output.shape[-1])) if len(output.shape) > 2 else output
 
 
-def _in_batches(x: Any) -> list[Any]:
+def _in_batches(x: Any, size: int | None = None) -> list[Any]:
     arrays = tree.flatten(x)
     # Flat rows do not swell on their way through a network as images and sequences do.
     room = _BATCH_ENTRIES * (
         16 if all(part.dtype.kind == "f" and part.ndim <= 2 for part in arrays) else 1
     )
-    size = int(np.clip(room // sum(np.size(part[0]) for part in arrays), 16, 8192))
+    size = size or int(np.clip(room // sum(np.size(part[0]) for part in arrays), 16, 8192))
     return [
         tree.pack_sequence_as(x, [part[start : start + size] for part in arrays])
         for start in range(0, len(arrays[0]), size)

@@ -63,7 +63,7 @@ class KmmdAmazonReviews(Builder):
         }
 
     def examples(self, source: Path) -> list[dict[str, Any]]:
-        found: dict[tuple[str, ...], list[str]] = {}
+        reviews: dict[tuple[str, ...], list[str]] = {}
         for path, content in sources.read(source, FILE, 2**28):
             domain, label = path.lower().removesuffix(".review").split("/")[-2:]
             lines = []
@@ -78,14 +78,14 @@ class KmmdAmazonReviews(Builder):
                 lines += [line.rstrip("\n")] if line.strip() else []
             if len(lines) < LEAST_REVIEWS:
                 raise ValueError(f"{path} has {len(lines)} reviews, and needs {LEAST_REVIEWS}.")
-            if found.setdefault((domain, label), lines) != lines:
+            if reviews.setdefault((domain, label), lines) != lines:
                 raise ValueError(f"{source} holds two different {domain}/{label}.review files.")
-        missing = [f"{d}/{s}.review" for d in DOMAINS for s in LABELS if (d, s) not in found]
+        missing = [f"{d}/{s}.review" for d in DOMAINS for s in LABELS if (d, s) not in reviews]
         if missing:
             raise ValueError(f"{source} lacks {', '.join(missing)}.")
         return [
             {"domain": domain, "label": label, "line": line}
-            for (domain, label), lines in sorted(found.items())
+            for (domain, label), lines in sorted(reviews.items())
             for line in lines
         ]
 

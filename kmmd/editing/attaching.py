@@ -8,7 +8,7 @@ import keras
 from keras import tree
 
 from kmmd.backend.keras_private import all_layers, producer
-from kmmd.editing import connectors, graphs
+from kmmd.editing import connectors, graphs, tasks
 from kmmd.editing.connectors import PredictedClasses
 from kmmd.editing.graphs import Graph, LayerPath
 from kmmd.editing.model import Model
@@ -37,7 +37,8 @@ def attach(
 
     Args:
         base: A functional or Sequential model, which is left as it is. Inputs in a list get the
-            groups at its end, and inputs in a dict get the key `"groups"`.
+            groups at its end, and inputs in a dict get the key `"groups"`. A KerasHub task keeps
+            its preprocessor: the new model's `fit` takes `[raw images or texts, groups]`.
         layer: The layer's name, or `outer/name` if nested models share it. With a list of names
             the penalty is added for each, and its log shows their mean.
         penalty: By default `MMDRegularization()`. With an `HSICRegularization`, the new input is
@@ -72,10 +73,13 @@ def attach(
     if joint or predicted:
         classes = PredictedClasses(confidence, from_logits) if predicted else None
         views = [paths] if joint else paths
-        return _append(base, views, penalty, extras, classes)
-    for path in paths:
-        base, extras = _insert(base, path, penalty, extras)
-    return base
+        model = _append(base, views, penalty, extras, classes)
+    else:
+        model = base
+        for path in paths:
+            model, extras = _insert(model, path, penalty, extras)
+    known = {x.name for x in base.inputs}
+    return tasks.with_preprocessor_of(base, model, [x.name for x in extras if x.name not in known])
 
 
 def _check(base: keras.Model, penalty: Any, labels: Any) -> None:

@@ -59,14 +59,14 @@ class PredictedClasses(keras.layers.Layer):
         self.from_logits = bool(from_logits)
 
     def call(self, output: Tensor) -> Tensor:
-        found = ops.cast(ops.stop_gradient(output), "float32")
-        found = found[:, None] if len(found.shape) == 1 else found
-        binary = found.shape[1] == 1
+        scores = ops.cast(ops.stop_gradient(output), "float32")
+        scores = scores[:, None] if len(scores.shape) == 1 else scores
+        binary = scores.shape[1] == 1
         if self.from_logits:
-            found = ops.sigmoid(found) if binary else ops.softmax(found)
+            scores = ops.sigmoid(scores) if binary else ops.softmax(scores)
         if binary:
-            found = ops.concatenate([1 - found, found], axis=1)
-        return ops.where(ops.max(found, axis=1, keepdims=True) >= self.confidence, found, 0)
+            scores = ops.concatenate([1 - scores, scores], axis=1)
+        return ops.where(ops.max(scores, axis=1, keepdims=True) >= self.confidence, scores, 0)
 
     def get_config(self) -> dict[str, Any]:
         options = {"confidence": self.confidence, "from_logits": self.from_logits}

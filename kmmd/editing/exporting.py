@@ -7,7 +7,8 @@ import keras
 from keras import tree
 
 from kmmd.backend import backend
-from kmmd.editing import graphs, inspection, stripping
+from kmmd.backend.keras_private import all_layers
+from kmmd.editing import graphs, inspection, stripping, tasks
 from kmmd.editing.feature_models import features_of
 from kmmd.support import files
 
@@ -21,6 +22,9 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
     Its endpoints are `serve`, and `features` for the penalised layer or the one named `features`.
     Both take all inputs of the stripped model. An earlier SavedModel at `path` is replaced once the
     new one is complete.
+
+    The endpoints of a KerasHub task take what its preprocessor takes: images, or texts. Those that
+    take its result are `serve_preprocessed` and `features_preprocessed`.
 
     A path that ends in `.onnx` or `.tflite` gets that format. Such a file has one endpoint: the
     layer named `features`, or else the model's output.
@@ -38,11 +42,12 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
 
     Raises:
         ValueError: If the model is subclassed, lacks the layer, or has a sparse, ragged or
-            optional input; if `path` names a Keras file; or for TFLite on the JAX backend.
+            optional input; if `path` is a URL or names a Keras file; for TFLite on the JAX
+            backend; or for ONNX or TFLite if the model has a preprocessor.
         FileExistsError: If `path` holds anything but an earlier export.
         ImportError: For ONNX without `tf2onnx`, or on the JAX backend without `jax2onnx`.
     """
-    path = Path(path)
+    path = files.local_path(path)
     if path.suffix.lower() in _SINGLE_FILES:
         _export_file(model, path, features)
         return
@@ -58,17 +63,29 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
         endpoints["features"] = features_of(model, features)
     archive = keras.export.ExportArchive()
     archive.track(endpoints["serve"][0])
+    preprocessor = tasks.preprocessor_of(model)
     for name, (network, inputs) in endpoints.items():
         signature = tree.map_structure(_signature, inputs)
-        archive.add_endpoint(name, _inference(network), input_signature=[signature])
+        if preprocessor is None:
+            archive.add_endpoint(name, _inference(network), [signature])
+        else:
+            graph = archive.add_endpoint(f"{name}_preprocessed", _inference(network), [signature])
+            _add_raw_endpoint(archive, name, preprocessor, graph, inputs)
     with files.replacing(path) as scratch:
         archive.write_out(str(scratch), verbose=False)
 
 
 def _export_file(model: keras.Model, path: Path, features: str | None) -> None:
-    if path.is_dir():
-        raise FileExistsError(f"{path} is a folder. Export to another path.")
     kind = _SINGLE_FILES[path.suffix.lower()]
+    if path.is_dir() or (path.exists() and path.stat().st_size and not _is_of_kind(path, kind)):
+        raise FileExistsError(
+            f"{path} exists and is no {path.suffix} model. Export to another path."
+        )
+    if tasks.preprocessor_of(model) is not None:
+        raise ValueError(
+            f"A {path.suffix} file cannot hold the model's preprocessor. Export a SavedModel, or "
+            "set model.preprocessor = None to export the graph that takes its result."
+        )
     if kind == "litert":
         backend.require_tensorflow(
             ValueError(
@@ -81,9 +98,61 @@ def _export_file(model: keras.Model, path: Path, features: str | None) -> None:
         network.export(str(scratch), kind, False, [tree.map_structure(_signature, inputs)])
 
 
+def _is_of_kind(path: Path, kind: str) -> bool:
+    if kind == "litert":
+        with path.open("rb") as stream:
+            return stream.read(8)[4:] == b"TFL3"
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return bool(onnx.load_model(path, "protobuf", load_external_data=False).graph.node)
+    except DecodeError:
+        return False
+
+
+def _add_raw_endpoint(archive: Any, name: str, preprocessor: Any, graph: Any, inputs: Any) -> None:
+    """Add an endpoint that preprocesses raw rows, and hands them to the endpoint `graph`."""
+    import tensorflow as tf
+
+    def serve(raw: Any) -> Any:
+        flat = tree.flatten(tasks.arranged(inputs, tasks.preprocessed(preprocessor, raw)[0], {}))
+        pairs = zip(flat, tree.flatten(inputs), strict=True)
+        return graph(tree.pack_sequence_as(inputs, [tf.cast(x, spec.dtype) for x, spec in pairs]))
+
+    function = tf.function(serve)
+    for shape, dtype in _raw_forms(preprocessor, inputs):
+        function.get_concrete_function(tf.TensorSpec(shape, dtype, "inputs"))
+    archive.add_endpoint(name, function)
+    if name == "serve":
+        archive.add_endpoint("serving_default", function)
+    # A tokenizer's tables. On JAX, Keras does not look for them inside layers.
+    for layer in all_layers(preprocessor):
+        for value in vars(layer).values():
+            if isinstance(value, tf.__internal__.tracking.Trackable) and not isinstance(
+                value, keras.Layer | list | tuple | dict
+            ):
+                archive.track(value)
+
+
+def _raw_forms(preprocessor: Any, inputs: Any) -> list[tuple[tuple[int | None, ...], str]]:
+    """The shapes and dtypes that a preprocessor is exported for. Signatures take the first."""
+    converters = [getattr(preprocessor, f"{kind}_converter", None) for kind in ("image", "audio")]
+    if getattr(preprocessor, "tokenizer", None) is not None and not any(converters):
+        return [((None,), "string")]
+    if isinstance(inputs, keras.KerasTensor) and len(inputs.shape) == 4:
+        first = keras.config.image_data_format() == "channels_first"
+        shape = (None, inputs.shape[1], None, None) if first else (*[None] * 3, inputs.shape[3])
+        return [(shape, "float32"), (shape, "uint8")]
+    raise ValueError(
+        f"Only a preprocessor of images or of texts can be exported, and this is a "
+        f"{type(preprocessor).__name__}. Set model.preprocessor = None to export the graph alone."
+    )
+
+
 def _endpoint(model: keras.Model) -> tuple[keras.Model, Any]:
-    """The stripped model and its inputs."""
-    network = stripping.strip(model)
+    """The stripped graph and its inputs."""
+    network = stripping.without_penalties(stripping.functional(model)).model
     return network, network.input
 
 

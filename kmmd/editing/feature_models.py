@@ -7,7 +7,7 @@ import keras
 from keras import tree
 
 from kmmd.backend.keras_private import Functional
-from kmmd.editing import graphs, inspection, stripping
+from kmmd.editing import graphs, inspection, stripping, tasks
 from kmmd.editing.graphs import Graph, LayerPath
 from kmmd.support.registry import register
 from kmmd.support.warning import warn
@@ -64,7 +64,8 @@ def feature_model(model: keras.Model, layer: str | None = None) -> keras.Model:
 
     Its inputs are those that lead to the layer. Where that leaves some out, it can also be called
     with all that `strip(model)` takes, and a `.keras` file of it loads after `import kmmd`; `strip`
-    makes it plain. Otherwise it is a plain `keras.Model`.
+    makes it plain. Otherwise it is a plain `keras.Model`. That of a KerasHub task keeps the
+    preprocessor, so its `predict` takes raw images or texts.
 
     >>> base = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4, name="hidden")])
     >>> kmmd.feature_model(kmmd.attach(base, "hidden")).output_shape
@@ -81,7 +82,7 @@ def feature_model(model: keras.Model, layer: str | None = None) -> keras.Model:
     Raises:
         ValueError: If the model is subclassed, has no such layer, or has no penalty to go by.
     """
-    return features_of(model, layer).model
+    return tasks.with_preprocessor_of(model, features_of(model, layer).model)
 
 
 class Features(NamedTuple):
@@ -106,17 +107,17 @@ def features_of(model: keras.Model, layer: str | None) -> Features:
 
 def _up_to(model: keras.Model, path: LayerPath, pick: Callable[[Any], Any]) -> stripping.Stripped:
     """The model that ends at what `pick` takes of the layer's first result."""
-    found: list[Any] = []
+    results: list[Any] = []
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         result = layer(*args, **kwargs)
-        if layer.name == path[0] and not found:
+        if layer.name == path[0] and not results:
             inside = path[1:]
-            found.append(_up_to(layer, inside, pick)(*args, **kwargs) if inside else pick(result))
+            results.append(_up_to(layer, inside, pick)(*args, **kwargs) if inside else pick(result))
         return result
 
     inputs = Graph.of(model).replay(call).inputs
-    return stripping.without_penalties(keras.Model(inputs, found[0], name=model.name))
+    return stripping.without_penalties(keras.Model(inputs, results[0], name=model.name))
 
 
 def _first_penalty(model: keras.Model) -> LayerPath:

@@ -95,11 +95,13 @@ def find(model: keras.Model, name: str) -> LayerPath:
     Graph.of(model)
     paths = layer_paths(model)
     wanted = tuple(str(name).split("/"))
-    found = [wanted] if wanted in paths else [p for p in paths if p[-len(wanted) :] == wanted]
-    if len(found) != 1:
-        problem = "names several layers. Use one of" if found else "is not a layer. The layers are"
-        raise ValueError(f"{name!r} {problem}: {', '.join('/'.join(p) for p in found or paths)}")
-    return found[0]
+    matches = [wanted] if wanted in paths else [p for p in paths if p[-len(wanted) :] == wanted]
+    if len(matches) != 1:
+        problem = (
+            "names several layers. Use one of" if matches else "is not a layer. The layers are"
+        )
+        raise ValueError(f"{name!r} {problem}: {', '.join('/'.join(p) for p in matches or paths)}")
+    return matches[0]
 
 
 def only_call(model: keras.Model, path: LayerPath) -> Node:

@@ -71,10 +71,10 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
     def _check_loss(self, loss: Any) -> None:
         symbolic = isinstance(loss, keras.KerasTensor)
         if not symbolic or (not isinstance(producer(loss).operation, Penalty) and loss.shape != ()):
-            found = f"a tensor of shape {loss.shape}" if symbolic else repr(loss)
+            received = f"a tensor of shape {loss.shape}" if symbolic else repr(loss)
             raise ValueError(
                 "`loss` must be a symbolic scalar, or what a penalty layer returned, unchanged "
-                f"(scale it with its `weight`). Received: {found}"
+                f"(scale it with its `weight`). Received: {received}"
             )
         inputs = {id(x) for x in self.inputs}
         for node in graphs.upstream_nodes(loss):
@@ -100,6 +100,9 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.fit`. It warns of a penalty that no trainable weight comes before.
 
+        If kmmd's batches hold unlabelled rows, the model's `metrics` become its
+        `weighted_metrics`, which leave those rows out.
+
         Args:
             x: The inputs with the groups, or batches such as `kmmd.balanced_batches` makes.
             *args: As for `keras.Model.fit`.
@@ -113,11 +116,11 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         """
         inspection.refuse_lost_penalties(self)
         inspection.warn_of_frozen_penalties(self)
-        unlabelled.warn_of_metrics(self, x, kwargs.get("validation_data"))
+        unlabelled.leave_out_of_metrics(self, x, kwargs.get("validation_data"))
         return super().fit(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """`keras.Model.evaluate`. It warns of metrics that would count unlabelled rows.
+        """`keras.Model.evaluate`. As in `fit`, the metrics leave out unlabelled rows.
 
         Args:
             x: As for `fit`.
@@ -127,7 +130,7 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         Returns:
             The loss and the metrics. `task_loss` is among them only with `return_dict=True`.
         """
-        unlabelled.warn_of_metrics(self, x)
+        unlabelled.leave_out_of_metrics(self, x)
         return super().evaluate(x, *args, **kwargs)
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:

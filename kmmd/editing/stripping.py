@@ -6,7 +6,7 @@ import keras
 from keras import tree
 
 from kmmd.backend.keras_private import all_layers, graph_of
-from kmmd.editing import graphs
+from kmmd.editing import graphs, tasks
 from kmmd.editing.connectors import Tie
 from kmmd.editing.graphs import Graph
 from kmmd.training.global_batch import GlobalBatch
@@ -25,11 +25,13 @@ def strip(model: keras.Model) -> keras.Model:
 
     Returns:
         The model for serving, which loads without kmmd unless it holds other layers of kmmd's.
+        That of a KerasHub task keeps the preprocessor, and so loads only after `import kmmd`.
 
     Raises:
         ValueError: If the model, or a layer that holds a penalty, is subclassed.
     """
-    return without_penalties(functional(model)).model
+    model = functional(model)
+    return tasks.with_preprocessor_of(model, without_penalties(model).model)
 
 
 def own_inputs(model: keras.Model) -> list[int]:
@@ -42,7 +44,7 @@ def functional(model: keras.Model) -> keras.Model:
     return model.serving_model() if hasattr(model, "serving_model") else model
 
 
-def _holds_ours(layer: Any) -> bool:
+def _needs_stripping(layer: Any) -> bool:
     inside = all_layers(layer) if isinstance(layer, keras.Layer) else []
     return any(isinstance(part, Penalty | Tie | GlobalBatch) for part in inside)
 
@@ -61,7 +63,7 @@ def without_penalties(model: keras.Model) -> Stripped:
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(layer, Penalty | Tie):
             return args[0] if args else kwargs["features"]
-        if not _holds_ours(layer):
+        if not _needs_stripping(layer):
             return layer(*args, **kwargs)
         if not graph_of(layer):
             raise ValueError(

@@ -26,6 +26,16 @@ def batches_of(arrays: Any, orders: Callable[[], Iterator[np.ndarray]], size: in
     return rows.map(lambda numbers: tree.map_structure(lambda read: read(numbers), readers))
 
 
+def one_pass(arrays: Any, size: int, *, shuffle: bool) -> Any:
+    """Batches that hold each row once, as Keras makes them of arrays. The last may be smaller."""
+    import tensorflow as tf
+
+    readers, count = tree.map_structure(_reader, arrays), len(tree.flatten(arrays)[0])
+    rows = tf.data.Dataset.range(count)
+    rows = (rows.shuffle(count) if shuffle else rows).batch(size)
+    return rows.map(lambda numbers: tree.map_structure(lambda read: read(numbers), readers))
+
+
 def shuffled_batches(arrays: Any, size: int, seed: int, weights: np.ndarray | None = None) -> Any:
     """Endless batches of `arrays`, which pass through the rows in a new order each time.
 
@@ -36,19 +46,29 @@ def shuffled_batches(arrays: Any, size: int, seed: int, weights: np.ndarray | No
     rows = tree.flatten(arrays)[0].shape[0]
     ends = np.arange(1, rows + 1) if weights is None else np.cumsum(weights) / np.mean(weights)
 
-    def one_pass(random: np.random.Generator) -> np.ndarray:
+    def draw_pass(random: np.random.Generator) -> np.ndarray:
         chosen = np.searchsorted(ends, np.arange(rows) + random.random(), "right")
         return random.permutation(np.minimum(chosen, rows - 1))
 
     def orders() -> Iterator[np.ndarray]:
         random, passes = np.random.default_rng(seed), -(-50 * size // rows)
         while True:
-            order = np.concatenate([one_pass(random) for _ in range(passes)])
+            order = np.concatenate([draw_pass(random) for _ in range(passes)])
             yield order[: len(order) // size * size].reshape(-1, size)
 
     options = tf.data.Options()
     options.autotune.enabled = False  # closing the iterator would wait for the tuner to wake up
     return batches_of(arrays, orders, size).prefetch(10).with_options(options)
+
+
+def map_arrays(function: Callable[[Any], Any], values: Any) -> Any:
+    """The function of an array, or of each in a dict or a list. A list of numbers is one array."""
+    if isinstance(values, dict):
+        return {key: map_arrays(function, part) for key, part in values.items()}
+    is_sequence = isinstance(values, list | tuple) and len(values) > 0
+    if is_sequence and all(getattr(part, "shape", None) for part in values):
+        return [function(part) for part in values]
+    return function(values)
 
 
 def _reader(values: Any) -> Callable[[Any], Any]:

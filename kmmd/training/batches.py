@@ -1,7 +1,7 @@
 """`tf.data` batches that hold every group."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,11 @@ from scipy import sparse
 
 from kmmd.inputs import categories
 from kmmd.support import checks
-from kmmd.support.warning import warn
 from kmmd.training import batcher, unlabelled
+from kmmd.training.batcher import map_arrays
+
+#: Where most rows have no known group, a batch still gets this many of each group to compare.
+FEWEST_ROWS = 8
 
 
 def balanced_batches(
@@ -29,7 +32,10 @@ def balanced_batches(
 
     Each group goes through its rows in a new random order, and a small group repeats. Unlabelled
     rows count for the penalty alone: their `y` is replaced by 0, and the sample weights make the
-    task loss the mean over the labelled rows. Pass metrics as `weighted_metrics` to match.
+    task loss the mean over the labelled rows. A `kmmd.Model` leaves them out of its metrics too.
+
+    Rows whose group is unknown, marked by a negative id, count for the task alone. They keep the
+    share of the task loss that they have of the data, and the known groups divide the rest.
 
     >>> batches = kmmd.balanced_batches(np.zeros((9, 2)), np.zeros(9), [0] * 7 + [1] * 2, 4)
     >>> (x, groups), y, sample_weight = next(batches.as_numpy_iterator())
@@ -40,29 +46,29 @@ def balanced_batches(
         x: An array, a frame or a SciPy sparse matrix; or a list or a dict of them.
         y: The targets, or a list or a dict of them.
         groups: An id or a name for each row, or one-hot rows. Names become ids in sorted order.
-        batch_size: Rounded down to a multiple of the number of groups.
+        batch_size: Where every row's group is known, it is rounded down to a multiple of the
+            number of groups.
         labelled: Which rows have a label. By default all but those where `y` is NaN, or is -1 in
             a vector of class ids.
         labels: Classes or their probabilities, for a model to which `attach` gave a labels input.
             The batches then hold `(x, groups, labels)`. A class of -1 or NaN is unknown.
-        steps: Batches in an epoch. By default, enough to go once through the largest group.
+        steps: Batches in an epoch. By default, enough to see every row.
         seed: That of the order of the rows.
 
     Returns:
         A `tf.data` set of `steps` batches, with a new order in each epoch.
 
     Raises:
-        ValueError: If the arguments differ in their rows, a row's group is missing, or
-            `batch_size` is under the number of groups.
+        ValueError: If the arguments differ in their rows, a row's group is missing,
+            `batch_size` is under the number of groups, or a `y` of -1 could be either a target
+            or the mark of an unlabelled row.
     """
     import tensorflow as tf  # on the JAX backend, nothing else needs it
 
     # A list with an entry for each row is one array of targets, and not one for each output.
     by_row = isinstance(y, list | tuple) and len(y) == len(groups)
-    x, targets = (
-        _arrays(x),
-        _nested(functools.partial(checks.numeric, "y"), np.asarray(y) if by_row else y),
-    )
+    x = _arrays(x)
+    targets = map_arrays(functools.partial(checks.numeric, "y"), np.asarray(y) if by_row else y)
     groups, shape = categories.column("groups", groups), tree.flatten(x)[0].shape
     checks.has_rows("x", shape)
     per_row = [("x", part) for part in tree.flatten(x)] + [
@@ -80,85 +86,94 @@ def balanced_batches(
     if groups.dtype.kind not in "biuf" or groups.max() >= 2**31:
         groups = strata
     order = np.argsort(strata, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
-    if checks.count("batch_size", batch_size) < len(members):
-        raise ValueError(
-            f"`batch_size` must be at least the number of groups, {len(members)}. "
-            f"Received: {batch_size}"
-        )
-    each = batch_size // len(members)
-    steps = -(-max(map(len, members)) // each) if steps is None else checks.count("steps", steps)
+    unknown, *members = np.split(order, np.searchsorted(strata[order], range(strata.max() + 1)))
+    if not members:
+        raise ValueError("`groups` must name the group of some rows. Received: all are unknown")
+    sizes, weights = _batch_shares(members, unknown, batch_size)
+    pools = list(zip([*members, unknown], sizes, strict=False))
+    if steps is None:
+        steps = max(-(-len(rows) // size) for rows, size in pools)
+    checks.count("steps", steps)
+    # Groups alternate within a batch, so that every replica's shard holds them all.
+    places = np.argsort(np.concatenate([np.arange(size) / size for size in sizes]), kind="stable")
     random = np.random.default_rng(seed)
 
+    def draw(rows: np.ndarray, size: int) -> np.ndarray:
+        passes = [random.permutation(rows) for _ in range(-(-steps * size // len(rows)))]
+        return np.concatenate(passes)[: steps * size].reshape(steps, size)
+
     def epoch() -> Iterator[np.ndarray]:
-        needed = steps * each
-        streams = [
-            np.concatenate([random.permutation(m) for _ in range(-(-needed // len(m)))])[:needed]
-            for m in members
-        ]
-        # Groups alternate within a batch, so that every replica's shard holds them all.
-        yield np.stack(streams, axis=1).reshape(steps, -1)
+        yield np.hstack([draw(rows, size) for rows, size in pools])[:, places]
 
     inputs = (*x, groups, *classes) if isinstance(x, list) else (x, groups, *classes)
-    arrays = (inputs, tree.lists_to_tuples(targets), labelled.astype("float32"))
-    dataset = batcher.batches_of(arrays, epoch, each * len(members))
+    arrays = (inputs, tree.lists_to_tuples(targets), labelled * weights)
+    dataset = batcher.batches_of(arrays, epoch, sum(sizes))
     dataset = dataset.map(unlabelled.weighted).apply(tf.data.experimental.assert_cardinality(steps))
     return dataset if labelled.all() else unlabelled.marked(dataset)
 
 
+def _batch_shares(
+    members: list[np.ndarray], unknown: np.ndarray, batch_size: int
+) -> tuple[list[int], np.ndarray]:
+    """The rows in a batch of each group and then of no known group, and a weight for every row.
+
+    The weights give the rows of unknown group the share of the task's loss that they have of the
+    data, whatever share of the batch they get.
+    """
+    groups, known = len(members), sum(map(len, members))
+    least = groups + bool(len(unknown))
+    if checks.count("batch_size", batch_size) < least:
+        reason = ", and one more for the rows whose group is unknown" * bool(len(unknown))
+        raise ValueError(
+            f"`batch_size` must be at least the number of groups, {groups}{reason}. "
+            f"Received: {batch_size}"
+        )
+    weights = np.ones(known + len(unknown), "float32")
+    if not len(unknown):
+        return [batch_size // groups] * groups, weights
+    by_share = batch_size * known // (len(weights) * groups)
+    each = max(by_share, min(FEWEST_ROWS, batch_size // (2 * groups)), 1)
+    rest = batch_size - each * groups
+    weights[unknown] = (len(unknown) / rest) / (known / (each * groups))
+    return [*[each] * groups, rest], weights
+
+
 def labelled_rows(y: Any) -> np.ndarray:
-    """All but those where a target is NaN, or is -1 in a vector of class ids."""
-    found = []
-    for part in tree.flatten(_nested(np.asarray, y)):
-        known = (
-            ~np.isnan(part).reshape(len(part), -1).any(axis=1)
-            if part.dtype.kind == "f"
-            else np.ones(len(part), bool)
-        )
-        values = (
-            part.ravel()[known]
-            if part.size == len(part) and part.dtype.kind in "if"
-            else np.zeros(0)
-        )
-        if np.any(values == -1) and part.dtype.kind == "i":
-            known = values != -1
-            if not np.any(values == 0):
-                warn(
-                    f"{np.sum(~known):,} rows with a `y` of -1 count as unlabelled, and no row has "
-                    "a `y` of 0. If -1 is a class, number the classes from 0, or pass `labelled`."
-                )
-        elif np.any(values == -1) and values.min() == -1 and np.array_equal(values, values.round()):
-            warn(
-                f"{np.sum(values == -1):,} rows have a `y` of -1.0, which as a float is a target. "
-                "To mark them as unlabelled, use NaN or integers, or pass `labelled`."
-            )
-        found.append(known)
-    return np.all(found, axis=0)
+    """Which rows have a label: those with no NaN among their targets, and no class id of -1."""
+    return np.all([_has_label(part) for part in tree.flatten(map_arrays(np.asarray, y))], axis=0)
 
 
-def _nested(function: Callable[[Any], Any], values: Any) -> Any:
-    """Apply a function to an array, or to each in a dict or list. Lists of numbers are arrays."""
-    if isinstance(values, dict):
-        return {key: _nested(function, part) for key, part in values.items()}
-    if (
-        isinstance(values, list | tuple)
-        and values
-        and all(getattr(part, "shape", None) for part in values)
-    ):
-        return [function(part) for part in values]
-    return function(values)
+def _has_label(targets: np.ndarray) -> np.ndarray:
+    known = np.ones(len(targets), bool)
+    if targets.dtype.kind == "f":
+        known = ~np.isnan(targets).reshape(len(targets), -1).any(axis=1)
+    if targets.size != len(targets) or targets.dtype.kind not in "if":
+        return known
+    values = np.unique(targets.ravel()[known])
+    if not len(values) or values[0] != -1 or np.any(values % 1):
+        return known  # they are not class ids with a -1 among them
+    counts_from_zero = 0 in values or len(values) == 1
+    if targets.dtype.kind == "i" and counts_from_zero:
+        return targets.ravel() != -1
+    if targets.dtype.kind == "f" and 0 not in values:
+        return known
+    raise ValueError(
+        "It is not clear whether a `y` of -1 is a target or marks an unlabelled row. It is a mark "
+        "among integer classes from 0, and NaN is one among floats. Use one of those, or pass "
+        f"`labelled`. Received: {targets.dtype} values such as {values[:4].tolist()}"
+    )
 
 
 def _arrays(x: Any) -> Any:
     def array(values: Any) -> Any:
         if sparse.issparse(values):
             return values.tocsr()
-        found = np.asarray(values)
-        if found.dtype.kind in "OT" and all(isinstance(value, str) for value in found.flat):
-            return found.astype(object)
-        return checks.numeric("x", values) if found.dtype.kind not in "US" else found
+        rows = np.asarray(values)
+        if rows.dtype.kind in "OT" and all(isinstance(value, str) for value in rows.flat):
+            return rows.astype(object)
+        return checks.numeric("x", values) if rows.dtype.kind not in "US" else rows
 
-    return _nested(array, x)
+    return map_arrays(array, x)
 
 
 def _zeroed(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -84,11 +84,6 @@ def first_batches(dataset: Any) -> list[Any]:
     return batches
 
 
-def first_rows(dataset: Any) -> Any:
-    """Its first batches, joined."""
-    return joined(first_batches(dataset))
-
-
 def joined(batches: Sequence[Any]) -> Any:
     """Batches of one structure, end to end. A part that is None stays so.
 

@@ -17,24 +17,24 @@ _LATER_DEFAULTS = {"seeds": 1, "labels": False, "estimator": "biased", "objectiv
 
 def of_search(data: tuple[Any, Any], model: keras.Model, **settings: Any) -> dict[str, Any]:
     """As `search.json` holds it, from the training and validation data and an untrained model."""
-    told = {
+    kept = {
         key: value for key, value in settings.items() if (key, value) not in _LATER_DEFAULTS.items()
     }
-    return {"data": digest(*data), "model": _describe(model), **told}
+    return {"data": digest(*data), "model": _describe(model), **kept}
 
 
 def digest(*parts: Any) -> str:
     """Of arrays, their content. A data set may be endless or random, so of it only the form."""
-    found = hashlib.sha256()
+    checksum = hashlib.sha256()
     for leaf in tree.flatten(list(parts)):
         if datasets.is_dataset(leaf):
-            found.update(f"{leaf.element_spec}{int(leaf.cardinality())}".encode())
+            checksum.update(f"{leaf.element_spec}{int(leaf.cardinality())}".encode())
             continue
         array = np.ascontiguousarray(leaf)
         if array.dtype.kind in "OT":  # their bytes are pointers
             array = np.array([repr(value) for value in array.ravel().tolist()]).reshape(array.shape)
-        found.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
-    return found.hexdigest()
+        checksum.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
+    return checksum.hexdigest()
 
 
 def _describe(model: keras.Model) -> str:

@@ -164,7 +164,8 @@ def test_another_backend_is_named():
 
 @tensorflow_only
 @pytest.mark.parametrize(
-    ("device", "cuda", "has_xla"), [("GPU", True, True), ("GPU", False, False), ("XPU", True, False)]
+    ("device", "cuda", "has_xla"),
+    [("GPU", True, True), ("GPU", False, False), ("XPU", True, False)],
 )
 def test_xla_is_kept_off_a_device_that_has_none(device, cuda, has_xla, monkeypatch):
     devices = [tf.config.PhysicalDevice(f"/physical_device:{d}:0", d) for d in ("CPU", device)]
@@ -204,7 +205,10 @@ def test_a_fit_gives_its_model_and_its_graphs_back(jit_compile):
 
 @tensorflow_only
 def test_a_gradient_lasts_as_long_as_its_function():
-    x, inner = tf.constant(X), tf.function(lambda t: tf.cond(t[0, 0] < 99, *[lambda: penalty(t)] * 2))
+    x, inner = (
+        tf.constant(X),
+        tf.function(lambda t: tf.cond(t[0, 0] < 99, *[lambda: penalty(t)] * 2)),
+    )
     inner(x)
     gc.collect()
     expected = value_and_gradient(penalty, X)[1]

@@ -76,8 +76,8 @@ def test_streams_of_unknown_length_with_dicts_and_two_outputs():
         {"class": "sparse_categorical_crossentropy", "size": "mse"},
         metrics={"class": "accuracy"},
     )
-    with pytest.warns(kmmd.MMDWarning, match="weighted_metrics"):
-        logs = model.fit(batches.prefetch(1), epochs=2, **QUIET).history
+    logs = model.fit(batches.prefetch(1), epochs=2, **QUIET).history
+    assert model.get_compile_config()["weighted_metrics"] == {"class": "accuracy"}
     assert logs["task_loss"] == pytest.approx(
         np.array(logs["loss"]) - 3 * np.array(logs["mmd"]), abs=1e-5
     )
@@ -118,12 +118,12 @@ def test_balanced_batches_feed_a_labels_input_from_frames_and_dicts():
     assert (first == (x["x"][:, 0] > 0)).all() and (second == x["x"][:, :2]).all()
 
 
-@pytest.mark.parametrize(
-    ("y", "message"), [(np.where(GROUPS, -1.0, Y), "as a float"), (2 * Y - 1, "is a class")]
-)
-def test_doubtful_marks_of_unlabelled_rows(y, message):
-    with pytest.warns(kmmd.MMDWarning, match=message):
+@pytest.mark.parametrize("y", [np.where(GROUPS, -1.0, Y), 2 * Y - 1])
+def test_doubtful_marks_of_unlabelled_rows(y):
+    with pytest.raises(ValueError, match="not clear whether a `y` of -1"):
         kmmd.balanced_batches(X, y, GROUPS)
+    batches = kmmd.balanced_batches(X, y, GROUPS, 48, labelled=np.ones(48))
+    assert sorted(next(batches.as_numpy_iterator())[1]) == sorted(y)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,9 @@ def test_an_update_follows_the_gradient_of_the_loss(kind):
     def loss(values):
         """In float64, for the trainable weights laid end to end."""
         ends = np.cumsum([w.size for w in start])[:-1]
-        a, b, c, d = (v.reshape(w.shape) for v, w in zip(np.split(values, ends), start, strict=True))
+        a, b, c, d = (
+            v.reshape(w.shape) for v, w in zip(np.split(values, ends), start, strict=True)
+        )
         x = IMAGES.reshape(120, -1).astype(float) / 255
         if kind == "generator":
             made = expit(np.maximum(model.h.numpy() @ a + b, 0) @ c + d)
