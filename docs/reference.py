@@ -24,7 +24,7 @@ INTERNAL = re.compile(
     r"kmmd\.engine\..*|.*\.(comparison|serving_model|compute_loss)"
     r"|.*\.Penalty\.(added|observed|observing|passed_through|penalise|ramp|report_invalid|views)"
     r"|.*\.ImageModel\.(dense|random|images|descend|log)"
-    r"|.*\.Certificate\.(of|from_plain|to_plain)|.*\.(read_rows|fit_rows|output_columns)"
+    r"|.*\.Certificate\.(of|from_plain|to_plain)|.*\.((read|fit|judge)_rows|(output|restored)_columns|flagging)"
     r"|kmmd\.kernels\..*\.(dense|mixture|inverse_bandwidth|value_and_slope)"
 )
 

@@ -26,17 +26,28 @@ def folder(text: str) -> Path:
     return Path(text)
 
 
+def read_files(data: Path) -> list[pd.DataFrame]:
+    """`adult.data`, which trains, and `adult.test`, which only scores."""
+    options = {"names": COLUMNS, "skipinitialspace": True, "na_values": "?", "comment": "|"}
+    tables = [pd.read_csv(data / name, **options) for name in ("adult.data", "adult.test")]
+    # The test file's labels end in a full stop.
+    return [table.assign(income=table["income"].str.rstrip(".")) for table in tables]
+
+
+def prepared(table: pd.DataFrame) -> pd.DataFrame:
+    """With race as white or not, and without the sampling weight, which is no feature."""
+    race = table["race"].where(table["race"] == "White", "Other")
+    return table.assign(race=race).drop(columns="fnlwgt")
+
+
 def read(data: Path) -> list[pd.DataFrame]:
-    """`adult.data`, which trains, and `adult.test`, which only scores. Race is white or not."""
-    tables = []
-    for name in ("adult.data", "adult.test"):
-        table = pd.read_csv(
-            data / name, names=COLUMNS, skipinitialspace=True, na_values="?", comment="|"
-        )
-        table["race"] = table["race"].where(table["race"] == "White", "Other")
-        table["income"] = table["income"].str.rstrip(".")  # as the test file's labels end in one
-        tables.append(table.drop(columns="fnlwgt"))  # a sampling weight, and no feature
-    return tables
+    return list(map(prepared, read_files(data)))
+
+
+def with_sex_known(table: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
+    """With the sex missing in all but a random share of the rows."""
+    is_known = np.random.default_rng(seed).random(len(table)) < share
+    return table.assign(sex=table["sex"].where(is_known))
 
 
 def labelled(table: pd.DataFrame, label: str = "income") -> People:

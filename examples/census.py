@@ -7,6 +7,7 @@ DIR holds `adult.data`, which trains, and `adult.test`, which only scores (Becke
 
 import argparse
 import json
+import math
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,10 +24,13 @@ class Task(NamedTuple):
     options: dict[str, Any]  # of `kmmd.hide`
     label: str = "income"
     is_rare: bool = False
+    known: float = 1.0  # the share of the training rows whose sex is known
+    is_alone: bool = False  # on adult.data as it is, of which `hide` sets a fifth aside
 
 
 TASKS = {
-    "accuracy": Task("accuracy", {"max_leak": 0.045}),
+    "defaults": Task("accuracy", {}, is_alone=True),
+    "accuracy": Task("accuracy", {}),
     "ranking": Task("auc", {"objective": "ranking"}),
     "rare": Task("auc", {"objective": "ranking"}, is_rare=True),
     "occupation": Task("accuracy", {}, "occupation"),
@@ -35,13 +39,17 @@ TASKS = {
     "sex-and-race": Task("accuracy", {"hide": ["sex", "race"]}),
     "age": Task("accuracy", {"hide": ["age"], "continuous": ["age"]}),
     "equalized-odds": Task("accuracy", {"within_class": True}),
+    "false-positives": Task("accuracy", {"within_class": ["<=50K"], "max_leak": 0.02}, known=0.1),
+    "a-tenth": Task("precision", {"rate": 0.1, "max_leak": 0.02}),
 }
 
 
 def one_fit(tables: list[pd.DataFrame], task: Task, seed: int) -> dict[str, Any]:
+    tables = tables if task.is_alone else list(map(adult.prepared, tables))
     if task.is_rare:
         tables = [adult.with_rare_positives(table, seed) for table in tables]
     train, test = (pd.concat(adult.labelled(table, task.label), axis=1) for table in tables)
+    train, test = adult.with_sex_known(train, task.known, seed), None if task.is_alone else test
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kmmd.MMDWarning)  # the figures hold the verdict
         result = kmmd.hide(
@@ -52,7 +60,7 @@ def one_fit(tables: list[pd.DataFrame], task: Task, seed: int) -> dict[str, Any]
         "odds_gap"
         if found["within_class"]
         else "score_gap"
-        if task.measure != "accuracy"
+        if task.measure in ("auc", "r2")
         else "parity_gap"
     )
     return {
@@ -63,10 +71,11 @@ def one_fit(tables: list[pd.DataFrame], task: Task, seed: int) -> dict[str, Any]
         "unhidden leak": found["plain_leak"],
         "certified": found["certified_leak"],
         "gap": found[gap],
+        "unhidden gap": found[f"plain_{gap}"],
+        "flagged": found.get("flagged"),
         "verdict": found["verdict"],
-        "passes": found["target_met"],
         "chosen": offered.chosen.idxmax(),
-        "penalised less chosen": offered.score["penalised"]
+        "penalised less chosen": offered.score.get("penalised", math.nan)
         - offered.score[offered.chosen.idxmax()],
     }
 
@@ -78,15 +87,16 @@ def main() -> None:
     parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
     parser.add_argument("--output", type=Path, default=Path("saved_models/census"), metavar="DIR")
     parser.add_argument("--seeds", type=int, choices=range(1, 101), default=5, metavar="N")
+    parser.add_argument("--first-seed", type=int, default=0, metavar="N")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--jobs", type=int, default=1, help="fits at a time")
     given = parser.parse_args()
-    tables, results = adult.read(given.data), {}
+    tables, results = adult.read_files(given.data), {}
     given.output.mkdir(parents=True, exist_ok=True)
     fits = (
         joblib.delayed(one_fit)(tables, TASKS[name], seed)
         for name in given.tasks
-        for seed in range(given.seeds)
+        for seed in range(given.first_seed, given.first_seed + given.seeds)
     )
     found = joblib.Parallel(given.jobs, return_as="generator")(fits)
     for name in given.tasks:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from kmmd.adapting.classifier import AdaptiveClassifier
     from kmmd.adapting.job import adapt
     from kmmd.auditing import audit
-    from kmmd.checking import check
+    from kmmd.checking.job import check
     from kmmd.erasing.eraser import Eraser
     from kmmd.erasing.job import erase
     from kmmd.evidence.certificate.certifying import certify
@@ -54,7 +54,7 @@ _ON_DEMAND = {
     "erase": "kmmd.erasing.job:erase",
     "AdaptiveClassifier": "kmmd.adapting.classifier:AdaptiveClassifier",
     "adapt": "kmmd.adapting.job:adapt",
-    "check": "kmmd.checking:check",
+    "check": "kmmd.checking.job:check",
     "Result": "kmmd.workflow.result:Result",
     "HideResult": "kmmd.hiding.result:HideResult",
     "InvariantClassifier": "kmmd.hiding.estimators:InvariantClassifier",

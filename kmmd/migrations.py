@@ -41,7 +41,7 @@ class _StandIn:
         vars(self).update(state)
         if upgrade := _UPGRADES.get(type(self).__name__):
             current = upgrade(self)
-            self.__class__, self.__dict__ = type(current), vars(current)
+            self.__dict__, self.__class__ = vars(current), type(current)
 
 
 def _stand_in(name: str) -> type:

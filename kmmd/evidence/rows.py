@@ -91,6 +91,12 @@ class Rows:
         named = {name: groups.take(rows) for name, groups in self.named.items()}
         return self.replace(named=named, **{name: taken(getattr(self, name)) for name in fields})
 
+    def one_of_each_unit(self) -> Self:
+        """The first row of each unit, which leaves rows that are independent."""
+        if self.units is None:
+            return self
+        return self.take(np.sort(np.unique(self.units, return_index=True)[1]))
+
     def compared_within(self, within_class: Any) -> Self:
         """The same rows, with their groups compared within all classes, within some, or not."""
         if isinstance(within_class, bool | np.bool_ | None):

@@ -18,6 +18,7 @@ from kmmd.evidence import counted_rows
 from kmmd.evidence.leak import Leak
 from kmmd.evidence.outputs import is_yes_or_no
 from kmmd.evidence.rows import Rows, WithinClass, class_named
+from kmmd.frames.columns import as_text, to_pandas
 from kmmd.hiding import fitting, network, tasks
 from kmmd.hiding.fitting import Fit
 from kmmd.hiding.tasks import Classes, Flagging, Numbers, Task
@@ -344,14 +345,35 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         """
         return self._named_outputs(self._outputs(X))["prediction"]
 
-    def _flagging(self) -> Flagging | None:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the accuracy.
+
+        Args:
+            X: As for `transform`.
+            y: The true classes. A model that `kmmd hide` made names its classes as text, and then
+                numbers and booleans are compared as text.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of rows that `predict` gets right.
+
+        Raises:
+            ValueError: As `transform` does.
+        """
+        check_is_fitted(self)
+        if isinstance(self.classes_[0], str):
+            y = as_text(pd.Series(np.ravel(to_pandas(y))))
+        return super().score(X, y, sample_weight)
+
+    def flagging(self) -> Flagging | None:
+        """How `predict` decides, if it is not for the likeliest class."""
         if self.threshold_ is None:
             return None
         return Flagging(self.classes_.tolist().index(self.positive_), self.threshold_)
 
     def _endpoints(self) -> dict[str, keras.Model]:
         endpoints = super()._endpoints()
-        if flagging := self._flagging():
+        if flagging := self.flagging():
             table = keras.Input(self.network_.input_shape[1:])
             is_flagged = self.network_(table)[:, flagging.positive] > flagging.threshold
             endpoints["flagged"] = keras.Model(table, is_flagged)
@@ -383,7 +405,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
 
     def _named_outputs(self, outputs: np.ndarray) -> dict[str, Any]:
         chances = {f"probability_{c}": x for c, x in zip(self.classes_, outputs.T, strict=True)}
-        return {"prediction": self.classes_[tasks.decide(outputs, self._flagging())], **chances}
+        return {"prediction": self.classes_[tasks.decide(outputs, self.flagging())], **chances}
 
 
 class InvariantRegressor(RegressorMixin, _Invariant):

@@ -124,7 +124,7 @@ def hide(
         "rows": {"training": len(training), "test": len(held)},
         "seconds": round(time.monotonic() - start),
     }
-    return HideResult(report, metrics, training.features)
+    return HideResult(report, metrics, training.one_of_each_unit().features)
 
 
 def _metrics(report: Report) -> dict[str, Any]:

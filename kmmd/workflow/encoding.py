@@ -30,19 +30,16 @@ def encoding(
             continue
         values = matrix[:, index][~np.isnan(matrix[:, index])]
         missing += [index] * (0 < len(values) < rows)
-        shared = once_per_unit(matrix[:, index], units)
-        distinct, counts = np.unique(shared[~np.isnan(shared)], return_counts=True)
-        if len(distinct) < 2 or counts.sum() < 3:
+        of_units = once_per_unit(matrix[:, index], units)
+        if not len(capped := shared_values(of_units, pieces)):
             continue
-        # A value that fills much of a column, such as an amount of 0, must not use up its knots.
-        most = max(-(-counts.sum() // (4 * pieces)), LEAST_UNITS)
-        capped = _running_means(np.repeat(distinct, np.minimum(counts, most)))
         knots = np.unique(
             np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
         )
         knots = knots if len(knots) > 1 else np.unique(capped[[0, -1]])
         for low, high in itertools.pairwise(_with_tails_split(knots, capped, budget)):
             ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
+        distinct, counts = np.unique(of_units[~np.isnan(of_units)], return_counts=True)
         if 2 < len(distinct) <= min(rows // 100, budget):  # the numbers may be codes
             indicators += [(index, value) for value in distinct[counts >= LEAST_UNITS]]
     if not (ramps or indicators or missing):
@@ -53,8 +50,17 @@ def encoding(
     return TableEncoding(ramps, indicators, missing, name="encoding")
 
 
-def _running_means(ordered: np.ndarray) -> np.ndarray:
-    """The mean of each few neighbours. Where they are all equal, it is their value."""
+def shared_values(values: np.ndarray, pieces: int) -> np.ndarray:
+    """Sorted values whose quantiles cut a column into that many pieces, and give no row away.
+
+    Each is the mean of a few neighbours. A value that fills much of the column, such as an amount
+    of 0, is thinned, so that it does not use up the quantiles.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if counts.sum() < 2:
+        return np.empty(0, "float32")
+    most = max(-(-counts.sum() // (4 * pieces)), LEAST_UNITS)
+    ordered = np.repeat(distinct, np.minimum(counts, most))
     width = int(np.clip(len(ordered) // 2, 2, LEAST_UNITS))
     windows = np.lib.stride_tricks.sliding_window_view(ordered, width)
     return windows.mean(axis=1, dtype=float).astype("float32")

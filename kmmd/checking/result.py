@@ -1,0 +1,154 @@
+"""What `kmmd.check` found, as a summary, a page and JSON."""
+
+from typing import Any
+
+from kmmd.evidence.leak import listing
+from kmmd.evidence.verdict import Verdict
+from kmmd.report import pages
+from kmmd.report.pages import Section, Table
+from kmmd.support import files
+from kmmd.support.outputs import OutputFiles
+from kmmd.support.version import FORMAT, __version__
+from kmmd.workflow.population import FALSE_ALARMS, Drift
+from kmmd.workflow.result import verdict_keys
+
+_FIGURES = {
+    "leak": "Leak",
+    "parity_gap": "Parity gap",
+    "parity_ratio": "Parity ratio",
+    "odds_gap": "Odds gap",
+    "score_gap": "Score gap",
+    "flagged": "Share flagged",
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "auc": "AUC",
+    "r2": "R²",
+}
+_RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "accuracy")
+_LISTED = 30
+
+
+def output_files(folder: files.PathLike, overwrite: bool) -> OutputFiles:
+    paths = [files.local_path(folder) / name for name in ("report.html", "metrics.json")]
+    return OutputFiles("check", paths, overwrite)
+
+
+class CheckResult:
+    """What new rows say of a saved model. It prints as a summary, and displays as a page.
+
+    Attributes:
+        verdict (str | None): `"met"`, `"missed"` or `"undecided"`. It is None for a folder of
+            `adapt`, which has no target.
+        reason (str): Why, in plain words.
+        metrics (dict): All figures, as in `metrics.json`.
+        drift (Drift | None): Whether the rows have moved, and in which columns. It is None for a
+            folder of an earlier release.
+    """
+
+    def __init__(
+        self,
+        verdict: Verdict | None,
+        figures: dict[str, Any],
+        drift: Drift | None,
+        earlier: dict[str, Any],
+    ) -> None:
+        self.verdict = verdict and verdict.verdict
+        self.reason = verdict.reason if verdict else "This model makes no claim about a leak."
+        self.drift, self._earlier = drift, earlier
+        judged = verdict_keys(verdict) if verdict else {"verdict": None, "reason": self.reason}
+        moved = None
+        if drift is not None:
+            moved = {**drift._asdict(), "table": drift.table.reset_index().to_dict("records")}
+        self.metrics = {"format": FORMAT, **judged, **figures, "drift": moved}
+        self.metrics["version"] = __version__
+
+    def save(self, folder: files.PathLike, *, overwrite: bool = False) -> None:
+        """Write `report.html` and `metrics.json`.
+
+        Args:
+            folder: It may hold other files, and an earlier check that has not been changed.
+            overwrite: Replace those two files even if they were changed, or are another's.
+
+        Raises:
+            FileExistsError: If a file there would be lost that `check` did not write.
+        """
+        with output_files(folder, overwrite).writing(files.local_path(folder)) as staged:
+            files.write_json(staged / "metrics.json", self.metrics)
+            (staged / "report.html").write_text(self._page(), "utf-8")
+
+    def __repr__(self) -> str:
+        table = self._table()
+        return f"{self._lead()}\n\n{pages.as_text(table)}" if table.rows else self._lead()
+
+    def _repr_html_(self) -> str:
+        return pages.framed(self._page())
+
+    def _page(self) -> str:
+        table, sections = self._table(), []
+        if table.rows:
+            sections.append(Section("Now and then", "", [table]))
+        if by_group := self.metrics.get("by_group"):
+            sections.append(Section("Each group", "On the new rows.", [_groups_table(by_group)]))
+        if self.drift is not None:
+            sections.append(_drift_section(self.drift))
+        return pages.render("A check on new rows", self._lead(), self.metrics["warnings"], sections)
+
+    def _lead(self) -> str:
+        said = [self.reason]
+        if "leak" in self.metrics:
+            bound = "certified leak" if "certified_leak" in self._earlier else "target"
+            outcome = {"met": "holds", "missed": "no longer holds", "undecided": "is undecided"}
+            said.insert(0, f"The {bound} of {self.metrics['max_leak']:.3f} {outcome[self.verdict]}.")
+        if self.drift is None:
+            said.append("This folder is from an earlier release, so the drift cannot be checked.")
+        elif self.drift.columns:
+            said.append(f"The rows have moved in {listing(self.drift.columns, repr)}.")
+        elif self.drift.found:
+            said.append("The rows have moved in how their columns go together, and in no one column.")
+        else:
+            said.append("The rows have not moved by more than chance can explain.")
+        return " ".join(said)
+
+    def _table(self) -> Table:
+        def shown(value: float | None) -> str | None:
+            return None if value is None else f"{value:.3f}"
+
+        rows = [
+            [title, shown(self.metrics[key]), shown(self._earlier.get(key))]
+            for key, title in _FIGURES.items()
+            if self.metrics.get(key) is not None
+        ]
+        count, checked = self.metrics["rows"], self.metrics["checked_rows"]
+        caption = f"On {f'a random {checked:,} of the ' * (checked < count)}{count:,} new rows."
+        return Table(["", "New rows", "The folder's test rows"], rows, caption)
+
+
+def _groups_table(by_group: dict[str, Any]) -> Table:
+    def shown(share: float | None) -> str | None:
+        return None if share is None else pages.percent(share)
+
+    rows = [
+        [f"{nuisance}: {group}", f"{own['rows']:,}", *(shown(own.get(rate)) for rate in _RATES)]
+        for nuisance, groups in by_group.items()
+        for group, own in groups.items()
+    ]
+    header = ["Group", "Rows", "Selected", "True positives", "False positives", "Accuracy"]
+    return Table(header, rows[:_LISTED]).without_empty_columns()
+
+
+def _drift_section(drift: Drift) -> Section:
+    text = (
+        f"The squared MMD between the new rows and those that the model expects is {drift.mmd:.2g}, "
+        f"with a p-value of {drift.pvalue:.2g}. Unchanged rows seem to have moved in "
+        f"{FALSE_ALARMS:.0%} of checks at most. With many rows, a change that is too small to "
+        "matter shows too, so look at its size."
+    )
+    rows = [
+        [name, pages.percent(change), f"{pvalue:.2g}", "yes" if moved else "no"]
+        for name, change, pvalue, moved in drift.table[:_LISTED].itertuples()
+    ]
+    caption = (
+        "The change is the largest difference in the share of rows that are under a value, in a "
+        "category, or missing."
+    )
+    return Section("Drift", text, [Table(["Column", "Change", "p-value", "Moved"], rows, caption)])

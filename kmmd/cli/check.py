@@ -1,0 +1,33 @@
+"""`kmmd check`."""
+
+from pathlib import Path
+
+from kmmd.checking import result
+from kmmd.checking.job import Saved
+from kmmd.cli import jobs
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile
+
+
+def run(
+    folder: Path,
+    file: Path,
+    rows: Path | None,
+    label: str | None,
+    output: Path | None,
+    overwrite: bool,
+    hints: Hints,
+) -> int:
+    output = output or file.with_name(f"{file.stem}.check")
+    result.output_files(output, overwrite).check()
+    saved = Saved(folder, label)
+    columns = saved.model.columns_
+    source = TableFile(file, [column.name for column in columns], hints, rows=rows)
+    others = [name for name in saved.other_columns if name == label or source.has(name)]
+    quantities = [*saved.roles.get("continuous", []), saved.roles.get("weights")]
+    quantities += [] if hasattr(saved.model, "classes_") else [saved.label]
+    groups = [name for name in others if name not in quantities]
+    checked = saved.check(frame for frame, _ in source.pieces([*columns, *others], groups=groups))
+    checked.save(output, overwrite=overwrite)
+    print(f"\n{checked}\nWrote {output / 'report.html'}, with metrics.json beside it.")
+    return jobs.STATUS[checked.verdict]
