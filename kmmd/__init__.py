@@ -3,6 +3,9 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from kmmd import backend  # noqa: F401 (first, since it refuses a backend before Keras loads one)
+
+# isort: split
 from kmmd import (
     callbacks,
     estimators,

@@ -4,6 +4,7 @@ Those pickles name inner classes that have since moved or gone. Each such name i
 stand-in, which only collects what was stored. The outermost one then turns into today's object.
 """
 
+import dataclasses
 import importlib
 import pkgutil
 import sys
@@ -24,6 +25,10 @@ _GONE = (
     *("tables.holdout", "erasing.estimator", "erasing.erasure", "erasing.coding", "report.hiding"),
     *("evidence.findings", "evidence.columns", "evidence.distances", "evidence.probes"),
     "evidence.assessment",
+)
+_ARRAYS = (
+    *("centre", "projection", "hidden_kernel", "hidden_bias", "code_kernel", "code_bias"),
+    "decoder",
 )
 
 
@@ -84,16 +89,15 @@ def _new(name: str) -> Any:
     return pkgutil.resolve_name(f"kmmd:{name}")()
 
 
+def _state(old: Any) -> dict[str, Any]:
+    return {k: x for k, x in vars(old).items() if k not in ("fields", "audit_", "_sklearn_version")}
+
+
 def _column(fields: dict[str, Any]) -> Any:
     from kmmd.frames.schema import Column, served_names
 
-    fields = {key: value for key, value in fields.items() if key != "fields"}
-    return Column(
-        **{
-            **fields,
-            "served_name": fields.get("served_name") or next(served_names([fields["name"]])),
-        }
-    )
+    served_name = fields.get("served_name") or next(served_names([fields["name"]]))
+    return Column(**{**fields, "served_name": served_name})
 
 
 def _with_columns(model: Any, columns: list[Any], given: list[str], by_name: bool) -> Any:
@@ -128,12 +132,10 @@ def _from_saved(old: Any) -> Any:
 def _from_invariant(old: Any) -> Any:
     from kmmd.evidence import arrays, counted_rows, gauge, verdict
 
-    state, model = dict(vars(old)), _new(type(old).__name__)
-    for name in ("fields", "audit_", "_sklearn_version"):
-        state.pop(name, None)
+    state, model = _state(old), _new(type(old).__name__)
     if "model_" in state:
         state["network_"] = state.pop("model_").get_layer("network")
-        state["columns_"] = [_column(vars(column)) for column in state["columns_"]]
+        state["columns_"] = [_column(_state(column)) for column in state["columns_"]]
         state |= {"given_columns_": state.pop("_all_columns"), "_leak": None, "_counts": None}
         state |= {"threshold_": None, "positive_": None} if "classes_" in state else {}
         classes = state["classes_"].tolist() if state["within_class"] else None
@@ -196,12 +198,35 @@ def _from_curve(old: Any) -> Any:
 
 
 def _eraser(arrays: dict[str, np.ndarray], columns: list[Any], given: Any, by_name: bool) -> Any:
-    raise NotImplementedError
+    """An eraser that can transform. Every column was complete, since no blank was accepted."""
+    if len(columns) != len(arrays["centre"]):
+        raise ValueError("its columns and its weights differ in number")
+    model = _new("Eraser")
+    model.arrays_, model.units_ = {name: arrays[name] for name in _ARRAYS}, len(arrays["code_bias"])
+    model.preserved_, model.clusters_ = [], None
+    complete = [dataclasses.replace(column, is_complete=True) for column in columns]
+    return _with_columns(model, complete, given, by_name)
+
+
+def _from_erasure(old: Any) -> Any:
+    """What `kmmd.load` gave for a folder of `erase`, and what a fitted eraser held."""
+    encoder, decoder = old.autoencoder.fields
+    arrays = dict(zip(_ARRAYS, [*encoder.fields, decoder], strict=True))
+    return _eraser(arrays, old.columns, old.given, old.by_name)
+
+
+def _from_eraser(old: Any) -> Any:
+    state = _state(old)
+    model = state.pop("erasure_", None) or _new("Eraser")
+    vars(model).update(state)
+    return model
 
 
 _UPGRADES: dict[str, Callable[[Any], Any]] = {
     "InvariantClassifier": _from_invariant,
     "InvariantRegressor": _from_invariant,
+    "Eraser": _from_eraser,
+    "Erasure": _from_erasure,
     "Saved": _from_saved,
     "HideResult": _from_result,
     "Curve": _from_curve,

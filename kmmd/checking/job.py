@@ -87,7 +87,8 @@ class Saved:
             matrix, others, count = self._sample(pieces)
             if self.named_label:
                 selecting.select(others, [self.named_label])
-            schema.warn_of_unknowns(self.model.columns_, matrix, "the new table")
+            unknowns = schema.unknowns(self.model.columns_, matrix)
+            schema.warn_of_unknowns(unknowns, len(matrix), "the new table")
             rows = self._rows(matrix, others)
             judged, figures = self._judge(rows, others)
             independent = rows.one_of_each_unit().features
@@ -146,7 +147,9 @@ class Saved:
         else:
             rows = self._with_labels(rows, others)
             if self.model.within_class and not (rows.classes and rows.strata):
-                reason = "The leak is taken within classes, so it needs labelled rows of two groups."
+                reason = (
+                    "The leak is taken within classes, so it needs labelled rows of two groups."
+                )
                 return Verdict("undecided", reason), {}
             leak, judged, figures = self._judge_codes(rows)
         figures |= {"max_leak": self.target, "leak": leak.value}
@@ -170,9 +173,11 @@ class Saved:
         absent = []
         for name, groups in rows.named.items():
             before = self.metrics.get("by_group", {}).get(name, {})
-            now = {str(each).casefold() for each in groups.names}
-            is_named = not any(each.startswith("under ") for each in now) and "roles" in self.metrics
-            absent += [Target(name, each) for each in before if is_named and each.casefold() not in now]
+            now = {_key(each) for each in groups.names}
+            is_named = (
+                not any(each.startswith("under ") for each in now) and "roles" in self.metrics
+            )
+            absent += [Target(name, each) for each in before if is_named and _key(each) not in now]
         return absent
 
     def _with_labels(self, rows: Rows, others: pd.DataFrame) -> Rows:
@@ -188,10 +193,10 @@ class Saved:
     def _class_numbers(self, labels: pd.Series) -> np.ndarray:
         """With -1 for a missing label. Names are compared as text, in any letter case."""
         names = pd.Series(as_text(pd.Series(self.model.classes_)))
-        places = {name.casefold(): place for place, name in names.items()}
+        places = {_key(name): place for place, name in names.items()}
         places |= {name: place for place, name in names.items()}
         codes, given = pd.factorize(as_text(labels))
-        ids = [places.get(name, places.get(name.casefold(), -1)) for name in given]
+        ids = [places.get(name, places.get(_key(name), -1)) for name in given]
         if strays := [name for name, place in zip(given, ids, strict=True) if place < 0]:
             raise ValueError(
                 f"The label {self.label!r} must hold the model's classes, {listing(list(names), repr)}. "
@@ -210,6 +215,13 @@ class Saved:
         if not known.all():
             warn(f"{(~known).sum():,} of the new rows have no label, and are not scored.")
         if not hasattr(self.model, "classes_"):
-            return {"r2": float(r2_score(reading.numbers(labels), predicted, sample_weight=weights))}
+            return {
+                "r2": float(r2_score(reading.numbers(labels), predicted, sample_weight=weights))
+            }
         is_right = self._class_numbers(pd.Series(predicted)) == self._class_numbers(labels)
         return {"accuracy": float(np.average(is_right, weights=weights))}
+
+
+def _key(name: Any) -> str:
+    """What a name has in common with its other spellings."""
+    return str(name).casefold().removesuffix(".0")

@@ -98,13 +98,17 @@ class CheckResult:
         if "leak" in self.metrics:
             bound = "certified leak" if "certified_leak" in self._earlier else "target"
             outcome = {"met": "holds", "missed": "no longer holds", "undecided": "is undecided"}
-            said.insert(0, f"The {bound} of {self.metrics['max_leak']:.3f} {outcome[self.verdict]}.")
+            said.insert(
+                0, f"The {bound} of {self.metrics['max_leak']:.3f} {outcome[self.verdict]}."
+            )
         if self.drift is None:
             said.append("This folder is from an earlier release, so the drift cannot be checked.")
         elif self.drift.columns:
             said.append(f"The rows have moved in {listing(self.drift.columns, repr)}.")
         elif self.drift.found:
-            said.append("The rows have moved in how their columns go together, and in no one column.")
+            said.append(
+                "The rows have moved in how their columns go together, and in no one column."
+            )
         else:
             said.append("The rows have not moved by more than chance can explain.")
         return " ".join(said)

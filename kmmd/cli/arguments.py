@@ -179,8 +179,10 @@ def _erase_options(parser: argparse.ArgumentParser) -> None:
     add("--features", metavar="A,B", help=_FEATURES)
     _nuisance_options(parser, 0.2)
     add("--preserve", metavar="A,B", help="columns that must stay readable, such as a cell type")
-    text = "keep the clusters that the groups share, with no label"
-    add("--preserve-clusters", action="store_true", help=text)
+    text = (
+        "keep the clusters that the groups share, and judge the leak within them, or let them merge"
+    )
+    add("--preserve-clusters", action=argparse.BooleanOptionalAction, help=text)
     text = "the code's width (default: the widest that meets the target)"
     add("--width", type=_number(int, 1, 5000), metavar="N", help=text)
     _job_options(parser, "erased")

@@ -5,6 +5,7 @@ from pathlib import Path
 from kmmd.checking import result
 from kmmd.checking.job import Saved
 from kmmd.cli import jobs
+from kmmd.frames import naming
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile
 
@@ -23,8 +24,10 @@ def run(
     saved = Saved(folder, label)
     columns = saved.model.columns_
     source = TableFile(file, [column.name for column in columns], hints, rows=rows)
-    others = [name for name in saved.other_columns if name == label or source.has(name)]
-    quantities = [*saved.roles.get("continuous", []), saved.roles.get("weights")]
+    present = set(map(naming.key, source.header))
+    others = [name for name in saved.other_columns if name == label or naming.key(name) in present]
+    quantities = [*saved.roles.get("continuous", saved.hidden), saved.roles.get("weights")]
+    quantities += saved.metrics.get("preserve", [])
     quantities += [] if hasattr(saved.model, "classes_") else [saved.label]
     groups = [name for name in others if name not in quantities]
     checked = saved.check(frame for frame, _ in source.pieces([*columns, *others], groups=groups))

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from kmmd.backend import backend
+from kmmd.cli import jobs
 from kmmd.evidence import nuisances
 from kmmd.frames import schema
 from kmmd.frames.columns import as_text
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, respelt, split_names
-from kmmd.tables import hiding, saving
+from kmmd.hiding import job
 
 
 def run(
@@ -23,12 +23,14 @@ def run(
     weights: str | None,
     units: str | None,
     test: Path | None,
+    within_classes: str | None,
     output: Path,
+    overwrite: bool,
     hints: Hints,
     **options: Any,
 ) -> int:
-    backend.require_tensorflow(ValueError("kmmd hide needs KERAS_BACKEND=tensorflow."))
-    saving.require_room(output)
+    jobs.require_tensorflow("hide")
+    jobs.require_room("hide", output, overwrite)
     if not (hide or continuous):
         raise ValueError("--hide must name at least one column.")
     flags = [label, hide, continuous, ignore, weights, units]
@@ -36,27 +38,32 @@ def run(
     label, cut, ignored = source.find(label), source.find_all(continuous), source.find_all(ignore)
     weights, units = (name and source.find(name) for name in (weights, units))
     hidden = list(dict.fromkeys(source.find_all(hide) + cut))
-    complete = [name for name in (label, *hidden, weights, units) if name]
-    table = source.read(source.others(set(ignored) - set(complete)), complete)
-    test_table = _test_rows(TableFile(test, list(table), hints), table, complete) if test else None
-    if options["objective"] != "regression" and not nuisances.is_fractional(
-        table[label].to_numpy()
-    ):
-        for each in (table,) if test_table is None else (table, test_table):
+    complete = [name for name in (label, weights, units) if name]
+    has_classes = options["objective"] != "regression"
+    groups = [name for name in (*hidden, units, *[label] * has_classes) if name and name not in cut]
+    used = {*hidden, *complete, *source.others([*hidden, *complete, *ignored])}
+    table = source.read([name for name in source.header if name in used], groups, complete)
+    tables = [table]
+    if test:
+        tables.append(_test_rows(TableFile(test, list(table), hints), table, groups, complete))
+    if has_classes and not nuisances.is_fractional(table[label].to_numpy()):
+        for each in tables:
             each[label] = as_text(each[label])  # classes are stored and predicted as text
-    options |= {"continuous": cut, "weights": weights, "units": units, "test": test_table}
-    options["ignore"] = [name for name in ignored if name in complete]  # the rest were not read
-    result = hiding.hide(table, label, hidden, **options, verbose=True)
-    result.save(output)
-    print(f"\n{result}\nWrote {output / 'report.html'}, with metrics.json and the model beside it.")
-    return int(not result.metrics["target_met"])
+    if within_classes:
+        is_one_name = table[label].eq(within_classes).any()
+        options["within_class"] = [within_classes] if is_one_name else split_names(within_classes)
+    options |= {"continuous": cut, "weights": weights, "units": units}
+    options["test"] = tables[1] if test else None
+    options["ignore"] = [name for name in ignored if name in used]  # the rest were not read
+    return jobs.finish(job.hide(table, label, hidden, **options, verbose=True), output, overwrite)
 
 
-def _test_rows(source: TableFile, training: pd.DataFrame, complete: list[str]) -> pd.DataFrame:
+def _test_rows(
+    source: TableFile, training: pd.DataFrame, groups: list[str], complete: list[str]
+) -> pd.DataFrame:
     """Read as the training file was, with its spellings."""
     columns = schema.infer(training)
-    table = source.read(columns, complete)
-    schema.as_matrix(columns, table)  # refuses text among numbers before training
+    table = source.read(columns, groups, complete)
     for column in columns:
         if column.kind == "text":
             table[column.name] = respelt(table[column.name], training[column.name].unique())

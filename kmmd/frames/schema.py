@@ -6,6 +6,7 @@ import json
 import keyword
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,6 +29,8 @@ FORMATS = "kmmd_formats"
 #: The format of text from a file: neither its letter case nor the word for "missing" matters.
 ANY_CASE = "any case"
 
+_BLANK = "the column {!r} is blank, as it never was in training, and is taken to be average"
+_UNSEEN = "the column {!r} holds a value, or an empty cell, that training saw seldom or never"
 _KINDS: dict[Kind, Any] = {
     "boolean": bool | np.bool_,
     "date": datetime.date | np.datetime64 | pd.Period,
@@ -160,31 +163,31 @@ def blanks(schema: Sequence[Column], matrix: np.ndarray) -> np.ndarray:
 def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
     """A model has not learnt what such a cell means, and takes it for an average one."""
     for column, count in zip(schema, blanks(schema, matrix).sum(axis=0), strict=True):
-        text = (
-            f"The column {column.name!r} has no value in {count:,} of the {len(matrix):,} rows, "
-            "and had one in every training row."
-        )
         if count == len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
-            raise ValueError(f"{text} Fill it in, or train a model without it.")
+            raise ValueError(
+                f"The column {column.name!r} is blank in all {count:,} rows, and every training row "
+                "had a value. Fill it in, or train a model without it."
+            )
         if count:
-            warn(f"{text} Those rows are predicted as if it were average.")
+            warn(f"In {count:,} of the {len(matrix):,} rows, {_BLANK.format(column.name)}.")
 
 
-def warn_of_unknowns(schema: Sequence[Column], matrix: np.ndarray, source: str) -> None:
-    """Count the rows of `as_matrix` that hold an unknown category, or no value at all."""
-    is_empty = np.ones(len(matrix), bool)
-    for column, values in zip(schema, matrix.T, strict=True):
+def unknowns(schema: Sequence[Column], matrix: np.ndarray) -> Counter[str]:
+    """The number of rows of `as_matrix` that hold each kind of thing which training did not."""
+    counts, is_empty = Counter[str](), np.ones(len(matrix), bool)
+    for column, values, is_blank in zip(schema, matrix.T, blanks(schema, matrix).T, strict=True):
         if column.vocabulary is None:
             is_empty &= np.isnan(values)
-            continue
-        is_empty &= values == column.places([""])
-        if count := np.sum(values == 0):
-            warn(
-                f"In {count:,} of the {len(matrix):,} rows of {source}, the column {column.name!r} "
-                "holds a value, or an empty cell, that training saw seldom or never."
-            )
-    if count := is_empty.sum():
-        warn(f"In {count:,} of the {len(matrix):,} rows of {source}, no feature has a known value.")
+            counts[_BLANK.format(column.name)] = int(is_blank.sum())
+        elif column.vocabulary:
+            is_empty &= values == column.places([""])
+            counts[_UNSEEN.format(column.name)] = int(np.sum(values == 0))
+    return counts + Counter({"no feature has a known value": int(is_empty.sum())})
+
+
+def warn_of_unknowns(counts: Counter[str], rows: int, source: str) -> None:
+    for what, count in counts.items():
+        warn(f"In {count:,} of the {rows:,} rows of {source}, {what}.")
 
 
 def served_names(names: Sequence[str]) -> Iterator[str]:

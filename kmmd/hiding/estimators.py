@@ -222,6 +222,10 @@ class _Invariant(TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        # Hiding a column that decides the label must cost accuracy.
+        (tags.classifier_tags or tags.regressor_tags).poor_score = (
+            self.hide is not None and np.size(self.hide) > 0
+        )
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 

@@ -67,7 +67,9 @@ def summarise(columns: Sequence[Column], features: pd.DataFrame) -> dict[str, An
 def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray) -> Drift:
     """For independent new rows, as `schema.as_matrix` gives them."""
     batches = (matrix[start : start + _BATCH] for start in range(0, len(matrix), _BATCH))
-    mean = sum(_embedded(summary, batch).sum(axis=0, dtype=float) for batch in batches) / len(matrix)
+    mean = sum(_embedded(summary, batch).sum(axis=0, dtype=float) for batch in batches) / len(
+        matrix
+    )
     mmd = float(np.square(mean - summary["mean"]).sum())
     # With no difference, it is a sum of chi-squares, weighted by the embedding's variances.
     squares = np.random.default_rng(0).chisquare(1, (_NULL_DRAWS, 2 * _FREQUENCIES))
@@ -110,8 +112,13 @@ def _embedded(summary: dict[str, Any], matrix: np.ndarray) -> np.ndarray:
     """The Fourier features of each row, with a number as its rank and a category as one-hot."""
     random = np.random.RandomState(0)  # its numbers are the same in every release of NumPy
     columns = matrix.shape[1]
-    ranks, phases = np.zeros(matrix.shape, "float32", "F"), np.zeros((len(matrix), _FREQUENCIES), "float32")
-    for index, (borders, counts) in enumerate(zip(summary["borders"], summary["counts"], strict=True)):
+    ranks, phases = (
+        np.zeros(matrix.shape, "float32", "F"),
+        np.zeros((len(matrix), _FREQUENCIES), "float32"),
+    )
+    for index, (borders, counts) in enumerate(
+        zip(summary["borders"], summary["counts"], strict=True)
+    ):
         bins = _bins(matrix[:, index], borders)
         if borders is None:
             phases += random.normal(size=(len(counts), _FREQUENCIES)).astype("float32")[bins]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
 from kmmd.frames.columns import is_frame, to_pandas
@@ -75,7 +76,15 @@ class Roles:
     def to_plain(self) -> dict[str, Any]:
         """The arguments that give new rows' columns the same roles."""
         single = {"label": self.label, "weights": self.weights, "units": self.units}
-        return {"hide": self.hidden, "continuous": self.continuous, **single}
+        cut = [name for name in self.hidden if name in self.continuous or self._is_cut(name)]
+        return {"hide": self.hidden, "continuous": cut, **single}
+
+    def _is_cut(self, name: str) -> bool:
+        """Whether a column of fractional numbers was cut though nobody asked."""
+        values = self.frame[name]
+        if values.dtype.kind != "f":
+            return False
+        return len(nuisances.read(values, len(values))[name].names) < values.nunique()
 
     def rows(self, read_label: LabelReader | None, *others: Any) -> list[Rows]:
         """The rows of the frame and of any others, with groups, classes and units numbered alike."""

@@ -16,8 +16,9 @@ import table_toys
 import toys
 from helpers import tensorflow_only
 
+import kmmd
 from kmmd import cli
-from kmmd.tables import saving
+from kmmd.cli import jobs
 
 FOLDER = Path(__file__).with_name("format_2")
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
@@ -77,12 +78,11 @@ def test_a_checkpoint_of_leak_target_resumes(copy):
 
 
 @tensorflow_only
-def test_a_hide_folder_predicts_the_same_over_its_released_result(copy):
+def test_a_hide_folder_predicts_the_same(copy):
     released = pd.read_csv("scored.csv")
-    assert cli.main(PREDICT) == 0
+    assert cli.main([*PREDICT, "--overwrite"]) == 0
     pd.testing.assert_frame_equal(pd.read_csv("scored.csv"), released, atol=1e-6)
-    predictor = saving.read(Path("hidden")).predictor
-    codes = predictor.codes(table_toys.table(20, 1)[0])
+    codes = kmmd.load("hidden").transform(table_toys.table(20, 1)[0])
     np.testing.assert_allclose(codes[:, 0], released.code_0, atol=1e-6)
 
 
@@ -90,28 +90,27 @@ def test_a_hide_folder_predicts_the_same_over_its_released_result(copy):
 @pytest.mark.parametrize(
     "change",
     [
+        lambda old: old,
         lambda old: old.assign(note="mine"),
         lambda old: old.assign(note="mine")[["note", *old]],
         lambda old: old.assign(prediction=["unsure", *old.prediction[1:]]),
     ],
 )
-def test_a_released_result_that_was_changed_is_kept(change, copy):
+def test_a_result_with_no_record_is_kept(change, copy):
     change(pd.read_csv("scored.csv")).to_csv("scored.csv", index=False)
     before = fakes.contents(copy)
     assert cli.main(PREDICT) == 2 and fakes.contents(copy) == before
 
 
-def test_released_reports_are_replaced_unless_they_were_changed(copy):
-    saving.results(Path("hidden")).check()
+def test_released_reports_are_replaced_only_when_asked(copy):
     table_toys.table(100, 0)[0].to_csv("t.csv", index=False)
     audit = ["audit", "t.csv", "--groups", "sex", "--features", "member", "--output"]
     assert cli.main([*audit, "hidden/report.html"]) == 2
-    assert cli.main([*audit, "audit.html", "--json", "hidden/metrics.json"]) == 2
-    assert cli.main([*audit, "audit.html", "--json", "audit.json"]) == 0
-    with Path("hidden/report.html").open("a") as page:
-        page.write("<p>Approved.</p>")
-    with pytest.raises(FileExistsError, match=r"report\.html"):
-        saving.results(Path("hidden")).check()
+    assert cli.main([*audit, "new.html", "--json", "hidden/metrics.json"]) == 2
+    assert cli.main([*audit, "audit.html", "--json", "audit.json"]) == 2
+    assert cli.main([*audit, "audit.html", "--json", "audit.json", "--overwrite"]) == 0
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        jobs.require_room("hide", Path("hidden"), overwrite=False)
 
 
 def test_the_documented_attributes_of_an_audit_and_a_certificate():

@@ -13,7 +13,9 @@ import sklearn
 from helpers import python, tensorflow_only
 from people import people
 from scipy import special
+from sklearn.inspection import permutation_importance
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -132,7 +134,7 @@ def test_ranking_a_rare_class_with_weights_in_a_pipeline():
     (x, y, site, weights), (new, truth, sites, new_weights) = draw(24_000, 0), draw(60_000, 1)
     with sklearn.config_context(enable_metadata_routing=True):
         model = kmmd.InvariantClassifier(objective="ranking", random_state=0)
-        model.set_fit_request(nuisance=True, sample_weight=True)
+        model.set_fit_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), model)
         chances = pipeline.fit(x, y, nuisance=site, sample_weight=weights).predict_proba(new)[:, 1]
     found = kmmd.certify(pipeline.transform(new), sites, sample_weight=new_weights)
@@ -168,7 +170,7 @@ def test_a_fitted_estimator_keeps_no_rows_and_displays_at_once(fitted):
         ({}, {"hide": ["Sex"]}, "Did you mean 'sex'"),
         ({"sex": "f"}, {}, "'sex' must hold at least two groups"),
         ({"sex": np.arange(4000)}, {}, "name it as continuous"),
-        ({"sex": X.sex.where(X.index != 7)}, {}, "`sex`.*row 7"),
+        ({"sex": X.sex.where(X.index < 7)}, {}, "'sex' is known in too few rows"),
         ({}, {"continuous": "sex"}, "one number in each row"),
         ({}, {"max_leak": 3}, "`max_leak`"),
         ({}, {"objective": "auc"}, "accuracy, ranking"),
@@ -217,3 +219,37 @@ def test_the_penalty_adds_up_cells_in_place_of_rows(monkeypatch):
 def test_bad_arguments_of_fit(y, given, message):
     with pytest.raises(ValueError, match=message):
         kmmd.InvariantClassifier("sex", objective="ranking").fit(X, y, **given)
+
+
+def test_a_refused_refit_leaves_the_model_as_it_was(fitted):
+    model = pickle.loads(pickle.dumps(fitted))
+    with pytest.raises(ValueError, match="two groups"):
+        model.fit(X.assign(sex="f"), np.where(PAY > 0, "a", "b"))
+    np.testing.assert_array_equal(model.predict(NEW[:50]), fitted.predict(NEW[:50]))
+
+
+def test_a_column_that_is_newly_blank_is_refused_or_counted(fitted):
+    with pytest.raises(ValueError, match="'past pay' is blank in all 50 rows"):
+        fitted.predict(NEW[:50].assign(**{"past pay": np.nan}))
+    with pytest.warns(kmmd.MMDWarning, match="In 3 of the 3 rows, the column 'past pay' is blank"):
+        fitted.predict(NEW[:3].assign(**{"past pay": np.nan}))
+
+
+def test_permutation_importance_finds_the_column_that_decides(fitted):
+    truth = np.where(NEW_PAY[:500] > 0, "hi", "lo")
+    means = permutation_importance(fitted, NEW[:500], truth, n_repeats=1).importances_mean
+    assert NEW.columns[means.argmax()] == "past pay" and means[0] == 0
+
+
+@pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
+def test_searches_split_the_nuisances_with_the_rows():
+    x, y, nuisance = X[["past pay", "job"]][:200], PAY[:200] > 0, X[["sex", "member"]][:200]
+    model = kmmd.InvariantClassifier(max_leak=1, random_state=0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = GridSearchCV(model, {"levels": [2]}, cv=2, refit=False, error_score="raise")
+        expected = search.fit(x, y, nuisance=nuisance).cv_results_["split0_test_score"][0]
+    model.set_params(levels=2)
+    options = {"cv": 2, "return_estimator": True, "error_score": "raise"}
+    runs = cross_validate(model, x, y, params={"nuisance": dict(nuisance)}, **options)
+    assert runs["test_score"][0] == expected > 0.75
+    assert set(runs["estimator"][0].audit_.nuisances) == {"sex", "member"}

@@ -12,8 +12,9 @@ import pytest
 import tensorflow as tf
 from people import people
 
+import kmmd
 from kmmd import cli
-from kmmd.tables import saving
+from kmmd.cli import jobs
 
 
 def table(rows, seed):
@@ -51,7 +52,23 @@ def test_hide_then_predict(tmp_path, monkeypatch, capsys):
     assert set(scored.prediction) == {"'=high", "low"}
     assert np.mean(scored.prediction.str.lstrip("'") == test.band) == found["accuracy"]
 
+    new.assign(**{"past pay": new["past pay"].where(new.index % 3 > 0)}).to_csv("blank.csv")
+    assert run("predict", "out", "blank.csv", "--output", "blank.tsv") == 0
+    assert "In 500 of the 1,500 rows" in capsys.readouterr().err
+    flags = pd.read_csv("blank.tsv", sep="\t").blank_columns
+    assert flags.tolist() == [1, 0, 0] * 500
+    scored.to_csv("copy.csv", index=False)  # as another model's predictions would look
+    assert run("predict", "out", "new.csv", "--output", "copy.csv") == 2
+    assert run("predict", "out", "new.csv", "--output", "copy.csv", "--overwrite") == 0
+
+    assert run("check", "out", "test.parquet", "--output", "checked") == 0
+    checked = fakes.metrics(tmp_path / "checked")
+    assert checked["accuracy"] == found["accuracy"] and not checked["drift"]["found"]
+    assert checked["leak"] == found["leak"] and checked["max_leak"] == found["certified_leak"]
+    assert run("check", "out", "new.csv") == 3 and "leak" not in fakes.metrics(Path("new.check"))
+
     before = fakes.contents(tmp_path)
+    assert run("check", "out", "test.parquet", "--output", "out") == 2
     assert run("predict", "out", "new.csv", "--output", "train.csv") == 2
     assert run("predict", ".", "new.csv", "--output", "other.csv") == 2
     assert fakes.contents(tmp_path) == before
@@ -104,9 +121,9 @@ def test_every_door_obeys_the_stored_schema(tmp_path, monkeypatch, capsys):
     scored = pd.read_csv("scored.csv").drop(len(new) - 1)
     assert np.mean(scored.prediction == band[new.index]) > 0.8
 
-    predictor = saving.read(Path("out")).predictor
+    model = kmmd.load("out")
     for frame in (new, pl.from_pandas(new.iloc[:, ::-1]), pa.table(new)):
-        np.testing.assert_allclose(predictor.codes(frame)[:, 0], scored.code_0, atol=1e-6)
+        np.testing.assert_allclose(model.transform(frame)[:, 0], scored.code_0, atol=1e-6)
     raw = new.assign(cast=(new.cast - pd.Timestamp(0)).dt.total_seconds()).fillna("")
     tensors = {
         c["name"]: tf.constant(raw[c["name"]].to_numpy(object if c["vocabulary"] else "float32"))
@@ -118,7 +135,7 @@ def test_every_door_obeys_the_stored_schema(tmp_path, monkeypatch, capsys):
     for found in (served.serve(tensors), signed):
         np.testing.assert_allclose(found[:, 1], scored.probability_True, atol=1e-5)
 
-    saving.results(Path("out")).check()
+    jobs.require_room("hide", Path("out"), overwrite=False)
     pd.read_csv("scored.csv").assign(note="mine").to_csv("scored.csv", index=False)
     Path("out/saved_model/saved_model.pb").write_text("mine")
     train.assign(prediction=1).to_csv("clash.csv", **saved)
@@ -163,7 +180,7 @@ def test_a_target_that_only_a_constant_meets_exits_with_1(tmp_path):
         ({"band": "low"}, ["--hide", "sex"], "one class"),
         ({"band": np.linspace(0, 1, 300)}, ["--hide", "sex"], "InvariantRegressor"),
         ({"sex": "f"}, ["--hide", "sex"], "two groups"),
-        ({}, ["--hide", "town"], "'town' has no value"),
+        ({"band": [None, *"ab" * 149, "a"]}, ["--hide", "sex"], "'band' has no value"),
         ({}, ["--hide", "sex", "--test", "t.csv"], "can certify nothing"),
         ({}, ["--hide", "sex", "--output", "mine"], "did not write"),
         ({}, ["--hide", "sex", "--output", "t.csv/in"], "is a file"),

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks. Their tables have a few dozen rows and no group, so none is hidden."""
+"""scikit-learn's own checks. The first column of each of their tables is hidden."""
 
 import pytest
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -8,7 +8,7 @@ import kmmd
 CHECKS = [
     pytest.param(estimator, check, id=f"{type(estimator).__name__}-{check.func.__name__}")
     for kind in (kmmd.InvariantClassifier, kmmd.InvariantRegressor)
-    for estimator, check in estimator_checks_generator(kind(hide=()))
+    for estimator, check in estimator_checks_generator(kind(hide=[0], max_leak=0.5))
 ]
 
 

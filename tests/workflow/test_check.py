@@ -1,0 +1,106 @@
+"""`kmmd.check`, and the test of new rows against a summary."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from people import people
+
+import kmmd
+from kmmd.checking import job
+from kmmd.frames import schema
+from kmmd.workflow import population
+
+
+def table(rows, seed):
+    frame, pay = people(rows, seed)
+    return frame.assign(hired=(pay > 0).astype(int))
+
+
+def drift(old, new):
+    columns = schema.infer(old)
+    summary = population.summarise(columns, old)
+    return population.drift(columns, summary, schema.as_matrix(columns, new))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    kmmd.hide(table(6000, 0), "hired", "sex", 0.1).save(path := tmp_path_factory.mktemp("hidden"))
+    return path
+
+
+def test_unchanged_rows_seldom_seem_to_have_moved():
+    runs = [drift(people(400, 2 * i)[0], people(900, 2 * i + 1)[0]) for i in range(40)]
+    assert sum(map(bool, runs)) <= 2
+    assert 0.35 < np.mean([each.pvalue for each in runs]) < 0.65
+
+
+def test_the_mmd_sees_what_no_single_column_shows():
+    x = np.random.default_rng(0).normal(size=(2, 2000, 2))
+    old, new = (pd.DataFrame(each, columns=["a", "b"]) for each in x)
+    found = drift(old, new.assign(b=0.6 * new.a + 0.8 * new.b))
+    assert found.found and found.pvalue < 0.001 and found.columns == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"past pay": lambda t: 100 * t["past pay"]},
+        {"member": lambda t: 100 * t.member},
+        {"Hours/week": lambda t: t["Hours/week"].where(t.index % 4 > 0)},
+        {"town": lambda t: t.town.where(t.index % 20 > 0, "Paris")},
+    ],
+)
+def test_the_column_that_moved_is_named(change):
+    assert drift(people(2000)[0], people(2000, 1)[0].assign(**change)).columns == list(change)
+
+
+def test_new_rows_of_the_same_population_pass(folder, tmp_path):
+    new = table(5000, 1)
+    result = kmmd.check(folder, new)
+    assert result.verdict == "met" and not result.drift and "holds" in repr(result)
+    model = kmmd.load(folder)
+    assert result.metrics["accuracy"] == pytest.approx(model.score(new, new.hired))
+    rates = pd.Series(model.predict(new)).groupby(new.sex).mean()
+    assert result.metrics["parity_gap"] == pytest.approx(np.ptp(rates))
+    result.save(tmp_path)
+    assert json.loads((tmp_path / "metrics.json").read_text()) == result.metrics
+    with pytest.raises(FileExistsError):
+        result.save(folder)
+
+
+def test_a_new_leak_is_missed(folder):
+    new = table(5000, 1)
+    new["past pay"] *= np.where(new.sex == "m", 20, 1)
+    result = kmmd.check(folder, new)
+    assert result.verdict == "missed" and result.drift.columns == ["past pay"]
+
+
+def test_nothing_is_claimed_of_a_group_that_the_new_rows_lack(folder):
+    new = table(3000, 1)
+    for rows in (new.drop(columns="sex"), new.assign(sex=None), new[new.sex == "f"]):
+        result = kmmd.check(folder, rows)
+        assert result.verdict == "undecided" and "leak" not in result.metrics
+        assert result.drift is not None and "accuracy" in result.metrics
+    assert kmmd.check(folder, new.assign(sex=new.sex.replace("f", "x"))).verdict == "undecided"
+
+
+def test_rows_past_the_limit_are_sampled_and_some_may_lack_a_label(folder, monkeypatch):
+    monkeypatch.setattr(job, "MOST_CELLS", 0)
+    monkeypatch.setattr(job, "_PIECE", 4000)
+    new = table(14_000, 1).sort_values("sex")
+    with pytest.warns(kmmd.MMDWarning, match="have no label"):
+        found = kmmd.check(folder, new.assign(hired=new.hired.where(new.index % 2 > 0))).metrics
+    assert (found["rows"], found["checked_rows"]) == (14_000, 10_000) and found["accuracy"] > 0.8
+    assert found["by_group"]["sex"]["m"]["rows"] == pytest.approx(6000, abs=200)
+
+
+def test_bad_input(folder):
+    new = table(100, 1)
+    with pytest.raises(ValueError, match="lacks the column 'job'"):
+        kmmd.check(folder, new.drop(columns="job"))
+    with pytest.raises(ValueError, match="must hold the model's classes"):
+        kmmd.check(folder, new.assign(hired="yes"))
+    with pytest.raises(ValueError, match="'outcome'"):
+        kmmd.check(folder, new, label="outcome")
