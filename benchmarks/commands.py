@@ -1,6 +1,6 @@
 """Whole commands and calls, timed in turn for this checkout and for another one.
 
-git worktree add ../release aa1bbfd
+git worktree add ../release COMMIT
 python benchmarks/commands.py --data adult --against ../release
 """
 
@@ -39,7 +39,7 @@ def run(checkout: Path, folder: Path, *arguments: str) -> tuple[float, float, st
         assert process.stdout
         lines = process.stdout.read().decode().splitlines()
         _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1) or not lines:
+    if os.waitstatus_to_exitcode(status) not in (0, 1, 3) or not lines:
         raise SystemExit(f"{arguments} failed:\n{(folder / 'log').read_text()}")
     return time.monotonic() - start, usage.ru_maxrss / 1024, lines[-1]
 

@@ -8,6 +8,7 @@ Every peer stands on scikit-learn's boosted trees with their defaults, and aims 
 import argparse
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import adult
@@ -110,14 +111,9 @@ def judged(
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
-    parser.add_argument("--seeds", type=int, default=2, metavar="N")
-    given = parser.parse_args()
-    both = [adult.labelled(table) for table in adult.read(given.data)]
+def samples(data: Path) -> list[Sample]:
+    """The training rows and the test rows."""
+    both = [adult.labelled(table) for table in adult.read(data)]
     numbering = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
     text = make_column_selector(dtype_exclude="number")
     encoder = make_column_transformer(
@@ -126,7 +122,7 @@ def main() -> None:
         remainder="passthrough",
     )
     encoder.fit(both[0].x)
-    train, test = (
+    return [
         Sample(
             p,
             encoder.transform(p.x),
@@ -134,7 +130,17 @@ def main() -> None:
             (p.x["sex"] == "Male").to_numpy(),
         )
         for p in both
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
+    parser.add_argument("--seeds", type=int, default=2, metavar="N")
+    given = parser.parse_args()
+    train, test = samples(given.data)
     runs = {
         (name, seed): judged(fit, train, test, seed)
         for seed in range(given.seeds)

@@ -199,8 +199,8 @@ class Saved:
         ids = [places.get(name, places.get(_key(name), -1)) for name in given]
         if strays := [name for name, place in zip(given, ids, strict=True) if place < 0]:
             raise ValueError(
-                f"The label {self.label!r} must hold the model's classes, {listing(list(names), repr)}. "
-                f"Received: {listing(strays, repr)}"
+                f"The label {self.label!r} must hold the model's classes, "
+                f"{listing(list(names), repr)}. Received: {listing(strays, repr)}"
             )
         return np.array([*ids, -1], "int32")[codes]
 

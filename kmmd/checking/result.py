@@ -142,7 +142,7 @@ def _groups_table(by_group: dict[str, Any]) -> Table:
 
 def _drift_section(drift: Drift) -> Section:
     text = (
-        f"The squared MMD between the new rows and those that the model expects is {drift.mmd:.2g}, "
+        f"The squared MMD between the new rows and the expected ones is {drift.mmd:.2g}, "
         f"with a p-value of {drift.pvalue:.2g}. Unchanged rows seem to have moved in "
         f"{FALSE_ALARMS:.0%} of checks at most. With many rows, a change that is too small to "
         "matter shows too, so look at its size."

@@ -165,8 +165,8 @@ def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
     for column, count in zip(schema, blanks(schema, matrix).sum(axis=0), strict=True):
         if count == len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
             raise ValueError(
-                f"The column {column.name!r} is blank in all {count:,} rows, and every training row "
-                "had a value. Fill it in, or train a model without it."
+                f"The column {column.name!r} is blank in all {count:,} rows, and every training "
+                "row had a value. Fill it in, or train a model without it."
             )
         if count:
             warn(f"In {count:,} of the {len(matrix):,} rows, {_BLANK.format(column.name)}.")

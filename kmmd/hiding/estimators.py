@@ -189,7 +189,8 @@ class _Invariant(TransformerMixin, Estimator):
 
         Categories are strings, with "" for a missing one. All else is float32: NaN for a missing
         number, 0 or 1 for a boolean, and seconds since 1970 for a date. A column with an `origin`
-        in `columns_` is float64. `features` gives the code, and with `rate`, `flagged` the decision.
+        in `columns_` is float64. `features` gives the code. With `rate`, `flagged` gives the
+        decision.
 
         Args:
             path: The folder to write.

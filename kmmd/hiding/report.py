@@ -139,9 +139,9 @@ class Report:
             return f"{size} {'under' if loss >= 0 else 'over'}"
 
         return (
-            f"{' '.join(said)} The {plots.MEASURES[measure]} is {against(self.baseline)} that of boosted "
-            f"trees with the columns only dropped, and {against(self.plain)} that of the same "
-            "network with no hiding."
+            f"{' '.join(said)} The {plots.MEASURES[measure]} is {against(self.baseline)} that "
+            f"of boosted trees with the columns only dropped, and {against(self.plain)} that of "
+            "the same network with no hiding."
         )
 
     def _table(self) -> Table:
@@ -164,8 +164,9 @@ class Report:
             ["Odds gap", *(m.odds and str(m.odds) for m in models)],
             ["Score gap", *(m.score_gap and str(m.score_gap) for m in models)],
         ]
-        caption = f"On {len(self.tested.test):,} test rows, which took no part in training or in any choice."
-        if (known := int(self.tested.test.kept.sum())) < len(self.tested.test):
+        test = self.tested.test
+        caption = f"On {len(test):,} test rows, which took no part in training or in any choice."
+        if (known := int(test.kept.sum())) < len(test):
             caption += f" The leak and the gaps are for the {known:,} whose group is known."
         if self.class_shares is not None:
             caption += (

@@ -160,7 +160,7 @@ class Classes(NamedTuple):
         return gains.slopes[1 + self.positive] > 0
 
     def at_rate(self, rule: Gains, scores: np.ndarray, weights: np.ndarray) -> Gains:
-        """The rule with the flagged cells' gains shifted, so that they take `rate` of these rows."""
+        """The rule with the flagged cells' gains shifted, so that they take `rate` of the rows."""
         if not self.rate or (flagged := self.flagged_cells(rule)).all() or not flagged.any():
             return rule
         gains = rule.of(scores)

@@ -54,7 +54,7 @@ class Problem(NamedTuple):
     def aim(self, error: float | None = None) -> float:
         """The leak to train for, in a group with that standard error among the training rows.
 
-        New rows are taken to be as many as the validation rows. By default it is for the worst group.
+        New rows are taken to be as many as the validation rows. The default is the worst group.
         """
         error = error or max(stratum.errors.max() for stratum in self.training.strata)
         return verdict.aim(

@@ -87,7 +87,7 @@ class Roles:
         return len(nuisances.read(values, len(values))[name].names) < values.nunique()
 
     def rows(self, read_label: LabelReader | None, *others: Any) -> list[Rows]:
-        """The rows of the frame and of any others, with groups, classes and units numbered alike."""
+        """The rows of the frame and of others, with groups, classes and units numbered alike."""
         frames = [self.frame, *others]
         parts = [selecting.select(each, self._with_role) for each in frames if self._with_role]
         known = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

@@ -72,7 +72,7 @@ def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> 
     """The test rows that neither share a unit with a training row nor copy one.
 
     In a table of few categories, rows repeat by nature. A new row then equals some training row as
-    often as a training row equals another. Equal rows are copies only if chance cannot explain them.
+    often as a training row equals another. Only more repeats than that are copies.
 
     Args:
         training_copies: What `with_copies` made of the training rows.

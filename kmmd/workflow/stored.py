@@ -57,7 +57,7 @@ def from_plain(value: Any) -> Any:
 
 
 def write(path: Path, plain: Any) -> None:
-    """Write what `to_plain` gave as an .npz file, with the arrays of numbers beside one JSON text."""
+    """Write what `to_plain` gave as an .npz file, with its arrays beside one JSON text."""
     arrays: dict[str, Any] = {}
 
     def for_json(value: Any) -> Any:

@@ -17,7 +17,7 @@ from kmmd.experiments.autoencoder.recipes import Config
 
 FOLDER = Path(__file__).with_name("format_1")
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
-SECOND = json.loads((FOLDER.with_name("format_2") / "interface.json").read_text())
+LATER = [json.loads((FOLDER.with_name(f"format_{n}") / "interface.json").read_text()) for n in "23"]
 MODELS = json.loads((FOLDER / "models.json").read_text())
 
 
@@ -49,7 +49,7 @@ def test_a_model_loads_predicts_and_trains_on(name):
 def of_each_release(part):
     return [
         pytest.param(name, released, id=f"{number}-{name}")
-        for number, interface in enumerate((INTERFACE, SECOND), 1)
+        for number, interface in enumerate((INTERFACE, *LATER), 1)
         for name, released in interface[part].items()
     ]
 
