@@ -1,4 +1,4 @@
-"""A hook of MkDocs that adds the README as the first page, and the reference of public names.
+"""A hook of MkDocs that adds the README, the changelog, and the reference of public names.
 
 The names are read from the source, so the site builds without Keras.
 """
@@ -113,8 +113,12 @@ def _page(title: str, introduction: str, entries: list[Any], prefix: str = "") -
 
 
 def on_files(files: Files, config: Any) -> Files:
+    def from_root(name: str) -> str:
+        return (ROOT / name).read_text("utf-8").replace("](docs/", "](")
+
     pages = {
-        "index.md": (ROOT / "README.md").read_text("utf-8").replace("](docs/", "]("),
+        "index.md": from_root("README.md"),
+        "CHANGELOG.md": from_root("CHANGELOG.md"),
         "reference/results.md": _page("Results", "What the functions return.", results()),
     }
     for module in modules():

@@ -3,7 +3,7 @@
     pip install fairlearn && python examples/census_decisions.py --data DIR
 
 One makes the sexes' false-positive rates equal, with the sex known for a tenth of the training
-rows. The other flags a tenth of the rows, with an equal share of each sex. All aim at a gap of 0.02.
+rows. The other flags a tenth of the rows, equally in each sex. All aim at a gap of 0.02.
 The peers stand on scikit-learn's boosted trees with their defaults.
 """
 
