@@ -71,7 +71,8 @@ class Rows:
                 for name, (ids, names) in rows.named.items()
             }
             rows = rows.replace(named=counted)
-        return rows if labels is None else rows.compared_within(within_class)
+        is_plain = labels is None and within_class is True
+        return rows if is_plain else rows.compared_within(within_class)
 
     def __len__(self) -> int:
         return len(next(iter(self.named.values())).ids if self.named else self.features)

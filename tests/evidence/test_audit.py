@@ -78,7 +78,10 @@ def test_bad_input():
     broken[31] = np.nan
     with pytest.raises(ValueError, match=r"`features`.*nan in row 31"):
         kmmd.audit(broken, GROUPS)
-    assert sum(kmmd.audit(broken, np.where(np.arange(450) == 31, -1, GROUPS)).sizes.values()) == 449
+    assert (
+        sum(kmmd.audit(broken, np.where(np.arange(450) == 31, np.nan, GROUPS)).sizes.values())
+        == 449
+    )
     with pytest.raises(ValueError, match="at least two groups"):
         kmmd.audit(NOISE, np.zeros(450))
     with pytest.raises(ValueError, match=r"`labels`.*450 rows.*449"):
@@ -94,6 +97,6 @@ def test_command(tmp_path, capsys):
     assert "leak the group" in (tmp_path / "features.audit.html").read_text()
     assert cli.main(command[:2]) == cli.main([*command, "--labels", "names"]) == 2
     errors = capsys.readouterr().err
-    assert "no array 'groups'" in errors and "Python objects" in errors
+    assert "no column 'groups'" in errors and "Python objects" in errors
     np.savez(path, features=np.zeros((450, 2)), groups=GROUPS)
     assert cli.main([*command[:2], "--max-probe", "0.99"]) == 1

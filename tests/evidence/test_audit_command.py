@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmmd import cli
-from kmmd.evidence.audit import auditing
+from kmmd import auditing, cli
 
 
 def test_the_audit_command(tmp_path, capsys):
@@ -31,7 +30,7 @@ def test_the_audit_command(tmp_path, capsys):
         return cli.main(["audit", str(tmp_path / name), *flags, *map(str, more)])
 
     assert audit("t.csv", "--max-probe", 0.6, "--json", tmp_path / "csv.json") == 1
-    assert audit("t.parquet", "--max-leak", 0.99, "--json", tmp_path / "parquet.json") == 0
+    assert audit("t.parquet", "--max-leak", 1, "--json", tmp_path / "parquet.json") == 0
     assert audit("t.csv", "--max-leak", 0.3) == 1
     found, same = (json.loads((tmp_path / f"{n}.json").read_text()) for n in ("csv", "parquet"))
     assert found["leak"] == pytest.approx(same["leak"], abs=0.02) and 0.65 < found["leak"] < 0.9
@@ -54,6 +53,48 @@ def test_the_audit_command(tmp_path, capsys):
     assert audit("t.csv", "--output", tmp_path / "precious.csv") == 2
     assert audit("t.csv", "--json", tmp_path / "csv.json") == 2
     assert fakes.contents(tmp_path) == before
+
+
+def test_the_exit_status_is_the_verdict(tmp_path, capsys):
+    random, path = np.random.default_rng(0), tmp_path / "t.csv"
+    groups, labels, noise = random.integers(0, 2, (3, 3000))
+    table = pd.DataFrame({"groups": groups, "y": labels, "noise": noise})
+
+    def audit(table, *flags):
+        table.to_csv(path)
+        return cli.main(["audit", str(path), "--max-leak", "0.1", *map(str, flags)])
+
+    assert audit(table, "--json", tmp_path / "t.json") == 0
+    assert json.loads((tmp_path / "t.json").read_text())["target_met"] is True
+    assert audit(table[:100]) == 3
+    assert audit(table.assign(**{"": groups})) == 1
+    assert audit(table.assign(emb=[f"[0.1, {group}]" for group in groups])) == 1
+    assert audit(table.assign(id_1=groups, id_2=groups), "--ignore", "id_*") == 0
+
+    decisions = table[["groups", "y"]].assign(said=np.where(labels, groups, noise))
+    flags = ["--labels", "y", "--predictions", "said"]
+    assert audit(decisions, *flags) == 1
+    capsys.readouterr()
+    assert audit(decisions, *flags, "--within-classes", 0, "--positive", 0) == 0
+    assert "Parity ratio for 0" in capsys.readouterr().out
+
+    (mine := tmp_path / "mine.html").write_text("mine")
+    assert audit(table, "--output", mine) == 2 and mine.read_text() == "mine"
+    assert audit(table, "--output", mine, "--overwrite") == 0 and "kmmd" in mine.read_text()
+
+
+def test_arrays_are_judged_within_their_labels_only_when_asked(tmp_path):
+    random = np.random.default_rng(0)
+    labels, noise = random.integers(0, 2, (2, 6000))
+    groups = np.where(random.random(6000) < 0.8, labels, 1 - labels)
+    features = np.column_stack([labels, noise])
+    np.savez(tmp_path / "t.npz", features=features, groups=np.eye(2)[groups], labels=labels)
+    np.save(tmp_path / "t.npy", features)
+    pd.DataFrame({"groups": groups, "labels": labels}).to_csv(tmp_path / "rows.csv")
+    for given in (["t.npz"], ["t.npy", "--rows", "rows.csv"]):
+        command = ["audit", *(x if x[0] == "-" else str(tmp_path / x) for x in given)]
+        assert cli.main([*command, "--max-leak", "0.1"]) == 1
+        assert cli.main([*command, "--max-leak", "0.1", "--labels", "labels"]) == 0
 
 
 def test_columns_reach_the_audit_with_their_types(tmp_path, monkeypatch):

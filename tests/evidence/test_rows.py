@@ -35,10 +35,9 @@ def test_one_name_in_two_spellings_is_one_group():
     assert sorted(Rows.read(names, 90).named["groups"].names) == ["Ann", "Zo\u00eb"]
 
 
-@pytest.mark.filterwarnings("error::kmmd.MMDWarning")
-def test_indexes_that_disagree_are_told():
+def test_indexes_that_disagree_are_refused():
     table = pd.DataFrame({"code": GROUPS, "site": GROUPS})
-    with pytest.raises(kmmd.MMDWarning, match="`site` and `codes` differ in their pandas index"):
+    with pytest.raises(ValueError, match="`site` and `codes` differ in their pandas index"):
         kmmd.certify(table[["code"]].sample(frac=1, random_state=0), table["site"])
     part = table.sample(500, random_state=0)
     assert kmmd.certify(part[["code"]].reset_index(drop=True), part["site"]).leak == 1
@@ -104,8 +103,9 @@ def test_the_score_gap_against_scipy(seed, kinds, levels):
 
 
 def test_predictions_that_are_no_classes():
-    with pytest.warns(kmmd.MMDWarning, match="one side of 0.5"):
-        result = kmmd.audit(CODES, GROUPS, predictions=0.3 * GROUPS + 0.1 * RANDOM.random(1200))
+    chances = 0.3 * GROUPS + 0.1 * RANDOM.random(1200)
+    result = kmmd.audit(CODES, GROUPS, predictions=chances, max_leak=0.1)
+    assert result.verdict == "missed"
     assert result.score_gap == pytest.approx(1) and "Score gap" in str(result)
     with pytest.raises(ValueError, match="as `scores`"):
         kmmd.audit(CODES, GROUPS, labels=LABELS, predictions=RANDOM.integers(1, 11, 1200))

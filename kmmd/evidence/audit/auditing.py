@@ -6,6 +6,7 @@ import numpy as np
 
 from kmmd import kernels
 from kmmd.evidence import gaps, two_sample
+from kmmd.evidence.audit import spreads
 from kmmd.evidence.audit.attack import LEAST_ROWS, Options, attack, chosen_rows
 from kmmd.evidence.audit.examination import DISTANCES_WORK, TEST_LEVEL, Measured, Subject, examine
 from kmmd.evidence.audit.probes import Probes
@@ -37,7 +38,11 @@ def of_rows(
     work = len(pooled) * (1 + DISTANCES_WORK + bool(judged.classes)) + bool(judged.labels)
     with fraction_bar("audit", shown=shown) as bar:
         options = dataclasses.replace(
-            options, units=judged.units, mass=judged.mass, advance=lambda share: bar(share / work)
+            options,
+            fast={**options.fast, "naive Bayes": spreads.naive_bayes},
+            units=judged.units,
+            mass=judged.mass,
+            advance=lambda share: bar(share / work),
         )
         subject = Subject(features, judged, outputs, two_sample.evidence_kernel(kernel), options)
         examined = [examine(subject, stratum) for stratum in pooled]

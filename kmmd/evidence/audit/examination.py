@@ -72,7 +72,8 @@ class Measured:
         if not self.distances:
             if not self.scores:
                 return Leak(0.0, 0.0, 1.0, self.unread[0], "none")
-            found = scores.largest(self.scores, subject.options.setup.seed)
+            width = subject.features.matrix.shape[1]
+            found = scores.largest(self.scores, subject.options.setup.seed, width)
             return found._replace(high=1.0) if self.unread else found
         counted = counts.largest(self.distances)
         read = scores.largest(self.scores, subject.options.setup.seed) if self.scores else counted

@@ -19,6 +19,8 @@ from kmmd.evidence.leak import LEAST_TO_JUDGE, Leak, Target
 #: That can double a score's variance, and the interval allows for all of it. The estimate allows
 #: for half, since too much would bias it down.
 MOST_INFLATION, USUAL_INFLATION = 2.0, 1.5
+#: For each feature an attacker learns a mean and a spread, from four fifths of the rows.
+_PARAMETERS_OF_A_FEATURE = 2 / 0.8
 _DRAWS = 2000
 _TAIL = 0.025
 
@@ -67,8 +69,13 @@ def _scores(
     return Scores(target, probes, rates[0], rates[1], worth[0], worth[1], influence @ influence.T)
 
 
-def largest(every: Sequence[Scores], seed: int = 0) -> Leak:
-    """The leak of the best attacker against the worst target, with a 95% interval."""
+def largest(every: Sequence[Scores], seed: int = 0, width: int = 0) -> Leak:
+    """The leak of the best attacker against the worst target, with a 95% interval.
+
+    Args:
+        width: The number of features. With it, the upper end allows for what attackers cannot
+            learn from so few rows.
+    """
     hits, false_alarms, members, others = (
         np.concatenate([getattr(each, field) for each in every])
         for field in ("true_positive", "false_positive", "members", "others")
@@ -100,8 +107,21 @@ def largest(every: Sequence[Scores], seed: int = 0) -> Leak:
     if low > 0 >= lows[winner]:  # name a target whose leak is beyond doubt
         winner = int(lows.argmax())
     probe = [name for each in every for name in each.probes][winner]
-    high = float(np.clip(bounds(_TAIL, 1).max(), value, 1))
+    sampling = np.array([1 / c.members.max() + 1 / c.others.max() for c in every])[owner]
+    highs = if_fully_learnt(bounds(_TAIL, 1), _PARAMETERS_OF_A_FEATURE * width * sampling)
+    high = float(np.clip(highs.max(), value, 1))
     return Leak(value, low, high, every[owner[winner]].target, probe)
+
+
+def if_fully_learnt(scores: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The leaks at which attackers whose parameters have that squared error reach those scores.
+
+    Between normal groups that lie `d` apart, a rule that was fitted with such an error separates
+    new rows by `d² / sqrt(d² + error)`. This solves for `d`.
+    """
+    reached = np.square(2 * stats.norm.ppf((1 + np.clip(scores, 0, 1 - 1e-9)) / 2))
+    true = (reached + np.sqrt(reached**2 + 4 * reached * error)) / 2
+    return np.where(error > 0, 2 * stats.norm.cdf(np.sqrt(true) / 2) - 1, scores)
 
 
 def _fair_maximum(scores: np.ndarray, noise: np.ndarray, handicap: np.ndarray) -> float:

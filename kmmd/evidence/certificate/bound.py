@@ -44,14 +44,15 @@ class Certificate:
         cls, cells: np.ndarray, judged: Rows, strata: Sequence[Stratum], confidence: float
     ) -> "Certificate":
         """For cells that are numbered from 0, one for each of the judged rows."""
-        used, is_code = cells[judged.kept], arrays.is_code(cells[judged.kept])
+        rows = np.unique(np.concatenate([stratum.rows for stratum in strata]))
+        used, is_code = cells[rows], arrays.is_code(cells[rows])
         return cls(
             confidence,
             len(used),
             len(np.unique(used)),
             counts.distances(cells, strata),
             gap=max(_pair_bound(cells, each, confidence) for each in strata) if is_code else 1.0,
-            units=None if judged.units is None else len(np.unique(judged.units[judged.kept])),
+            units=None if judged.units is None else len(np.unique(judged.units[rows])),
             weighted=judged.weights is not None,
         )
 
