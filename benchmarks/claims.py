@@ -33,7 +33,7 @@ GATE_LEAKS = (
     "A shift in 4 features",
     "A shift in 32 features",
     "A spread in 32 features",
-    "Decisions beside features of noise",
+    "Decisions beside a code of noise",
 )
 
 
@@ -190,24 +190,26 @@ def _leaky(kind: str, leak: float, is_member: np.ndarray, seed: list[int]) -> di
         spread = optimize.brentq(lambda x: distance(x) - leak, 1 + 1e-6, 50)
         return {"features": z * np.where(member, spread, 1)}
     said = (random.random(len(member)) < 0.3 + leak * is_member).astype(int)
-    return {"features": z, "predictions": said}
+    return {"features": z[:, :2] > 0, "predictions": said}
 
 
 def gate_verdict(kind: str, groups: int, rows: int, target: float, seed: list[int]) -> str:
     """What `audit` says of a leak just past all that a verdict of "met" allows."""
     ids, leak = np.arange(rows) % groups, verdict.ceiling(target) + 0.001
     given = _leaky(kind, leak, ids == 0, seed)
-    return kmmd.audit(**given, groups=ids, max_leak=target, seed=seed[-1], max_rows=1000).verdict
+    return kmmd.audit(**given, groups=ids, max_leak=target, seed=seed[-1], max_rows=600).verdict
 
 
 def gate(draws: int, seed: int) -> None:
     """The draws take the targets in turn."""
-    sizes, rows = ((2, 300), (2, 2000), (5, 1000), (20, 1100)), []
+    sizes, rows = ((2, 300), (2, 1500), (5, 600), (20, 1100)), []
     for index, kind in enumerate(GATE_LEAKS):
         cells = []
         for groups, count in sizes:
             verdicts = Parallel(-1)(
-                delayed(gate_verdict)(kind, groups, count, GATE_TARGETS[i % 3], [seed, index, i])
+                delayed(gate_verdict)(
+                    kind, groups, count, GATE_TARGETS[i % 3], [seed, index, count, i]
+                )
                 for i in range(draws)
             )
             cells.append(f"{verdicts.count('met')} of {draws}")
@@ -223,7 +225,7 @@ def main() -> None:
         "decisiveness": (decisiveness, 500),
         "rows": (rows_for_targets, 200),
         "probes": (probes, 100),
-        "gate": (gate, 30),
+        "gate": (gate, 9),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

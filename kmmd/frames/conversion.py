@@ -15,6 +15,10 @@ from kmmd.frames.csv_files import CsvFile
 from kmmd.frames.schema import Column
 from kmmd.support.warning import warn
 
+_PLAIN = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_COMMA = re.compile(NUMBER[","])
+_TYPOGRAPHIC = str.maketrans("‘’“”–—", "''\"\"--")
+
 
 class Hints(NamedTuple):
     """What the user says of a file's cells, with `--decimal` and `--date-format`."""
@@ -156,10 +160,6 @@ class Converter:
         return values.array if is_plain or is_id else _as_kind(numbers, kind)
 
 
-_PLAIN = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_COMMA = re.compile(NUMBER[","])
-
-
 def _as_kind(values: np.ndarray, kind: Kind) -> Any:
     if kind in ("date", "time"):
         spans = (values * 1e6).round().astype("timedelta64[us]")
@@ -170,6 +170,11 @@ def _as_kind(values: np.ndarray, kind: Kind) -> Any:
         return pd.array(values, "boolean")
     is_whole = np.all((values == values.round()) & (np.abs(values) < 2**53))
     return values.astype("int64") if is_whole else values
+
+
+def _folded(name: str) -> str:
+    """Without its letter case, and with the punctuation that a word processor replaces."""
+    return unicodedata.normalize("NFKC", name).translate(_TYPOGRAPHIC).casefold()
 
 
 def _names(cells: Cells, column: Column, is_group: bool) -> pd.Categorical:
@@ -183,11 +188,11 @@ def _names(cells: Cells, column: Column, is_group: bool) -> pd.Categorical:
     for name in sorted(counts, key=lambda name: -counts[name]):
         if name.casefold() in missing and not (name and name in (column.vocabulary or ())):
             continue
-        usual = commonest.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        usual = commonest.setdefault(_folded(name), name)
         # In a code, such as the genotype Aa or the id x7Q, letter case counts unless it is a slip.
         is_code = len(name) < 3 or any(map(str.isdigit, name))
         is_own = column.vocabulary or (is_code and 10 * counts[name] > counts[usual])
         spelling[name] = name if is_own else usual
     if rare := [name for name in spelling if spelling[name] != name]:
-        warn(f"{cells.place}: {rare[0]!r} is read as {spelling[rare[0]]!r}, in any letter case.")
+        warn(f"{cells.place}: {rare[0]!r} is read as {spelling[rare[0]]!r}, its usual spelling.")
     return pd.Categorical(list(map(spelling.get, names)))[cells.codes]

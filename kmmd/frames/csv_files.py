@@ -59,7 +59,8 @@ class CsvFile:
             raise ValueError(f"Each row of {name} is one quoted cell. Remove the outer quotes.")
         self._is_padded = f"{self.separator} " in line
         positions = [unnamed(place) for place in range(len(self.header))]
-        if not named and set(map(key, positions)) & set(map(key, wanted)) and all(self.header):
+        filled = {key(x) for x, name in zip(positions, self.header, strict=True) if name}
+        if not named and filled & set(map(key, wanted)):
             self.header, self._skipped = positions, self._skipped - 1
         #: The first rows below the header.
         self.sample = list(filter(any, _split(head[self._skipped :], self.separator)))
@@ -108,7 +109,9 @@ class CsvFile:
                 empty += [line] * (self._every_row and (len(row) >= width or width == 1))
                 continue
             lead = row[0].strip().casefold()
-            is_comment = lead[:1] == "#" and width > 1 and not "".join(row[1:]).strip()
+            is_comment = (
+                lead.startswith(("#", "```")) and width > 1 and not "".join(row[1:]).strip()
+            )
             if is_comment or (lead == first_name and list(map(key, row)) == header):
                 continue
             if "".join(row[width:]).strip():

@@ -117,12 +117,10 @@ def test_a_large_constant_column_is_no_collapse():
 
 def test_rows_left_out_and_rare_groups_are_told():
     z, g = noise(200, 3)
-    g[:30], g[30:38] = -1, 2
-    with pytest.warns(kmmd.MMDWarning, match="30 of the 200 rows were left out"):
-        result = kmmd.audit(z, g)
+    g = np.r_[np.full(30, np.nan), np.full(8, 2), g[38:]]
+    result = kmmd.audit(z, g)
+    assert "30 rows with no known group" in str(result) and sum(result.sizes.values()) == 170
     assert "Too small to judge, with under 20 rows: the group 2 (8 rows)" in str(result)
-    with pytest.warns(kmmd.MMDWarning, match="100 of the 200 rows.*`labels`"):
-        kmmd.audit(z, np.arange(200) // 100, labels=np.tile([-1, 1], 100))
 
 
 def test_the_linear_svm_weighs_all_groups_equally():

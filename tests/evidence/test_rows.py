@@ -65,7 +65,7 @@ def test_copies_are_told_from_rows_that_are_equal_by_nature():
 
 def test_a_unit_stays_on_one_side():
     units = RANDOM.integers(0, 200, 1200)
-    kept, held = splitting.split(Rows.read(units % 2, 1200, units=units), 0.25, 0)
+    kept, held = splitting.hold_out([units % 2], units, 0.25, 0)
     assert not set(units[kept]) & set(units[held]) and len(set(units[held])) == 50
 
 

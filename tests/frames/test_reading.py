@@ -39,6 +39,7 @@ def read(text, tmp_path):
         lambda text: text.replace(",", "\t").replace(",,", ",n/a,"),
         lambda text: text.replace(",", " | "),
         lambda text: text.replace("\n", "\r"),
+        lambda text: f"```csv\n{text}```\n",
         lambda text: text.replace(",,", ",?,").replace(",", " "),
         lambda text: text.replace(",,", ",?,").replace(",", "   "),
         lambda text: text.replace("1\n", "1,\n"),
