@@ -61,32 +61,34 @@ def hoeffding(error: Any, confidence: float) -> Any:
 
 def distances(cells: np.ndarray, strata: Iterable[Stratum]) -> list[Distance]:
     """For cells that are numbered from 0, one for each of the judged rows."""
-    return [found for stratum in strata for found in _distances(cells[stratum.rows], stratum)]
+    return [each for stratum in strata for each in _distances(cells[stratum.rows], stratum)]
 
 
-def beyond_chance(found: Sequence[Distance]) -> list[Distance]:
+def beyond_chance(compared: Sequence[Distance]) -> list[Distance]:
     """The groups whose distance chance cannot explain; all, if it cannot explain their mean."""
-    scores = np.array([(d.distance - d.noise) / (_NULL_SPREAD * d.error) for d in found])
-    threshold = -special.ndtri(FALSE_ALARMS / (len(found) + (len(found) > 1)))
-    alone = [d for d, score in zip(found, scores, strict=True) if score > threshold]
-    return alone or (list(found) if scores.mean() * len(found) ** 0.5 > threshold else [])
+    scores = np.array([(d.distance - d.noise) / (_NULL_SPREAD * d.error) for d in compared])
+    threshold = -special.ndtri(FALSE_ALARMS / (len(compared) + (len(compared) > 1)))
+    alone = [d for d, score in zip(compared, scores, strict=True) if score > threshold]
+    return alone or (list(compared) if scores.mean() * len(compared) ** 0.5 > threshold else [])
 
 
-def largest(found: Sequence[Distance]) -> Leak:
+def largest(compared: Sequence[Distance]) -> Leak:
     """The leak of the worst group, with a 95% interval that holds for any number of cells.
 
     The largest of many noisy estimates is too large. So the estimate is that of the worst group
     that is beyond chance and, if there is none, the groups' mean by their precision.
     """
-    z = -special.ndtri(LOWER_TAIL / len(found))
-    low = max(0.0, *(d.distance - d.unclear_noise - z * d.error for d in found))
-    high = min(1.0, max(d.high for d in found))
-    if leaking := beyond_chance(found):
+    z = -special.ndtri(LOWER_TAIL / len(compared))
+    low = max(0.0, *(d.distance - d.unclear_noise - z * d.error for d in compared))
+    high = min(1.0, max(d.high for d in compared))
+    if leaking := beyond_chance(compared):
         worst = max(leaking, key=lambda d: d.true_distance)
         value = worst.true_distance
     else:
-        worst = max(found, key=lambda d: (d.distance - d.noise) / d.error)
-        value = np.average([d.true_distance for d in found], weights=[d.error**-2 for d in found])
+        worst = max(compared, key=lambda d: (d.distance - d.noise) / d.error)
+        value = np.average(
+            [d.true_distance for d in compared], weights=[d.error**-2 for d in compared]
+        )
     return Leak(
         float(np.clip(value, low, high)), float(low), float(high), worst.target, "histogram"
     )

@@ -33,8 +33,8 @@ class Gaps(NamedTuple):
 
 
 def widest(gaps: Iterable[Gap | None]) -> Gap | None:
-    found = [gap for gap in gaps if gap]
-    return Gap(*map(max, zip(*found, strict=True))) if found else None
+    known = [gap for gap in gaps if gap]
+    return Gap(*map(max, zip(*known, strict=True))) if known else None
 
 
 def of_classes(predicted: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
@@ -42,7 +42,7 @@ def of_classes(predicted: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
     tables = [s.table(predicted[s.rows]).toarray() / s.totals[:, None] for s in strata]
     # With two predictions, the second's differences mirror the first's.
     pairs = sum(len(t) * (len(t) - 1) * (t.shape[1] - (t.shape[1] == 2)) for t in tables)
-    found, z = [], -special.ndtri(_MISSES / max(pairs, 2))
+    differences, z = [], -special.ndtri(_MISSES / max(pairs, 2))
     for stratum, rates in zip(strata, tables, strict=True):
         lows, highs = wilson(rates, stratum.independent[:, None], z)
         below, above = rates - lows, highs - rates
@@ -52,13 +52,13 @@ def of_classes(predicted: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
             ends.append(rate - rates + np.hypot(above[first], below))
             low, value, high = (end[others].max(axis=1) for end in ends)
             sizes = np.minimum(stratum.independent[first], stratum.independent[others])
-            found.append((value, low, high, sizes))
-    return _largest(*map(np.concatenate, zip(*found, strict=True))) if found else None
+            differences.append((value, low, high, sizes))
+    return _largest(*map(np.concatenate, zip(*differences, strict=True))) if differences else None
 
 
 def of_scores(scores: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
     """The Kolmogorov-Smirnov distance, which is the parity gap at the worst threshold."""
-    found = []
+    differences = []
     for stratum in strata:
         # Each row of the table holds the steps of one group's distribution function.
         table = stratum.table(np.unique(scores[stratum.rows], return_inverse=True)[1])
@@ -71,10 +71,10 @@ def of_scores(scores: np.ndarray, strata: Sequence[Stratum]) -> Gap | None:
         first, second = np.triu_indices(len(steps), 1)
         errors = stratum.pair_errors[first, second]
         sizes = np.minimum(stratum.independent[first], stratum.independent[second])
-        found.append((np.maximum(excess, np.transpose(excess))[first, second], errors, sizes))
-    if not found:
+        differences.append((np.maximum(excess, np.transpose(excess))[first, second], errors, sizes))
+    if not differences:
         return None
-    values, errors, sizes = map(np.concatenate, zip(*found, strict=True))
+    values, errors, sizes = map(np.concatenate, zip(*differences, strict=True))
     reach = np.sqrt(2 * np.log(2 * len(values) / 0.025))  # from the tail of Kolmogorov's law
     return _largest(values, values - reach * errors, values + 1.96 * errors, sizes)
 

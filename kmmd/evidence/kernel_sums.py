@@ -94,8 +94,10 @@ def _multiply(
     result = np.empty(columns.shape, "float32")
     for start in range(0, columns.shape[1], MOST_COLUMNS):
         chunk = columns[:, start : start + MOST_COLUMNS]
-        found, own = _compiled(part.shape, folded)(rows, _padded(chunk, 128), count, mean_square)
-        result[:, start : start + MOST_COLUMNS] = np.asarray(found)[: len(chunk), : chunk.shape[1]]
+        products, own = _compiled(part.shape, folded)(rows, _padded(chunk, 128), count, mean_square)
+        result[:, start : start + MOST_COLUMNS] = np.asarray(products)[
+            : len(chunk), : chunk.shape[1]
+        ]
     return _Product(result, float(own))
 
 

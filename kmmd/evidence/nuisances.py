@@ -134,7 +134,7 @@ def by_name(groups: Any, name: Any = "groups") -> dict[Any, Any]:
     if isinstance(groups, Mapping):
         if not groups:
             raise ValueError(f"`{name}` must hold at least one nuisance. Received: none")
-        named = {}
+        named: dict[Any, Any] = {}
         for key, values in groups.items():
             inner = by_name(values, key)
             named |= inner if len(inner) > 1 else {key: next(iter(inner.values()))}

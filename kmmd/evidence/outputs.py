@@ -105,9 +105,8 @@ class Outputs:
             count = int(np.clip(smallest // _ROWS_OF_A_RANGE, 4, 16))
             borders = np.quantile(self.scores, np.arange(1, count) / count, method="lower")
             # A score on a border gets a range of its own, since many rows may share it.
-            codes["scores"] = sum(
-                np.searchsorted(borders, self.scores, s) for s in ("left", "right")
-            )
+            below = np.searchsorted(borders, self.scores, "left")
+            codes["scores"] = below + np.searchsorted(borders, self.scores, "right")
             bounded["score gap"] = gaps.of_scores(self.scores, strata)
         return OutputLeaks(
             {name: counts.largest(counts.distances(x, strata)) for name, x in codes.items()},

@@ -172,11 +172,13 @@ class Rows:
             rows = np.arange(len(self))
             ids = np.zeros(len(self)) if self.labels is None else self.target
         is_whole = len(rows) == len(self)
-        found = copies.find(matrix if is_whole else matrix[rows], ids[rows]) if len(rows) else None
-        if found is None:
+        copy_ids = (
+            copies.find(matrix if is_whole else matrix[rows], ids[rows]) if len(rows) else None
+        )
+        if copy_ids is None:
             return self
         same = len(self) + np.arange(len(self))  # a row that is left out is a copy of none
-        same[rows] = found
+        same[rows] = copy_ids
         is_copy = pd.Series(same).duplicated().to_numpy()
         warn(
             f"{is_copy.sum():,} rows repeat an earlier row; the first is row {is_copy.argmax()}. A "

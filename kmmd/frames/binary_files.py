@@ -6,8 +6,9 @@ Each class has a `header`, and gives the columns at some of its places as Arrow 
 import contextlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ class ArrowFile:
         names, start = [self.header[place] for place in places], 0
         stored = [name for name in names if name not in self._ranges]
         with self._opened() as file:
+            batches: Iterable[Any]
             if not self._is_parquet:
                 batches = map(file.get_batch, range(file.num_record_batches))
             else:

@@ -26,6 +26,9 @@ NUMBER = {
     rf"|[{mark}]\d+)([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
     for mark, other in (".,", ",.")
 }
+#: Digits with a leading zero or plus sign, or more of them than a float holds.
+_CODE = r"-?0\d.*|\+.*|-?\d{16,}"
+_PADDED_FRACTION = r"[1-9]\d*[.,]\d*[1-9]\d*0"
 _WITH_UNIT = r"[$€£¥(+\-' ]*\d[\d.,' ]*[%$€£¥)\- ]*"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
@@ -108,13 +111,15 @@ class Cells:
 
     def are_names(self) -> bool:
         """Whether groups or ids would lose something as numbers, as `007` and `250.10` would."""
-        written = self.distinct[self.distinct != ""].drop_duplicates()
-        if not self.marks or _fits(written, r"[+-]?0\d.*|\+.*|-?\d{16,}").any():
+        written = self.distinct[self.distinct != ""].str.replace(r"\.0$", "", regex=True)
+        written = written.drop_duplicates()
+        if not self.marks or _fits(written, _CODE).any():
             return True
         numbers = pd.Series(self.numbers(self.marks[0]).values).dropna().unique()
-        if len(numbers) > MOST_CATEGORIES and (numbers % 1 != 0).mean() > 0.5:  # measurements
-            return len(numbers) < self._present.nunique()
-        return len(numbers) < len(written) or _fits(written, r"[1-9]\d*[.,]\d*[1-9]\d*0").any()
+        if len(numbers) > MOST_CATEGORIES and (numbers % 1 != 0).mean() > 0.5:
+            # These are measurements, among which NA is a missing value and 20.50 is no code.
+            return len(numbers) < len(written[~written.str.lower().isin(MISSING)])
+        return len(numbers) < len(written) or bool(_fits(written, _PADDED_FRACTION).any())
 
     @functools.cached_property
     def marks(self) -> list[str]:

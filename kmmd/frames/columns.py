@@ -67,9 +67,9 @@ def numbers_or_text(values: pd.Series) -> np.ndarray:
     if isinstance(dtype, pd.CategoricalDtype):
         if dtype.categories.dtype.kind in "iu" or isinstance(dtype.categories, pd.IntervalIndex):
             return as_text(values)
-        found = numbers_or_text(pd.Series(dtype.categories, name=values.name))
-        missing = None if found.dtype == object else np.nan
-        return np.append(found, np.array([missing]))[values.cat.codes.to_numpy()]
+        levels = numbers_or_text(pd.Series(dtype.categories, name=values.name))
+        missing = None if levels.dtype == object else np.nan
+        return np.append(levels, np.array([missing]))[values.cat.codes.to_numpy()]
     if isinstance(dtype, pd.IntervalDtype):
         return numbers_or_text(pd.Series(values.array.mid))
     if isinstance(dtype, pd.PeriodDtype):

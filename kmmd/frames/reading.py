@@ -70,11 +70,11 @@ class TableFile:
 
     def find_all(self, names: str | None) -> list[str]:
         """The columns of a flag such as `--hide sex,race` or `--features "pc_*"`."""
-        found: list[str] = []
+        chosen: list[str] = []
         for name in [names] if names and names in self.header else split_names(names):
             is_name = naming.key(name) in self._places
-            found += (not is_name and naming.matching(name, self.header)) or [self.find(name)]
-        return list(dict.fromkeys(found))
+            chosen += (not is_name and naming.matching(name, self.header)) or [self.find(name)]
+        return list(dict.fromkeys(chosen))
 
     def others(self, taken: Collection[str]) -> list[str]:
         """The features where no flag names them: every column that is not taken.

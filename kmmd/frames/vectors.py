@@ -62,7 +62,7 @@ def as_lists(rows: np.ndarray) -> pa.Array:
 def spread(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with a column for each entry of its vectors."""
     parts, start = [], 0
-    for place in np.flatnonzero([dtype.kind not in "biufmM" for dtype in frame.dtypes]):
+    for place in np.flatnonzero([dtype.kind not in "biufmM" for dtype in frame.dtypes]).tolist():
         if (rows := matrix(frame.iloc[:, place])) is not None:
             names = [f"{frame.columns[place]}[{entry}]" for entry in range(rows.shape[1])]
             parts += [

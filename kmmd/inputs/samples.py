@@ -119,7 +119,7 @@ def _samples(samples: list[Named], weights: Named) -> list[Sample]:
     rows = {name: matrices.row_count(name, values) for name, values in arrays.items()}
     dtype = matrices.common_dtype(list(arrays.values()))
     rooms = padding.rooms([rows[next(iter(names))] for names in samples], dtype)
-    found = []
+    converted = []
     for names, room, (weight_name, weight) in zip(samples, rooms, weights.items(), strict=True):
         views, weight = [], per_row.weight(weight_name, weight, room)
         for name in names:
@@ -127,5 +127,5 @@ def _samples(samples: list[Named], weights: Named) -> list[Sample]:
             values = given[name].blanked(room.pad(arrays[name]), room)
             views.append(matrices.matrix(name, values, dtype))
             weight = given[name].weight(weight, room)
-        found.append(Sample(tuple(views), weight, used=room.used()))
-    return found
+        converted.append(Sample(tuple(views), weight, used=room.used()))
+    return converted

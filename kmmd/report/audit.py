@@ -76,8 +76,8 @@ class Audit(Findings):
         return pages.framed(_page(self))
 
 
-def interval(found: Leak) -> str:
-    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})"
+def interval(leak: Leak) -> str:
+    return f"{leak.value:.3f} ({leak.low:.3f} to {leak.high:.3f})"
 
 
 def _summary(audit: Findings) -> str:
@@ -98,7 +98,7 @@ def _summary(audit: Findings) -> str:
     where = "" if worst.target.within is None else " within classes"
     said = f"No leak was found{where}: the probes' leak is {worst}."
     if pooled := [part.pooled for part in audit.parts if where and part.pooled.low > 0]:
-        most = max(pooled, key=lambda found: found.value)
+        most = max(pooled, key=lambda leak: leak.value)
         said += f" Over all rows the features do leak {most.target}, by {most}."
     if audit.unread_columns:
         said += f" The text in {listing(audit.unread_columns, repr)} was not judged."
@@ -177,7 +177,7 @@ def _record(audit: Findings) -> dict[str, Any]:
             "group": str(part.worst.target.group),
             "pooled_leak": part.pooled.value,
             "certified_leak": certificate.leak if certificate else None,
-            **{f"{name}_probe": found.score for name, found in part.probes.by_name.items()},
+            **{f"{name}_probe": each.score for name, each in part.probes.by_name.items()},
             "chance": part.chance,
             "mmd": part.mmd,
             "pvalue": part.pvalue,
@@ -192,11 +192,11 @@ def _record(audit: Findings) -> dict[str, Any]:
             "positive": None if part.positive is None else str(part.positive),
             "certified_gap": certificate.gap if certificate else None,
             "by_group": by_group_record(part.by_group),
-            "group_accuracy": {str(g): found._asdict() for g, found in part.group_accuracy.items()},
+            "group_accuracy": {str(g): each._asdict() for g, each in part.group_accuracy.items()},
             "sizes": {str(group): size for group, size in part.sizes.items()},
             "group_leaks": {
-                str(group): {"leak": found.value, "low": found.low, "high": found.high}
-                for group, found in part.group_leaks.items()
+                str(group): {"leak": each.value, "low": each.low, "high": each.high}
+                for group, each in part.group_leaks.items()
             },
         }
 
@@ -224,16 +224,15 @@ def _ranked_groups(audit: Findings) -> list[tuple[Findings, Any, Any]]:
 def _group_leaks(audit: Findings, most: int) -> Table:
     within = audit.worst.target.within is not None
     rows = [
-        [group, part.name, part.sizes[group], str(found), found.probe]
-        + [found.target.within] * within
-        for part, group, found in _ranked_groups(audit)
+        [group, part.name, part.sizes[group], str(leak), leak.probe] + [leak.target.within] * within
+        for part, group, leak in _ranked_groups(audit)
     ]
     header = ["Group", "Nuisance", "Rows", "Leak", "Best probe"] + ["Worst class"] * within
     return _first(header, rows, most)
 
 
 def _chart(audit: Findings) -> pages.Picture:
-    leaks = [found[:3] for _, _, found in _ranked_groups(audit)[:LISTED]]
+    leaks = [leak[:3] for _, _, leak in _ranked_groups(audit)[:LISTED]]
     return plots.intervals(leaks, "leak", "The table's rows, from the top")
 
 
@@ -244,8 +243,8 @@ def _interval(probe: Probe) -> str:
     return f"{percent(probe.score)} ({100 * probe.low:.1f} to {100 * probe.high:.1f})"
 
 
-def _probe_row(name: Any, found: Probes) -> list[Any]:
-    return [name, *map(_interval, found.by_name.values()), percent(found.chance)]
+def _probe_row(name: Any, probes: Probes) -> list[Any]:
+    return [name, *map(_interval, probes.by_name.values()), percent(probes.chance)]
 
 
 def _probes(audit: Findings) -> Table:
@@ -255,7 +254,7 @@ def _probes(audit: Findings) -> Table:
 
 
 def _columns(audit: Findings, most: int) -> Table:
-    rows = [[name, *(f"{x:.2f}" for x in found)] for name, found in audit.column_leaks.items()]
+    rows = [[name, *(f"{x:.2f}" for x in leaks)] for name, leaks in audit.column_leaks.items()]
     return _first(["Feature", "Leak alone", "Lost if shuffled"], rows, most)
 
 

@@ -76,10 +76,10 @@ def has_rows(name: str, shape: tuple[int | None, ...]) -> None:
         )
 
 
-def same_rows(name: str, found: int | None, expected: int | None) -> None:
-    if None not in (found, expected) and found != expected:
+def same_rows(name: str, received: int | None, expected: int | None) -> None:
+    if None not in (received, expected) and received != expected:
         raise ValueError(
-            f"`{name}` must have one entry for each of the {expected} rows. Received: {found}"
+            f"`{name}` must have one entry for each of the {expected} rows. Received: {received}"
         )
 
 

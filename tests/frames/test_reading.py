@@ -122,7 +122,7 @@ def test_letter_case_counts_in_codes_and_not_in_words(tmp_path):
         (["9007199254740993", "9007199254740992"], None),
         ([f"{i}.1" for i in range(30)] + ["3.10"], None),
         (["-1", "1"], [-1, 1]),
-        (["1.0", "2.0"], [1, 2]),
+        (["1.0", "2.0", "1"], [1, 2, 1]),
         ([f"{20 + i / 4:.2f}" for i in range(40)], [20 + i / 4 for i in range(40)]),
     ],
 )

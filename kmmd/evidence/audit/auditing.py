@@ -71,18 +71,18 @@ def of_rows(
 
 
 def _check_counts(judged: Rows, most: int) -> None:
-    for name, found in [*judged.named.items(), ("labels", judged.labels)]:
-        if found and len(found.names) > most:
+    for name, groups in [*judged.named.items(), ("labels", judged.labels)]:
+        if groups and len(groups.names) > most:
             raise ValueError(
                 f"`{name}` may hold {most:,} different values at most, with this max_rows. "
-                f"Received: {len(found.names):,}. Name a quantity such as an income as continuous."
+                f"Received: {len(groups.names):,}. Name a quantity such as an income as continuous."
             )
 
 
 def _examinable(judged: Rows, most: int) -> tuple[list[Stratum], list[str]]:
     """Each nuisance over all classes, and their intersection as far as it can be probed."""
-    for name, found in judged.named.items():
-        sizes = np.bincount(found.ids[found.ids >= 0])
+    for name, groups in judged.named.items():
+        sizes = np.bincount(groups.ids[groups.ids >= 0])
         if np.sum(sizes >= LEAST_ROWS) < 2:
             raise ValueError(
                 f"`{name}` must hold at least two groups of {LEAST_ROWS} rows or more. "
@@ -113,8 +113,8 @@ def _task(subject: Subject) -> Probes | None:
     ids, chosen = np.where(judged.kept, judged.target, -1), np.full(len(judged), -1)
     rows = chosen_rows(features, ids, options.kernel_rows, options)
     chosen[rows] = ids[rows]
-    found = attack(features, chosen, options)
-    return Probes.of(found) if found else None
+    attacked = attack(features, chosen, options)
+    return Probes.of(attacked) if attacked else None
 
 
 def _combined(

@@ -17,15 +17,15 @@ class ColumnLeak(NamedTuple):
     needed: float  # how much of their leak the trees lose once it is shuffled
 
 
-def ranking(features: Features, found: Attack, group: int, seed: int) -> dict[Any, ColumnLeak]:
+def ranking(features: Features, attack: Attack, group: int, seed: int) -> dict[Any, ColumnLeak]:
     """Every column by name, worst first, for the category with that id.
 
     The first figure finds columns that stand in for each other, and the second those that leak
     only together.
     """
-    index, random = int(np.searchsorted(found.categories, group)), np.random.default_rng(seed)
-    rows = found.answers[0].rows
-    is_member = found.target[rows] == index
+    index, random = int(np.searchsorted(attack.categories, group)), np.random.default_rng(seed)
+    rows = attack.answers[0].rows
+    is_member = attack.target[rows] == index
     halves = random.permutation(len(rows)) % 2
     alone = np.zeros(len(features.names))
     for column, source in enumerate(features.sources):
@@ -35,8 +35,8 @@ def ranking(features: Features, found: Attack, group: int, seed: int) -> dict[An
             alone[source] = max(alone[source], by_value)
         alone[source] = max(alone[source], _leak_of_bins(bins, is_member, halves))
     needed = np.zeros_like(alone)
-    if len(alone) <= MOST_SHUFFLED and found.trees:
-        needed = _losses_when_shuffled(found.trees, found.target, index, random)
+    if len(alone) <= MOST_SHUFFLED and attack.trees:
+        needed = _losses_when_shuffled(attack.trees, attack.target, index, random)
     order = np.lexsort((-(alone + needed), -np.maximum(alone, needed).round(2)))
     return {features.names[i]: ColumnLeak(float(alone[i]), float(needed[i])) for i in order}
 

@@ -73,16 +73,18 @@ class Measured:
             if not self.scores:
                 return Leak(0.0, 0.0, 1.0, self.unread[0], "none")
             width = subject.features.matrix.shape[1]
-            found = scores.largest(self.scores, subject.options.setup.seed, width)
-            return found._replace(high=1.0) if self.unread else found
+            estimate = scores.largest(self.scores, subject.options.setup.seed, width)
+            return estimate._replace(high=1.0) if self.unread else estimate
         counted = counts.largest(self.distances)
         read = scores.largest(self.scores, subject.options.setup.seed) if self.scores else counted
         well_filled = (subject.cells or 0) <= max(16, subject.judged.kept.sum() / 200)
-        found, low = counted if well_filled else read, max(counted.low, read.low)
-        if found.low == 0 < low:  # name a group whose leak is beyond doubt
-            found = found._replace(target=(read if read.low else counted).target)
+        estimate, low = counted if well_filled else read, max(counted.low, read.low)
+        if estimate.low == 0 < low:  # name a group whose leak is beyond doubt
+            estimate = estimate._replace(target=(read if read.low else counted).target)
         high = max(counted.high, low)
-        return found._replace(value=float(np.clip(found.value, low, high)), low=low, high=high)
+        return estimate._replace(
+            value=float(np.clip(estimate.value, low, high)), low=low, high=high
+        )
 
 
 def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
@@ -133,7 +135,9 @@ def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
 
 def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[Any, Attack]:
     """By class, with None for all rows."""
-    found = {None: attack(subject.features, pooled.ids_among(len(subject.judged)), subject.options)}
+    attacks = {
+        None: attack(subject.features, pooled.ids_among(len(subject.judged)), subject.options)
+    }
     left_out = sorted(within, key=lambda each: -len(each.rows))[MOST_CLASSES:]
     chosen = [each for each in within if each not in left_out]
     most, advance = subject.options.kernel_rows, subject.options.advance
@@ -142,28 +146,28 @@ def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[A
         kernel_rows=min(most, max(2 * most // max(len(chosen), 1), 300)),
         advance=lambda share: advance(share / len(chosen)),
     )
-    found |= {
+    attacks |= {
         s.within: attack(subject.features, s.ids_among(len(subject.judged)), options)
         for s in chosen
     }
-    return {name: result for name, result in found.items() if result}
+    return {name: result for name, result in attacks.items() if result}
 
 
 def _measured(subject: Subject, strata: list[Stratum], attacks: dict[Any, Attack]) -> Measured:
     counted = counts.distances(subject.features.cells, strata) if subject.cells else []
     measured = Measured([], counted, [])
     for stratum in strata:
-        found, targets = attacks.get(stratum.within), stratum.targets
-        unread = [t for i, t in enumerate(targets) if not found or i not in found.categories]
-        measured += Measured(scores.of_attack(found, targets) if found else [], [], unread)
+        attacked, targets = attacks.get(stratum.within), stratum.targets
+        unread = [t for i, t in enumerate(targets) if not attacked or i not in attacked.categories]
+        measured += Measured(scores.of_attack(attacked, targets) if attacked else [], [], unread)
     return measured
 
 
 def _by_group(subject: Subject, measured: Measured, names: list[Any]) -> dict[Any, Leak]:
     """Worst first. Two groups have the same leak."""
     parts = {name: measured if len(names) == 2 else measured.of_group(name) for name in names}
-    found = {name: part.leak(subject) for name, part in parts.items() if any(vars(part).values())}
-    return dict(sorted(found.items(), key=lambda entry: (-entry[1].low, -entry[1].value)))
+    leaks = {name: part.leak(subject) for name, part in parts.items() if any(vars(part).values())}
+    return dict(sorted(leaks.items(), key=lambda entry: (-entry[1].low, -entry[1].value)))
 
 
 def _distances(subject: Subject, pooled: Stratum) -> distances.Distances:
@@ -180,16 +184,18 @@ def _distances(subject: Subject, pooled: Stratum) -> distances.Distances:
 def _columns(
     subject: Subject, worst: Leak, strata: list[Stratum], attacks: dict[Any, Attack], seed: int
 ) -> dict[Any, columns.ColumnLeak]:
-    found = attacks.get(worst.target.within)
+    attacked = attacks.get(worst.target.within)
     stratum = next(each for each in strata if each.within == worst.target.within)
     group = stratum.groups.names.index(worst.target.group)
-    if worst.low == 0 or not found or group not in found.categories:
+    if worst.low == 0 or not attacked or group not in attacked.categories:
         return {}
-    return columns.ranking(subject.features, found, group, seed)
+    return columns.ranking(subject.features, attacked, group, seed)
 
 
-def _notes(found: Attack, measured: Measured, worst: Leak, by_group: dict[Any, Leak]) -> list[str]:
-    sizes, total = [len(answers.rows) for answers in found.answers], np.sum(found.target >= 0)
+def _notes(
+    attacked: Attack, measured: Measured, worst: Leak, by_group: dict[Any, Leak]
+) -> list[str]:
+    sizes, total = [len(answers.rows) for answers in attacked.answers], np.sum(attacked.target >= 0)
     notes = [
         f"Subsampled: {who} used at most {used:,} of the {total:,} rows, drawn at random and as "
         "evenly over groups as their sizes allow."
@@ -213,16 +219,16 @@ def _notes(found: Attack, measured: Measured, worst: Leak, by_group: dict[Any, L
 
 
 def _warnings(name: Any, cost: float | None, *, collapsed: bool) -> list[str]:
-    found = []
+    messages = []
     if collapsed:
-        found.append(
+        messages.append(
             "The features have collapsed: nearly all rows are the same. They hide the group by "
             "holding nothing. Lower the penalty's weight or the learning rate."
         )
     if cost is not None and cost >= 0.02:
-        found.append(
+        messages.append(
             f"The labels are spread unevenly over the groups of {name}: features that hide the "
             f"group over all rows must get at least {cost:.1%} of them wrong. To match groups "
             "within each class, pass `labels` to the penalty."
         )
-    return found
+    return messages

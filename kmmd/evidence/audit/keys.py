@@ -23,7 +23,7 @@ def mixes(
     whose mixes tell the target are kept. The second result names the column behind each mix.
     """
     count = target.max() + 1
-    found: list[tuple[float, int, np.ndarray]] = []
+    telling: list[tuple[float, int, np.ndarray]] = []
     if columns and count <= MOST_BOOSTED and len(seen) >= 20:
         members = np.eye(count)[target[seen]][:, int(count == 2) :]
         members -= members.mean(axis=0)
@@ -34,9 +34,11 @@ def mixes(
             mix /= mix[seen].std(axis=0) + 1e-6
             z = np.max((mix[seen] * members).sum(axis=0) / (members.std(axis=0) + 1e-6))
             if (z := z / len(seen) ** 0.5) > 3:
-                found = sorted([*found, (-z, index, mix)], key=lambda each: each[:2])[:MOST_READ]
-    read = np.array([index for _, index, mix in found for _ in mix.T], int)
-    every = [np.zeros((len(target), 0)), *(mix for _, _, mix in found)]
+                telling = sorted([*telling, (-z, index, mix)], key=lambda each: each[:2])[
+                    :MOST_READ
+                ]
+    read = np.array([index for _, index, mix in telling for _ in mix.T], int)
+    every = [np.zeros((len(target), 0)), *(mix for _, _, mix in telling)]
     return np.hstack(every, dtype="float32"), read
 
 

@@ -37,27 +37,27 @@ class Scores(NamedTuple):
     covariance: np.ndarray  # of the scores, if the attackers were fixed
 
 
-def of_attack(found: Attack, targets: Sequence[Target]) -> list[Scores]:
+def of_attack(attack: Attack, targets: Sequence[Target]) -> list[Scores]:
     """For each category, with `targets` indexed by id. Of two, the smaller stands for both."""
-    sizes = np.bincount(found.target[found.target >= 0])
+    sizes = np.bincount(attack.target[attack.target >= 0])
     chosen = range(len(sizes)) if len(sizes) > 2 else [int(sizes.argmin())]
-    units = np.unique(np.where(found.target >= 0, found.units, -1), return_inverse=True)[1]
+    units = np.unique(np.where(attack.target >= 0, attack.units, -1), return_inverse=True)[1]
     # A subsample takes the groups evenly, so each row stands for its share of its group.
     stands_for = [
-        (sizes / np.bincount(found.target[a.rows]))[found.target[a.rows]] * found.mass[a.rows]
-        for a in found.answers
+        (sizes / np.bincount(attack.target[a.rows]))[attack.target[a.rows]] * attack.mass[a.rows]
+        for a in attack.answers
     ]
-    return [_scores(found, i, targets[found.categories[i]], units, stands_for) for i in chosen]
+    return [_scores(attack, i, targets[attack.categories[i]], units, stands_for) for i in chosen]
 
 
 def _scores(
-    found: Attack, index: int, target: Target, units: np.ndarray, stands_for: list[np.ndarray]
+    attack: Attack, index: int, target: Target, units: np.ndarray, stands_for: list[np.ndarray]
 ) -> Scores:
-    shape = 2, len(found.answers)
+    shape = 2, len(attack.answers)
     rates, worth = np.zeros(shape), np.zeros(shape)
-    influence = np.zeros((len(found.answers), units.max() + 1))
-    for i, (answers, weights) in enumerate(zip(found.answers, stands_for, strict=True)):
-        is_member = found.target[answers.rows] == index
+    influence = np.zeros((len(attack.answers), units.max() + 1))
+    for i, (answers, weights) in enumerate(zip(attack.answers, stands_for, strict=True)):
+        is_member = attack.target[answers.rows] == index
         for side, (sign, chosen) in enumerate(((1, is_member), (-1, ~is_member))):
             share, flags = weights[chosen] / weights[chosen].sum(), answers.flags[chosen, index]
             owners = units[answers.rows[chosen]]
@@ -65,7 +65,7 @@ def _scores(
             worth[side, i] = 1 / np.sum(np.bincount(owners, share) ** 2)
             deviation = share * (flags - rates[side, i])
             influence[i] += sign * np.bincount(owners, deviation, influence.shape[1])
-    probes = [answers.probe for answers in found.answers]
+    probes = [answers.probe for answers in attack.answers]
     return Scores(target, probes, rates[0], rates[1], worth[0], worth[1], influence @ influence.T)
 
 
@@ -138,5 +138,5 @@ def _noise(covariance: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def _bound(rate: np.ndarray, rows: np.ndarray, quantile: float) -> np.ndarray:
     rows = rows / MOST_INFLATION
-    found = stats.beta.ppf(quantile, rate * rows + 0.5, (1 - rate) * rows + 0.5)
-    return np.minimum(found, rate) if quantile < 0.5 else np.maximum(found, rate)
+    bound = stats.beta.ppf(quantile, rate * rows + 0.5, (1 - rate) * rows + 0.5)
+    return np.minimum(bound, rate) if quantile < 0.5 else np.maximum(bound, rate)
