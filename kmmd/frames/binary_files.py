@@ -53,7 +53,7 @@ class ArrowFile:
                 batches = [file.read(stored)] if whole else file.iter_batches(2048, columns=stored)
             for batch in batches:
                 spans = {n: span[start : start + len(batch)] for n, span in self._ranges.items()}
-                yield pa.table([spans[n] if n in spans else batch[n] for n in names], names)
+                yield pa.table([spans[n] if n in spans else _plain(batch[n]) for n in names], names)
                 start += len(batch)
 
     @contextlib.contextmanager
@@ -78,6 +78,9 @@ class NumpyFile:
         self.path, self.name = path, name
         self.is_archive = zipfile.is_zipfile(path)
         self.header = ["features"]
+        with path.open("rb") as stream:
+            if not self.is_archive and stream.read(6) != b"\x93NUMPY":
+                raise ValueError(f"{name} is not a NumPy file, or is cut short.")
         if self.is_archive:
             with self._errors(), zipfile.ZipFile(path) as archive:
                 members = archive.infolist()
@@ -95,6 +98,8 @@ class NumpyFile:
                     array = arrays[self.header[place]]
             else:
                 array = np.load(self.path, mmap_mode="r", allow_pickle=False)
+            if 0 in array.shape[1:]:
+                raise ValueError(f"its shape, {array.shape}, has no columns.")
             if array.dtype.kind in "cV":
                 raise ValueError(f"its type, {array.dtype}, is neither real numbers nor text.")
         return np.atleast_1d(array)
@@ -124,6 +129,14 @@ class NumpyFile:
             if "pickle" in cause or "Python objects" in cause:
                 cause = "it holds Python objects. Save names with .astype(str)."
             raise ValueError(f"{subject}{self.name} cannot be read: {cause}") from None
+
+
+def _plain(array: Any) -> Any:
+    """Polars writes text as views, which many of Arrow's functions do not take."""
+    text = pa.large_string()
+    if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():
+        return array.cast(pa.dictionary(pa.int32(), text))
+    return array.cast(text) if array.type == pa.string_view() else array
 
 
 def as_column(array: np.ndarray) -> pa.Array:

@@ -264,7 +264,12 @@ def _plain_numbers(text: pa.ChunkedArray) -> Parsed | None:
 def _since_midnight(cells: pd.Series) -> np.ndarray:
     codes, clocks = pd.factorize(cells.str.replace(f"^({_DAY}|.*?$),?[ T]?", "", regex=True))
     stamps = "1970-01-01 " + pd.Series(clocks).replace("", "00:00")
-    return numbers_or_text(pd.to_datetime(stamps, format="mixed", errors="coerce", utc=True))[codes]
+    seconds = np.full(len(stamps), np.nan)
+    for form in ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "mixed"):  # the last is slow
+        left = np.isnan(seconds)
+        parsed = pd.to_datetime(stamps[left], format=form, errors="coerce", utc=True)
+        seconds[left] = numbers_or_text(parsed)
+    return seconds[codes]
 
 
 def _fits(cells: pd.Series, pattern: str) -> np.ndarray:

@@ -91,7 +91,7 @@ class CsvFile:
                         yield table.slice(len(table) - (passed - given))
                         given = passed
                 return
-            except (_Irregular, pa.ArrowInvalid):
+            except (_Irregular, pa.ArrowInvalid, OSError):
                 if attempt is attempts[-1]:
                     raise
 

@@ -80,6 +80,14 @@ def test_pieces_never_differ_in_their_format(tmp_path, monkeypatch):
         in_pieces(TableFile(path), [Column("day", None, "date", "%d/%m/%Y")])
 
 
+def test_categories_that_polars_wrote_can_be_kept(tmp_path):
+    kinds = pl.Series(["x", "y"], dtype=pl.Categorical)
+    pl.DataFrame({"kind": kinds, "id": ["a", "b"]}).write_ipc(tmp_path / "t.arrow")
+    ((_, kept),) = TableFile(tmp_path / "t.arrow").pieces([], ["kind", "id"])
+    writing.write(tmp_path / "t.csv", pa.table(kept))
+    assert (tmp_path / "t.csv").read_text().split() == ["kind,id", "x,a", "y,b"]
+
+
 def test_piped_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,y\n1,2\n")))
     assert TableFile(Path("-")).read(["y"]).y.tolist() == [2]
@@ -136,7 +144,7 @@ def test_bad_arrays(tmp_path):
         with pytest.raises(ValueError, match=message):
             TableFile(path).read(["x", name])
     path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(ValueError, match="cannot be read"):
+    with pytest.raises(ValueError, match="cut short"):
         TableFile(path).read(["x"])
 
 

@@ -122,7 +122,7 @@ def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
         scores=outputs.score_gap(pooled),
         rates=outputs.by_group(pooled, judged),
         probes=Probes.of(attacks[None]),
-        within_class={c: Probes.of(found) for c, found in attacks.items() if c is not None},
+        within_class={c: Probes.of(its) for c, its in attacks.items() if c is not None},
         accuracy_cost=cost,
         collapsed=collapsed,
         judged_rows=judged.judged_count,
