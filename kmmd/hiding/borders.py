@@ -30,13 +30,29 @@ _TEMPERATURES = (0.03, 0.01, 0.003, 0.001, 0.001)
 def combinations(judged: Rows) -> np.ndarray:
     """For each row a number from 0 for its groups and, if they are judged within it, its class.
 
-    The rows in which no groups are compared share one number.
+    It is -1 for a row whose groups are all unknown.
     """
-    is_judged = judged.kept & (judged.classes.ids >= 0 if judged.classes else True)
-    ids = np.where(is_judged[:, None], judged.ids, -1)
-    joint = pd.DataFrame(ids).groupby(list(range(ids.shape[1]))).ngroup().to_numpy()
-    ranks = np.argsort(np.argsort(-np.bincount(joint), kind="stable"))
-    return np.minimum(ranks[joint], MOST_COMBINATIONS - 1)
+    ids = pd.DataFrame(judged.ids[judged.kept])
+    joint = ids.groupby(list(ids)).ngroup().to_numpy()
+    ranks, numbers = (
+        np.argsort(np.argsort(-np.bincount(joint), kind="stable")),
+        np.full(len(judged), -1),
+    )
+    numbers[judged.kept] = np.minimum(ranks[joint], MOST_COMBINATIONS - 1)
+    return numbers
+
+
+def possible_combinations(judged: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """For each row its place in a table, and that table, which marks the combinations it may be in.
+
+    A row whose groups are unknown may be in any combination that occurs in its class.
+    """
+    numbers, classes = combinations(judged), judged.ids[:, -1] + 1 if judged.classes else 0
+    count, classes = numbers.max() + 1, np.broadcast_to(classes, len(numbers))
+    in_class = np.zeros((classes.max() + 1, count))
+    in_class[classes[judged.kept], numbers[judged.kept]] = 1
+    places = np.where(judged.kept, numbers, count + classes)
+    return places, np.vstack([np.eye(count), in_class]).astype("float32")
 
 
 class Constraint(NamedTuple):
@@ -129,10 +145,9 @@ class Solver:
     def _leans(self, judged: Rows) -> np.ndarray:
         """Of each combination toward each group. With a mean of 0, or the dual is unbounded."""
         ids, count = combinations(judged), self.chances.shape[1]
-        shares = np.maximum(np.bincount(ids, self.mass, count) / self.mass.sum(), 1e-12)
+        shares = np.maximum(np.average(self.chances, axis=0, weights=self.mass), 1e-12)
         leans = np.array([c.differences(ids, count) / shares for c in self.constraints])
-        leans = leans.reshape(-1, count).T
-        return leans - np.average(self.chances, axis=0, weights=self.mass) @ leans
+        return leans.reshape(-1, count).T
 
     def _missed(self, solution: Solution, expected: np.ndarray) -> np.ndarray:
         """What the true groups show beyond the scorers' chances, as far as it is not noise."""

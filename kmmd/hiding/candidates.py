@@ -136,7 +136,10 @@ def _penalised(problem: Problem, network: keras.Model) -> Candidate:
     task = problem.task
     if task.outputs > 1:  # its loss leaves the probabilities too near 0 and 1
         task.finish(network, problem.training)
-    seen, codes = (table_network.codes_of(network, rows.features) for rows in problem[:2])
+    seen, codes = (
+        table_network.codes_of(network, rows.features)
+        for rows in (problem.training, problem.validation)
+    )
 
     def build() -> keras.Model:
         if task.outputs == 1:
@@ -177,10 +180,11 @@ def _judged(
     leak = np.average([held.leak.value, seen.leak.value], weights=weights)
     # A solution lands near its aim, and not on it. Where the rows are too few to tell, it stands.
     limit = problem.aim() + are_unseen * (max_leak - problem.aim()) / 3
+    has_margin = leak <= limit and (are_unseen or verdicts[0].is_met)
     is_solved = candidate.name.startswith("borders")
     return candidate._replace(
         is_sound=is_sound and not arrays.collapsed(candidate.outputs),
-        has_margin=bool(leak <= limit or (is_solved and seen.within_noise)),
+        has_margin=bool(has_margin or (is_solved and seen.within_noise)),
     )
 
 

@@ -78,7 +78,7 @@ def fit(options: Any, rows: Rows, task_of: Callable[[Rows], tuple[Task, Rows]], 
     for each in (seen, held) if rows.named else ():
         each.require_two_groups()
     layer = encoding(columns, seen.features, seen.units)
-    problem = Problem(seen, held, layer, task, _shape(options, task), max_leak, seed)
+    problem = Problem(seen, held, layer, task, _shape(options, task, seen), max_leak, seed)
 
     label = "hiding" if problem.hides else "training"
     trained = training.train(problem, label if options.verbose else None)
@@ -101,9 +101,11 @@ def _require_known_groups(rows: Rows) -> None:
             )
 
 
-def _shape(options: Any, task: Task) -> Shape:
-    units = task.code.units if options.units is None else options.units
-    levels = task.code.levels if options.levels is None else options.levels
+def _shape(options: Any, task: Task, training: Rows) -> Shape:
+    error = min((stratum.errors.min() for stratum in training.strata), default=0)
+    code = task.code(rows_are_few=error > options.max_leak / 2)
+    units = code.units if options.units is None else options.units
+    levels = code.levels if options.levels is None else options.levels
     hidden = checks.count("hidden_units", options.hidden_units, most=8192)
     units, levels = checks.count("units", units, most=64), checks.count("levels", levels, 2, 2**16)
     if 2 < task.outputs > levels**units:

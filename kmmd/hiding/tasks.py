@@ -86,10 +86,10 @@ class Classes(NamedTuple):
         shares = np.bincount(rows.target, rows.sample_weight, count) / len(rows.target)
         return cls(count, 0.7 * float(np.clip((shares.min() - 0.1) / 0.1, 0, 1)))
 
-    @property
-    def code(self) -> Code:
+    def code(self, rows_are_few: bool) -> Code:
+        """With rows too few to balance more cells, the code of a decision is that decision."""
         if self.outputs == 2:
-            return Code(1, 10 if self.ranks else 2 if self.rate else 4)
+            return Code(1, 10 if self.ranks else 2 if self.rate or rows_are_few else 4)
         return Code(math.ceil(math.log2(self.outputs)), 3)
 
     @property
@@ -103,7 +103,8 @@ class Classes(NamedTuple):
         return keras.losses.CategoricalGeneralizedCrossEntropy(self.exponent, dtype="float32")
 
     def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
-        return cross_entropy(target, scores)
+        is_true = ops.one_hot(ops.cast(target, "int32"), self.outputs, dtype="float32")
+        return cross_entropy(is_true, scores)
 
     def error(self, probabilities: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
         chances = probabilities[np.arange(len(rows.target)), rows.target].astype(float) + 1e-9
@@ -200,10 +201,12 @@ class Numbers(NamedTuple):
     spread: float
     outputs: int = 1
     activation: None = None
-    code: Code = Code(1, 10)
     loss_weight: float = 1.0
     exponent: float = 0.0
     rate: None = None
+
+    def code(self, rows_are_few: bool) -> Code:
+        return Code(1, 10)
 
     def loss(self) -> keras.Loss:
         return keras.losses.MeanSquaredError(dtype="float32")
@@ -252,9 +255,8 @@ def _near_log_odds(
     return Gains(np.vstack([share * near.slopes, slopes]), share * near.offsets)
 
 
-def cross_entropy(target: Tensor, probabilities: Tensor) -> Tensor:
-    """For each row and tower."""
-    is_true = ops.one_hot(ops.cast(target, "int32"), probabilities.shape[-1], dtype="float32")
+def cross_entropy(is_true: Tensor, probabilities: Tensor) -> Tensor:
+    """For each row and tower, where `is_true` marks each outcome that the row may have had."""
     return -ops.log(ops.sum(probabilities * is_true[:, None], axis=-1) + 1e-12)
 
 

@@ -1,6 +1,7 @@
 """Training a table's networks: one whose code the penalty shapes, and the scorers beside it."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from keras import ops
 
 from kmmd.backend import Tensor
 from kmmd.callbacks import LeakTarget
-from kmmd.evidence import verdict
+from kmmd.evidence import gauge, verdict
 from kmmd.evidence.rows import Rows
 from kmmd.hiding import borders, tasks
 from kmmd.hiding import network as table_network
@@ -26,12 +27,11 @@ from kmmd.workflow.layers import TableEncoding
 #: The penalty pools the groups that have fewer rows than this in a batch, on average.
 LEAST_IN_BATCH = 2
 LEARNING_RATE = 8e-3
-#: With fewer training rows than this, a network under the penalty would only memorise them.
-LEAST_ROWS_TO_PENALISE = 150
 _MOST_ENCODED = 10**8
 
 
-class Problem(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Problem:
     """All that one fit is about. The features of its rows are a schema's matrix."""
 
     training: Rows
@@ -46,10 +46,14 @@ class Problem(NamedTuple):
     def hides(self) -> bool:
         return bool(self.training.named) and self.max_leak < 1
 
-    @property
+    @functools.cached_property
     def is_penalised(self) -> bool:
-        """Whether a network learns under the penalty. It could not flag a stated share."""
-        return self.hides and len(self.training) >= LEAST_ROWS_TO_PENALISE and not self.task.rate
+        """Whether a network learns under the penalty.
+
+        It could not flag a stated share, and could not be steered by too few validation rows.
+        """
+        is_possible = self.hides and not self.task.rate
+        return is_possible and not gauge.resolution_warning(self.validation, self.max_leak)
 
     def aim(self, error: float | None = None) -> float:
         """The leak to train for, in a group with that standard error among the training rows.
@@ -57,9 +61,9 @@ class Problem(NamedTuple):
         New rows are taken to be as many as the validation rows. The default is the worst group.
         """
         error = error or max(stratum.errors.max() for stratum in self.training.strata)
-        return verdict.aim(
-            self.max_leak, error * (len(self.training) / len(self.validation)) ** 0.5
-        )
+        error *= (len(self.training) / len(self.validation)) ** 0.5
+        # Where they are too few to pass, so are the training rows, which need the margin more.
+        return verdict.aim(self.max_leak, min(error, self.max_leak / 3))
 
 
 class Trained(NamedTuple):
@@ -95,9 +99,10 @@ def train(problem: Problem, label: str | None) -> Trained:
         np.arange(count) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
     )
     folds = np.random.default_rng(problem.seed).permutation(units.max() + 1)[units] % TOWERS
-    joint = borders.combinations(rows) if problem.hides else 0 * folds
-    kinds = int(joint.max()) + 1 if joint.any() else 0
-    scorers = table_network.scorers(problem.shape, kinds, count, problem.seed)
+    joint, possible = 0 * folds, np.zeros((1, 0), "float32")
+    if problem.hides:
+        joint, possible = borders.possible_combinations(rows)
+    scorers = table_network.scorers(problem.shape, possible.shape[1], count, problem.seed)
     scoring = table_network.chain(columns, [problem.encoding, scorers], "scoring")
     penalised = None
     if problem.is_penalised:
@@ -106,8 +111,9 @@ def train(problem: Problem, label: str | None) -> Trained:
         )
     known = np.c_[rows.target, joint, folds].astype("float32")
     with collected(shown=False):  # these warnings concern one candidate only
+        setup = _Setup.of(problem, scoring, penalised, known, schedule)
         history, weight = _fit(
-            problem, _Setup.of(problem, scoring, penalised, known, schedule), schedule, label
+            problem, setup, _scorers_loss(problem.task, possible), schedule, label
         )
     return Trained(scoring, folds, penalised, weight, history)
 
@@ -162,11 +168,11 @@ class _Setup(NamedTuple):
 
 
 def _fit(
-    problem: Problem, setup: _Setup, schedule: Schedule, label: str | None
+    problem: Problem, setup: _Setup, scorers_loss: Any, schedule: Schedule, label: str | None
 ) -> tuple[dict[str, list[float]], float]:
     """The logs, and the penalty's weight at the end."""
     model, task, target = setup.model, problem.task, None
-    losses = [(_scorers_loss(task, model.outputs[-1].shape[-1]), 1.0)]
+    losses = [(scorers_loss, 1.0)]
     if problem.is_penalised:
         losses.insert(0, (task.loss(), task.loss_weight))
         target = LeakTarget(
@@ -205,13 +211,17 @@ def _build_for_training(model: keras.Model, targets: list[np.ndarray]) -> None:
     model.compute_loss(y=y, y_pred=y_pred)
 
 
-def _scorers_loss(task: Task, width: int) -> Any:
+def _scorers_loss(task: Task, possible: np.ndarray) -> Any:
+    """`possible` is the table that `borders.possible_combinations` gave."""
+    width = task.outputs + possible.shape[1]
+
     def of_scorers(known: Tensor, scores: Tensor) -> Tensor:
-        """`known` holds the target, the combination of groups, and the fold."""
+        """`known` holds the target, the row's place in that table, and the fold."""
         scores = ops.reshape(scores, (-1, TOWERS, width))  # Keras drops a last axis of length 1
         loss = task.scorers_loss(known[:, 0], scores[..., : task.outputs])
         if width > task.outputs:
-            loss += tasks.cross_entropy(known[:, 1], scores[..., task.outputs :])
+            is_possible = ops.take(possible, ops.cast(known[:, 1], "int32"), axis=0)
+            loss += tasks.cross_entropy(is_possible, scores[..., task.outputs :])
         is_seen = ops.not_equal(known[:, 2:], np.arange(TOWERS, dtype="float32"))
         return ops.sum(ops.where(is_seen, loss, 0), axis=1) * (TOWERS / (TOWERS - 1))
 
