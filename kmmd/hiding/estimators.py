@@ -223,10 +223,6 @@ class _Invariant(TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        # Hiding a column that decides the label must cost accuracy.
-        (tags.classifier_tags or tags.regressor_tags).poor_score = (
-            self.hide is not None and np.size(self.hide) > 0
-        )
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -376,6 +372,11 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
             return None
         return Flagging(self.classes_.tolist().index(self.positive_), self.threshold_)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = np.size(self.hide) > 0  # it may decide the label
+        return tags
+
     def _endpoints(self) -> dict[str, keras.Model]:
         endpoints = super()._endpoints()
         if flagging := self.flagging():
@@ -446,6 +447,11 @@ class InvariantRegressor(RegressorMixin, _Invariant):
             ValueError: As `transform` does.
         """
         return self._outputs(X)[:, 0]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = np.size(self.hide) > 0
+        return tags
 
     def _labels(self, y: Any) -> Any:
         return reading.numbers(y)

@@ -151,9 +151,11 @@ def test_bad_options(options, message):
 
 
 def test_ranking_with_a_curve_from_python(tmp_path):
-    frame, pay = people(9000)
+    frame, pay = people(20_000)
     table = frame.assign(bad=(pay > 3.3).astype(int), sex=frame.sex.replace("f", "<b>f$_$"))
-    result = kmmd.hide(table, label="bad", hide=["sex"], objective="ranking", curve=[1])
+    result = kmmd.hide(
+        table[:9000], "bad", ["sex"], objective="ranking", curve=[1], test=table[9000:]
+    )
     found, curve = result.metrics, result.curve.table
     assert found["plain_auc"] > found["auc"] > 0.9 and found["baseline"]["auc"] > 0.95
     assert found["target_met"] and found["plain_score_gap"] > 0.15 > found["score_gap"]
