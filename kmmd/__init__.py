@@ -1,7 +1,11 @@
 """Maximum mean discrepancy for Keras: make features blind to a nuisance, and show that they are."""
 
 import pkgutil
+import sys
 from typing import TYPE_CHECKING, Any
+
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "kmmd":  # python -m kmmd
+    pkgutil.resolve_name("kmmd_launcher:load_tensorflow_quietly")()
 
 from kmmd import backend  # noqa: F401 (first, since it refuses a backend before Keras loads one)
 

@@ -81,7 +81,8 @@ def estimator_in(folder: Path, about: dict[str, Any]) -> Any:
     else:
         network = keras.saving.load_model(folder / "model.keras", compile=False)
         model = _predictor(network, columns, about["classes"], metrics.get("hidden", []))
-    known = {key: metrics[key] for key in model.get_params() & metrics.keys() - {"units", "weight"}}
+    names = {"max_leak", "objective", "within_class"} & model.get_params().keys() & metrics.keys()
+    known = {name: metrics[name] for name in names}
     return model.set_params(**known, hide=model.hidden_, random_state=metrics.get("seed"))
 
 

@@ -82,3 +82,11 @@ def test_the_wheel_holds_the_package_alone(tmp_path):
         [site / "bin/kmmd", "train", "yale", "--data", "nowhere"], capture_output=True, text=True
     )
     assert done.returncode == 2 and "'nowhere' does not exist" in done.stderr
+
+
+def test_a_command_says_only_its_own_words(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    released = ROOT / "tests/released/format_3"
+    flags = released / "erased", released / "new_embeddings.csv", "--output", tmp_path / "o.csv"
+    told = python("-m", "kmmd", "predict", *flags, TF_ENABLE_ONEDNN_OPTS="1").stderr
+    assert all(line.startswith("predicting") for line in told.splitlines() if line.strip()), told

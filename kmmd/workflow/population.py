@@ -18,7 +18,7 @@ from kmmd.workflow.encoding import shared_values
 
 #: The chance that unchanged rows seem to have moved. The MMD and the columns each get half of it.
 FALSE_ALARMS = 0.02
-_RANGES, _FREQUENCIES, _NULL_DRAWS = 10, 128, 20_000
+_RANGES, _FREQUENCIES = 10, 128
 _MOST_SUMMARISED = 10**7  # cells
 _BATCH = 20_000
 
@@ -71,10 +71,7 @@ def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray
         matrix
     )
     mmd = float(np.square(mean - summary["mean"]).sum())
-    # With no difference, it is a sum of chi-squares, weighted by the embedding's variances.
-    squares = np.random.default_rng(0).chisquare(1, (_NULL_DRAWS, 2 * _FREQUENCIES))
-    null = squares @ summary["variances"] * (1 / summary["rows"] + 1 / len(matrix))
-    pvalue = float((1 + np.sum(null + 1e-9 >= mmd)) / (1 + _NULL_DRAWS))
+    pvalue = _chance_of(mmd, summary["variances"] * (1 / summary["rows"] + 1 / len(matrix)))
 
     counts = zip(summary["counts"], _counts(columns, summary["borders"], matrix), strict=True)
     changes = [_change(*each, column) for each, column in zip(counts, columns, strict=True)]
@@ -84,6 +81,16 @@ def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray
     table = table.sort_values(["moved", "change"], ascending=False)
     moved = table.index[table.moved].tolist()
     return Drift(bool(moved) or pvalue < FALSE_ALARMS / 2, mmd, pvalue, moved, table)
+
+
+def _chance_of(mmd: float, variances: np.ndarray) -> float:
+    """With no difference, the squared MMD is a sum of chi-squares that these variances weigh.
+
+    One chi-square with the same mean, variance and skew stands for that sum (Pearson's rule).
+    """
+    mean, second, third = (np.sum((variances + 1e-12) ** power) for power in (1, 2, 3))
+    degrees = second**3 / third**2
+    return float(stats.chi2.sf((mmd - mean) * (degrees / second) ** 0.5 + degrees, degrees))
 
 
 def _borders(values: np.ndarray) -> np.ndarray:

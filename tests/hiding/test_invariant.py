@@ -99,7 +99,8 @@ def test_the_regressor_on_an_array_with_a_continuous_nuisance():
             table["Hours/week"].fillna(0.9) + table.member,
         ]
 
-    model = kmmd.InvariantRegressor([2], 0.1, random_state=0).fit(array(X), 1000 + 50 * PAY)
+    table, pay = people(16_000, 2)  # ten cells for four groups take this many rows to pass
+    model = kmmd.InvariantRegressor([2], 0.1, random_state=0).fit(array(table), 1000 + 50 * pay)
     assert model.target_met_ and model.score(array(NEW), 1000 + 50 * NEW_PAY) > 0.55
     assert kmmd.certify(model.transform(array(NEW)), array(NEW)[:, 2]).worst.true_distance < 0.125
 
