@@ -1,7 +1,6 @@
 """Searching a penalty's weight and bandwidth with keras-tuner."""
 
 from kmmd.tuning.problem import Best
-from kmmd.tuning.trials import ALGORITHMS, optimise
 from kmmd.tuning.your_model import search
 
-__all__ = ["ALGORITHMS", "Best", "optimise", "search"]
+__all__ = ["Best", "search"]

@@ -56,7 +56,8 @@ class SearchRows(NamedTuple):
         return [*(self.x if isinstance(self.x, list) else [self.x]), *extras]
 
     def predicted_by(self, network: keras.Model, batch_size: int) -> Any:
-        """The outputs for all rows, of a network that takes no groups."""
+        """The outputs for all rows, of a network that takes no groups and is used only once."""
+        network.run_eagerly = True  # tracing would take longer, and TensorFlow would warn of it
         if self.x_by_batch is None:
             return network.predict(self.x, batch_size, verbose=0)
         return datasets.joined([network.predict_on_batch(x) for x in self.x_by_batch])

@@ -29,25 +29,33 @@ class Problem(NamedTuple):
     identity: Mapping[str, Any]  # the data and settings, for which a folder is reserved
     task_name: str
     bias_name: str
+    #: Scores the same training at a penalty weight of 0. Its `extra` holds the `"noise"`.
+    control: Callable[[], Score] | None = None
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
+    """The settings of a trial, its validation score, and how well a probe reads the groups."""
+
     values: dict[str, float]
     task: float
     bias: float
 
 
-class Best(_Trial):
+class Best(Trial):
     """The chosen trial, as the tuple `(values, task, bias)`.
 
     Attributes:
         values: Its `"weight"` and `"bandwidth"`.
         task: Its validation score.
         bias: The balanced accuracy of the best probe on its features.
+        control: The same three for the control, which is trained at a weight of 0.
+        noise: The standard error of a trial's objective, from the seed and the validation rows.
         model: The trained winner, if the search was asked for it.
         estimator: The search's.
     """
 
+    control: Trial | None = None
+    noise: float | None = None
     model: Any = None
     estimator: Any = "biased"
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
 from kmmd.support.version import FORMAT
 from kmmd.support.warning import warn
-from kmmd.tuning.problem import Best, Problem
+from kmmd.tuning.problem import Best, Problem, Score, Trial
 
 ALGORITHMS = ("bayesian", "hyperband", "random")
 #: A value this near an end of its range, on the log scale, lies on the edge.
 EDGE = 0.03
 #: A trial as `search.json` holds it.
 Entry = dict[str, Any]
+#: All that `search.json` holds: the search's identity, its trials and any control.
+Record = dict[str, Any]
 
 
 def optimise(
@@ -58,25 +60,29 @@ def optimise(
     identity = {**problem.identity, "space": problem.space, "algorithm": algorithm, "seed": seed}
     identity = json.loads(json.dumps(identity))
 
-    def start() -> list[Entry]:
+    def start() -> Record:
         if (output / "best.json").exists():
             raise ValueError(f"{output} holds a best.json without its search. Use another folder.")
-        return []
+        return {"format": FORMAT, "identity": identity, "trials": []}
 
-    def write(path: Path, done: list[Entry]) -> None:
-        files.write_json(path, {"format": FORMAT, "identity": identity, "trials": done})
+    def advance(record: Record) -> Iterator[Record]:
+        for _ in _run(problem, oracle, trials, seed, record["trials"]):
+            yield record
+        if problem.control and "control" not in record:
+            control = {"values": {"weight": 0.0}, **_scored(problem.control, record["trials"])}
+            yield {**record, "control": control}
 
     with files.reserved(output), tempfile.TemporaryDirectory() as scratch:
         oracle = _oracle(problem.space, algorithm, seed, scratch)
-        record = Checkpoint(output / "search.json", functools.partial(_recorded, identity), write)
-        done = record.resume(start, functools.partial(_run, problem, oracle, trials, seed))
-        return _conclude(problem, done, output, header or {})
+        read = functools.partial(_recorded, identity)
+        record = Checkpoint(output / "search.json", read, files.write_json).resume(start, advance)
+        return _conclude(problem, record, output, header or {})
 
 
 def _run(
     problem: Problem, oracle: Any, trials: int, seed: int, done: list[Entry]
-) -> Iterator[list[Entry]]:
-    """Yields all trials so far after each new one. The oracle is first told the recorded ones."""
+) -> Iterator[None]:
+    """Adds trials to `done`, and yields after each. The oracle is first told the recorded ones."""
     failed = []
     for number in range(trials if len(done) < trials else 0):
         trial = oracle.create_trial("kmmd")
@@ -86,8 +92,9 @@ def _run(
         if number == len(done):
             share = proposed.get("tuner/epochs", 9) / 9
             values = _untried(problem, proposed, share, done, np.random.default_rng([seed, number]))
-            done.append(_try(problem, values, share, done))
-            yield done
+            evaluate = functools.partial(problem.evaluate, dict(values), share)
+            done.append({"values": values, "share": share, **_scored(evaluate, done)})
+            yield
             print(f"Trial {len(done)}/{trials}: {_line(problem, done[-1])}", flush=True)
         entry = done[number]
         proposed.update(entry["values"])
@@ -155,7 +162,7 @@ def _oracle(
     return oracle
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> Record:
     """What a `search.json` holds."""
     record = files.read_json(path)
     if not isinstance(record, dict) or record.get("format") != FORMAT:
@@ -163,7 +170,7 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def _recorded(identity: dict[str, Any], path: Path) -> list[Entry]:
+def _recorded(identity: dict[str, Any], path: Path) -> Record:
     record = read_record(path)
     theirs = record["identity"]
     if differences := sorted(k for k in {*identity, *theirs} if identity.get(k) != theirs.get(k)):
@@ -171,17 +178,16 @@ def _recorded(identity: dict[str, Any], path: Path) -> list[Entry]:
             f"{path.parent} holds a search that differs in: {', '.join(differences)}. "
             "Use another output folder."
         )
-    return record["trials"]
+    return record
 
 
-def _try(
-    problem: Problem, values: dict[str, float], share: float, earlier: list[Entry]
-) -> dict[str, Any]:
-    entry: Entry = {"values": values, "share": share}
+def _scored(evaluate: Callable[[], Score], earlier: list[Entry]) -> Entry:
+    """The figures of a trial, or the reason why it failed."""
+    entry: Entry = {}
     try:
-        score = problem.evaluate(dict(values), share)
+        score = evaluate()
     except FloatingPointError:
-        return {**entry, "failure": "training diverged"}
+        return {"failure": "training diverged"}
     if score.by_two_probes and any("objective" in e and "probes" not in e for e in earlier):
         print(
             "This folder's earlier trials saw only the linear and the RBF probe, so this one does."
@@ -195,7 +201,7 @@ def _try(
     return {**entry, **{name: float(value) for name, value in numbers.items()}}
 
 
-def _line(problem: Problem, entry: dict[str, Any]) -> str:
+def _line(problem: Problem, entry: Entry) -> str:
     values = ", ".join(f"{name} {value:g}" for name, value in entry["values"].items())
     if "failure" in entry:
         return f"{values}: {entry['failure']}"
@@ -203,9 +209,18 @@ def _line(problem: Problem, entry: dict[str, Any]) -> str:
     return f"{values}: {problem.task_name} {task:.4g}, {problem.bias_name} {bias:.3g}"
 
 
-def _conclude(
-    problem: Problem, done: list[dict[str, Any]], output: Path, header: Mapping[str, Any]
-) -> Best:
+def _comparison(best: Entry, control: Entry) -> str:
+    """How the best trial stands against the control, given the noise of their scores."""
+    gain, noise = best["objective"] - control["objective"], control["noise"]
+    text = f"Against weight 0 the objective changes by {gain:+.3g}, with a noise of {noise:.2g}."
+    if gain <= 2 * noise:
+        text += " So this search does not show that the penalty helps."
+    return text
+
+
+def _conclude(problem: Problem, record: Record, output: Path, header: Mapping[str, Any]) -> Best:
+    """Write and print the result."""
+    done, control = record["trials"], record.get("control", {})
     scored = [entry for entry in done if "objective" in entry]
     if not scored:
         raise FloatingPointError(f"Every trial failed: {done[-1]['failure']}. Try smaller weights.")
@@ -213,16 +228,25 @@ def _conclude(
     best = max(scored, key=lambda entry: (entry["share"], entry["objective"]))
     notes = _edges(problem, best["values"])
     config = {**header.get("config", {}), **best["values"]}
-    files.write_json(
-        output / "best.json",
-        {"format": FORMAT, **header, "config": config, "trial": best, "notes": notes},
-    )
+    summary = {"format": FORMAT, **header, "config": config, "trial": best, "notes": notes}
+    files.write_json(output / "best.json", summary | ({"control": control} if control else {}))
     bias, task = ([entry[key] for entry in scored] for key in ("bias", "task"))
     figure = plots.trade_off(bias, task, scored.index(best), problem.bias_name, problem.task_name)
+    result = Best(best["values"], best["task"], best["bias"])
+    print(f"Best: {_line(problem, best)}")
+    if control:
+        print(f"Control: {_line(problem, control)}")
+    if "objective" in control:
+        print(_comparison(best, control))
+        result.control = Trial(control["values"], control["task"], control["bias"])
+        result.noise = control["noise"]
+        figure.axes[0].scatter(
+            control["bias"], control["task"], c="k", marker="x", label="weight 0"
+        )
+        figure.axes[0].legend(markerscale=0.7)
     with files.replacing(output / "trade_off.png") as scratch:
         scratch.write_bytes(plots.png(figure))
-    print(f"Best: {_line(problem, best)}")
     for note in notes:
         print(note)
         warn(note)
-    return Best(best["values"], best["task"], best["bias"])
+    return result

@@ -3,8 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -24,6 +23,10 @@ from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Best, Problem, Score
 from kmmd.tuning.trainer import Trainer
 from kmmd.tuning.trials import optimise
+
+#: The control is trained with at least this many seeds, to see how much the seed matters.
+CONTROL_SEEDS = 3
+_RESAMPLES = 200
 
 
 def search(
@@ -49,8 +52,10 @@ def search(
 ) -> Best:
     """Find the penalty with the best validation `score - bias_cost * (probe - chance)`.
 
-    The probe is the best of the audit's four probes on the penalised features. A second
-    call with the same `output` resumes.
+    The probe is the best of the audit's four probes on the penalised features. After the trials, a
+    control is trained at a weight of 0, with three seeds or more. The search prints how far the
+    best trial is ahead of it, beside the noise of the scores. A second call with the same `output`
+    resumes.
 
     >>> def build(penalty):
     ...     layers = [keras.Input((2,)), keras.layers.Dense(2, "softmax", name="out")]
@@ -89,7 +94,7 @@ def search(
         return_model: Train the winner once more, and return it as the result's `model`.
 
     Returns:
-        The best trial.
+        The best trial, with the `control` and the `noise`.
 
     Raises:
         ValueError: If an argument is invalid, or `output` holds another search.
@@ -124,8 +129,8 @@ def search(
         objective=objective,
     )
     space = {"weight": weight, "bandwidth": bandwidth}
-    problem = Problem(space, scorer.trial, settings, scorer.name, "the best probe")
-    best = optimise(problem, Path(output), trials, algorithm, seed)
+    problem = Problem(space, scorer.trial, settings, scorer.name, "the best probe", scorer.control)
+    best = optimise(problem, files.local_path(output), trials, algorithm, seed)
     best.estimator = trainer.estimator
     best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
     return best
@@ -157,22 +162,33 @@ class _Scorer:
         return "reverse validation score" if self.reverse else "validation score"
 
     def trial(self, values: dict[str, float], share: float) -> Score:
-        return _mean([self._run(values, share, seed) for seed in self.seeds])
+        return _mean([self._run(values, share, seed).score for seed in self.seeds])
 
-    def _run(self, values: dict[str, float], share: float, seed: int) -> Score:
+    def control(self) -> Score:
+        """The mean score at a weight of 0, with the standard error of a trial's objective."""
+        seeds = range(self.seeds.start, max(self.seeds.stop, self.seeds.start + CONTROL_SEEDS))
+        runs = [self._run({"weight": 0.0, "bandwidth": 1.0}, 1.0, seed) for seed in seeds]
+        of_seeds = np.var([run.score.objective for run in runs], ddof=1) / len(self.seeds)
+        of_rows = resampled_variance(self.score, *runs[0].answers) + runs[0].probe_variance
+        return _mean([run.score for run in runs], noise=math.sqrt(of_seeds + of_rows))
+
+    def _run(self, values: dict[str, float], share: float, seed: int) -> "_Run":
         model = self.trainer.fit(values, share, seed)
         features, ids = self._features(model)
-        found = probes.quick(features, ids[ids >= 0], Options(Setup(seed)))[0]
+        attack = probes.quick(features, ids[ids >= 0], Options(Setup(seed)))[0]
         if self.reverse:
             model = self.trainer.fit(values, share, seed, teacher=stripping.strip(model))
-        task, cost = self._task_score(model), 0 if self.reverse else self.bias_cost
+        answers, cost = self._answers(model), 0 if self.reverse else self.bias_cost
+        task, best = float(self.score(*answers)), attack.best
 
         def scored(bias: float) -> Score:
             bias = math.nan if arrays.collapsed(features) else bias
-            return Score(task - cost * (bias - found.chance), task, bias)
+            return Score(task - cost * (bias - attack.chance), task, bias)
 
-        return scored(found.best.score)._replace(
-            by_two_probes=scored(max(found.linear, found.rbf).score)
+        by_two_probes = scored(max(attack.linear, attack.rbf).score)
+        probe_error = cost * (best.high - best.low) / (2 * 1.96)  # from its 95% interval
+        return _Run(
+            scored(best.score)._replace(by_two_probes=by_two_probes), answers, probe_error**2
         )
 
     def _features(self, model: keras.Model) -> tuple[np.ndarray, np.ndarray]:
@@ -185,18 +201,37 @@ class _Scorer:
         checks.has_not_diverged(features)
         return features, ids
 
-    def _task_score(self, model: keras.Model) -> float:
+    def _answers(self, model: keras.Model) -> tuple[Any, Any]:
+        """The targets of the labelled validation rows, and the model's predictions for them."""
         held = self.held
         predictions = held.predicted_by(stripping.strip(model), self.trainer.batch_size)
         y = held.y if isinstance(held.y, dict | tuple) else np.asarray(held.y)
-        known = tree.map_structure(lambda part: np.asarray(part)[held.labelled], (y, predictions))
-        return float(self.score(*known))
+        return _rows_of((y, predictions), held.labelled)
 
 
-def _mean(scores: list[Score]) -> Score:
+class _Run(NamedTuple):
+    """One trained model of a trial."""
+
+    score: Score
+    answers: tuple[Any, Any]  # the validation targets and the predictions
+    probe_variance: float  # what the probe's sampling error adds to the objective's variance
+
+
+def resampled_variance(score: Callable[[Any, Any], float], y: Any, predictions: Any) -> float:
+    """The variance that the choice of validation rows gives a score, by the bootstrap."""
+    count, random = len(tree.flatten(y)[0]), np.random.default_rng(0)
+    resamples = (random.integers(0, count, count) for _ in range(_RESAMPLES))
+    return float(np.nanvar([score(*_rows_of((y, predictions), rows)) for rows in resamples]))
+
+
+def _rows_of(arrays: Any, rows: np.ndarray) -> Any:
+    return tree.map_structure(lambda part: np.asarray(part)[rows], arrays)
+
+
+def _mean(scores: list[Score], **extra: float) -> Score:
     older = [score.by_two_probes for score in scores if score.by_two_probes]
     objective, task, bias = np.mean([score[:3] for score in scores], axis=0)
-    return Score(objective, task, bias, by_two_probes=_mean(older) if older else None)
+    return Score(objective, task, bias, extra, _mean(older, **extra) if older else None)
 
 
 def _accuracy(y: np.ndarray, predictions: np.ndarray) -> float:

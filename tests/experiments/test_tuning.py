@@ -18,6 +18,8 @@ from kmmd.support import files
 from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Problem, Score
+from kmmd.tuning.trials import ALGORITHMS, optimise
+from kmmd.tuning.your_model import resampled_variance
 
 
 def bowl(calls, stop_at=None, data="a"):
@@ -35,14 +37,14 @@ def bowl(calls, stop_at=None, data="a"):
     )
 
 
-@pytest.mark.parametrize("algorithm", tuning.ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_resumes_and_survives_failed_trials(algorithm, tmp_path):
     trials = 20 if algorithm == "hyperband" else 8
     whole, cut = [], []
-    best = tuning.optimise(bowl(whole), tmp_path / "whole", trials, algorithm)
+    best = optimise(bowl(whole), tmp_path / "whole", trials, algorithm)
     with pytest.raises(KeyboardInterrupt):
-        tuning.optimise(bowl(cut, stop_at=5), tmp_path / "cut", trials, algorithm)
-    assert tuning.optimise(bowl(cut), tmp_path / "cut", trials, algorithm) == best
+        optimise(bowl(cut, stop_at=5), tmp_path / "cut", trials, algorithm)
+    assert optimise(bowl(cut), tmp_path / "cut", trials, algorithm) == best
     assert cut == whole and len(whole) == trials and best.task == 1
     done = json.loads((tmp_path / "cut/search.json").read_text())["trials"]
     assert ["failure" in entry for entry in done[:4]] == [False, True, True, False]
@@ -55,7 +57,7 @@ def test_a_best_point_on_the_edge_stalls_nothing_and_is_told(tmp_path):
         evaluate=lambda v, _: Score(math.log(v["weight"] * v["bandwidth"]), 1, 1)
     )
     with pytest.warns(kmmd.MMDWarning, match="upper edge.*Widen"):
-        tuning.optimise(slope, tmp_path, 9)
+        optimise(slope, tmp_path, 9)
     done = json.loads((tmp_path / "search.json").read_text())["trials"]
     assert len({str(entry["values"]) for entry in done}) == 9
 
@@ -66,9 +68,7 @@ def test_a_failed_first_trial_and_other_seeds(tmp_path):
             failed = not (tmp_path / folder / "search.json").exists()
             return Score(math.nan if failed else -abs(math.log(values["weight"])), 1, 1)
 
-        tuning.optimise(
-            bowl([])._replace(evaluate=evaluate), tmp_path / folder, trials, algorithm, seed
-        )
+        optimise(bowl([])._replace(evaluate=evaluate), tmp_path / folder, trials, algorithm, seed)
         return [
             str(e["values"])
             for e in json.loads((tmp_path / folder / "search.json").read_text())["trials"]
@@ -84,7 +84,30 @@ def test_the_digest_of_names_is_that_of_their_text():
     assert identity.digest(first) == identity.digest(second) != identity.digest(first[::-1])
 
 
-def test_reverse_validation_on_streams_returns_the_winner(tmp_path):
+@pytest.mark.parametrize(("control", "is_in_doubt"), [(0.72, True), (0.8, True), (0.6, False)])
+def test_the_control_runs_once_and_is_shown(control, is_in_doubt, tmp_path, capsys):
+    scores = [Score(control, control, 0.9, {"noise": 0.02})]  # a second call would find none
+    problem = bowl([])._replace(evaluate=lambda *_: Score(0.73, 0.73, 0.6), control=scores.pop)
+    for trials in (1, 2):
+        best = optimise(problem, tmp_path, trials, "random")
+        assert best.control == ({"weight": 0}, control, 0.9) and best.noise == 0.02
+        printed = capsys.readouterr().out
+        assert f"Control: weight 0: t {control}" in printed
+        assert ("does not show that the penalty helps" in printed) == is_in_doubt
+    assert json.loads((tmp_path / "best.json").read_text())["control"]["task"] == control
+
+
+def test_the_noise_of_the_rows_is_the_spread_of_the_score_over_new_rows():
+    def score(y, predictions):
+        return -np.mean((y - predictions) ** 2)
+
+    # The squares of standard normal errors have a variance of 2.
+    errors = np.random.default_rng(0).normal(size=(20, 400))
+    variances = [resampled_variance(score, y, np.zeros(400)) for y in errors]
+    assert np.mean(variances) == pytest.approx(2 / 400, rel=0.15)
+
+
+def test_reverse_validation_on_streams_returns_the_winner(tmp_path, caplog):
     x, _ = shifted_groups(400, groups=1)
     y, shifted = (x[:, 0] > np.median(x[:, 0])).astype("int32"), x + np.float32([0, 3, 0, 0, 0, 0])
     rows = tf.data.Dataset.from_tensor_slices
@@ -100,16 +123,19 @@ def test_reverse_validation_on_streams_returns_the_winner(tmp_path):
     held = (x[300:], y[300:], np.zeros(100, int))
     best = tuning.search(with_penalty, train, held, output=tmp_path, objective="reverse", **options)
     assert best.task > 0.85 and best.penalty().estimator == "unbiased"
+    assert best.control.task > 0.8 and "retracing" not in caplog.text
+    of_rows = math.sqrt(best.control.task * (1 - best.control.task) / 100)
+    assert of_rows / 2 < best.noise < 0.1
     assert np.mean(np.argmax(kmmd.strip(best.model)(shifted), axis=1) == y) > 0.85
 
 
 def test_refuses_the_folder_of_another_search(tmp_path):
-    tuning.optimise(bowl([]), tmp_path, 1)
+    optimise(bowl([]), tmp_path, 1)
     before = fakes.contents(tmp_path)
     with pytest.raises(ValueError, match="differs in: algorithm, data"):
-        tuning.optimise(bowl([], data="b"), tmp_path, 2, "random")
+        optimise(bowl([], data="b"), tmp_path, 2, "random")
     with files.reserved(tmp_path), pytest.raises(OSError, match="Another run"):
-        tuning.optimise(bowl([]), tmp_path, 2)
+        optimise(bowl([]), tmp_path, 2)
     assert fakes.contents(tmp_path) == before
 
 
