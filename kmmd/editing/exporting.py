@@ -53,9 +53,6 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
         return
     if path.suffix.lower() in (".keras", ".h5"):
         raise ValueError(f"{path} names a Keras file. Write it with kmmd.strip(model).save(path).")
-    occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
-    if occupied and not (path / "saved_model.pb").exists():
-        raise FileExistsError(f"{path} exists and is not a SavedModel. Export to another path.")
     features = features or getattr(model, "feature_layer", None)
     model = stripping.functional(model)
     endpoints = {"serve": _endpoint(model)}
@@ -71,6 +68,15 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
         else:
             graph = archive.add_endpoint(f"{name}_preprocessed", _inference(network), [signature])
             _add_raw_endpoint(archive, name, preprocessor, graph, inputs)
+    write_saved_model(archive, path)
+
+
+def write_saved_model(archive: keras.export.ExportArchive, path: files.PathLike) -> None:
+    """Write the archive to a new or empty folder, or in the place of an earlier SavedModel."""
+    path = files.local_path(path)
+    is_occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
+    if is_occupied and not (path / "saved_model.pb").exists():
+        raise FileExistsError(f"{path} exists and is not a SavedModel. Export to another path.")
     with files.replacing(path) as scratch:
         archive.write_out(str(scratch), verbose=False)
 

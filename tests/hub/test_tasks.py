@@ -33,11 +33,12 @@ def image_task():
 def text_task():
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     backbone = keras_hub.models.BertBackbone(len(vocabulary), 1, 1, 8, 8, max_sequence_length=9)
-    for weight in backbone.trainable_weights:  # BERT's own are too small to tell texts apart
-        weight.assign(RANDOM.normal(0, 0.5, weight.shape))
     tokenizer = keras_hub.models.BertTokenizer(vocabulary, lowercase=True)
     preprocessor = keras_hub.models.BertTextClassifierPreprocessor(tokenizer, 9)
     task = keras_hub.models.BertTextClassifier(backbone, 2, preprocessor)
+    for weight in task.trainable_weights:
+        if weight.ndim > 1:  # BERT's own first values are too small to tell texts apart
+            weight.assign(RANDOM.normal(0, 0.5, weight.shape))
     texts = [" ".join(RANDOM.choice(WORDS, 3 + i % 7)).title() for i in range(80)]
     return task, "pooled_dense", texts
 
