@@ -15,16 +15,25 @@ in_background() {
   started+=($!)
 }
 
-# JAX's smaller suite takes one process, which compiles each program once. TensorFlow's two workers
-# outlast it, so that no core idles. Fails if they or anything in the background did.
-test_both_backends() {
+# Shows the output of what was started in the background, and fails if any of it did.
+wait_for_background() {
   local status=0 i
-  pytest --collect-only --quiet >/dev/null || true # or all three would compile the same bytecode
-  in_background env KERAS_BACKEND=jax OMP_NUM_THREADS=1 pytest "$@" tests/core tests/released
-  pytest -n 2 "$@" || status=1
   for i in "${!started[@]}"; do
     wait "${started[i]}" || status=1
     cat "$scratch/$i.log"
   done
+  started=()
+  return $status
+}
+
+# JAX's smaller suite takes one process, which compiles each program once. TensorFlow's two workers
+# outlast it, so that no core idles. Fails if they or anything in the background did.
+test_both_backends() {
+  local status=0
+  pytest --collect-only --quiet >/dev/null || true # or all three would compile the same bytecode
+  in_background env KERAS_BACKEND=jax OMP_NUM_THREADS=1 pytest "$@" tests/core tests/released \
+    tests/experiments/test_models.py
+  pytest -n 2 "$@" || status=1
+  wait_for_background || status=1
   return $status
 }

@@ -125,7 +125,8 @@ def test_a_text_export_needs_only_tensorflow_text(tmp_path):
     kmmd.export(task, tmp_path / "served")
     script = f"""
 import tensorflow as tf, tensorflow_text
-print(tf.saved_model.load("served").serve(tf.constant({x[:3]})).numpy().tolist())
+served = tf.saved_model.load("served")
+print(served.serve(tf.constant({x[:3]})).numpy().tolist())
 """
     close(json.loads(python("-c", script, cwd=tmp_path).stdout), task.predict_on_batch(x[:3]))
 
@@ -145,6 +146,10 @@ def test_fit_shuffles_arrays_anew_in_each_epoch():
     model.compile(keras.optimizers.SGD(0.0), LOSS)
     first, second = model.fit([x, np.sort(GROUPS)], Y, 20, epochs=2, verbose=0).history["mmd"]
     assert 0 != first != second != 0  # in their order, no batch would hold both groups
+
+
+def test_float64_rows_on_the_keras_that_kerashub_needs():
+    assert float(kmmd.mmd(np.zeros(2), np.full(2, 3.0), kernel="linear")) == pytest.approx(9)
 
 
 def test_a_step_that_would_be_lost_is_refused():
