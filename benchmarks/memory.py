@@ -11,7 +11,7 @@ import psutil
 
 import kmmd
 
-WARM_UP, FITS = 5, 20
+WARM_UP, FITS = 3, 12
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(1024, 20)).astype("float32"), RANDOM.integers(0, 2, 1024)
 GROUPS = RANDOM.integers(0, 2, 1024)

@@ -18,7 +18,7 @@ import two_sites
 import kmmd
 
 PRESET = "hf://timm/resnet18.a1_in1k"
-EPOCHS, BATCH, RATE, MAX_LEAK = 20, 250, 0.003, 0.2
+TRAINING_ROWS, EPOCHS, BATCH, RATE, MAX_LEAK = 4000, 20, 125, 0.003, 0.2
 
 
 def classifier() -> keras.Model:
@@ -69,7 +69,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     sites = [digits.read_mnist(given.mnist, "train"), digits.read_usps(given.usps, "train")]
-    parts = two_sites.draw(sites, given.seed)
+    train, *others = two_sites.draw(sites, given.seed)
+    parts = [two_sites.Images(*(values[:TRAINING_ROWS] for values in train)), *others]
     for name, hides in (("LeakTarget", True), ("weight 0", False)):
         print(f"{name}: {run(parts, given.seed, hides=hides)}", flush=True)
 

@@ -62,12 +62,11 @@ def export(model: keras.Model, path: files.PathLike, *, features: str | None = N
     archive.track(endpoints["serve"][0])
     preprocessor = tasks.preprocessor_of(model)
     for name, (network, inputs) in endpoints.items():
-        signature = tree.map_structure(_signature, inputs)
         if preprocessor is None:
+            signature = tree.map_structure(_signature, inputs)
             archive.add_endpoint(name, _inference(network), [signature])
         else:
-            graph = archive.add_endpoint(f"{name}_preprocessed", _inference(network), [signature])
-            _add_raw_endpoint(archive, name, preprocessor, graph, inputs)
+            _add_task_endpoints(archive, name, preprocessor, network, inputs)
     write_saved_model(archive, path)
 
 
@@ -117,21 +116,33 @@ def _is_of_kind(path: Path, kind: str) -> bool:
         return False
 
 
-def _add_raw_endpoint(archive: Any, name: str, preprocessor: Any, graph: Any, inputs: Any) -> None:
-    """Add an endpoint that preprocesses raw rows, and hands them to the endpoint `graph`."""
+def _add_task_endpoints(
+    archive: Any, name: str, preprocessor: Any, network: keras.Model, inputs: Any
+) -> None:
+    """Add an endpoint for preprocessed rows, and one that preprocesses raw rows and calls it."""
     import tensorflow as tf
 
-    def serve(raw: Any) -> Any:
+    @tf.function
+    def preprocess(raw: Any) -> Any:
         flat = tree.flatten(tasks.arranged(inputs, tasks.preprocessed(preprocessor, raw)[0], {}))
         pairs = zip(flat, tree.flatten(inputs), strict=True)
-        return graph(tree.pack_sequence_as(inputs, [tf.cast(x, spec.dtype) for x, spec in pairs]))
+        cast = [tf.ensure_shape(tf.cast(x, spec.dtype), spec.shape) for x, spec in pairs]
+        return tree.pack_sequence_as(inputs, cast)
 
-    function = tf.function(serve)
-    for shape, dtype in _raw_forms(preprocessor, inputs):
-        function.get_concrete_function(tf.TensorSpec(shape, dtype, "inputs"))
-    archive.add_endpoint(name, function)
+    forms = [tf.TensorSpec(*form, "inputs") for form in _raw_forms(preprocessor, inputs)]
+    # The preprocessor fixes a text's length, which the graph leaves open and JAX needs to know.
+    signature = tree.map_structure(
+        lambda x, spec: keras.InputSpec(spec.dtype, tuple(x.shape), name=spec.name),
+        preprocess.get_concrete_function(forms[0]).structured_outputs,
+        tree.map_structure(_signature, inputs),
+    )
+    graph = archive.add_endpoint(f"{name}_preprocessed", _inference(network), [signature])
+    serve = tf.function(lambda raw: graph(preprocess(raw)), autograph=False)
+    for form in forms:
+        serve.get_concrete_function(form)
+    archive.add_endpoint(name, serve)
     if name == "serve":
-        archive.add_endpoint("serving_default", function)
+        archive.add_endpoint("serving_default", serve)
     # A tokenizer's tables. On JAX, Keras does not look for them inside layers.
     for layer in all_layers(preprocessor):
         for value in vars(layer).values():

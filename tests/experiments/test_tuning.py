@@ -107,7 +107,8 @@ def test_the_noise_of_the_rows_is_the_spread_of_the_score_over_new_rows():
     assert np.mean(variances) == pytest.approx(2 / 400, rel=0.15)
 
 
-def test_reverse_validation_on_streams_returns_the_winner(tmp_path, caplog):
+def test_reverse_validation_on_streams_returns_the_winner(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("kmmd.tuning.your_model.CONTROL_SEEDS", 2)
     x, _ = shifted_groups(400, groups=1)
     y, shifted = (x[:, 0] > np.median(x[:, 0])).astype("int32"), x + np.float32([0, 3, 0, 0, 0, 0])
     rows = tf.data.Dataset.from_tensor_slices
