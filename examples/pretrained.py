@@ -18,7 +18,9 @@ import two_sites
 import kmmd
 
 PRESET = "hf://timm/resnet18.a1_in1k"
-TRAINING_ROWS, EPOCHS, BATCH, RATE, MAX_LEAK = 4000, 20, 125, 0.003, 0.2
+EPOCHS, BATCH, RATE, MAX_LEAK = 20, 125, 0.003, 0.2
+ROWS = (3500, 2000, 3000)  # to train on, to validate on and to test on
+METHODS = ("target", "control")
 
 
 def classifier() -> keras.Model:
@@ -67,12 +69,15 @@ def main() -> None:
     parser.add_argument("--mnist", type=Path, required=True, help="a folder of the IDX files")
     parser.add_argument("--usps", type=Path, required=True, help="a folder with zip.train.gz")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
     sites = [digits.read_mnist(given.mnist, "train"), digits.read_usps(given.usps, "train")]
-    train, *others = two_sites.draw(sites, given.seed)
-    parts = [two_sites.Images(*(values[:TRAINING_ROWS] for values in train)), *others]
-    for name, hides in (("LeakTarget", True), ("weight 0", False)):
-        print(f"{name}: {run(parts, given.seed, hides=hides)}", flush=True)
+    parts = [
+        two_sites.Images(*(values[:count] for values in part))
+        for part, count in zip(two_sites.draw(sites, given.seed), ROWS, strict=True)
+    ]
+    for method in given.methods:
+        print(f"{method}: {run(parts, given.seed, hides=method == 'target')}", flush=True)
 
 
 if __name__ == "__main__":

@@ -122,30 +122,32 @@ def _insert(
     present = {id(x) for x in tree.flatten(graph.inputs)}
     wide = _widened(graph.inputs, [x for x in extras if id(x) not in present])
     copies = {id(x): graphs.fresh(x) for x in tree.flatten(wide)}
-    given = [copies[id(x)] for x in extras]
+    penalty_inputs = [copies[id(x)] for x in extras]
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if layer is not target.operation:
             return layer(*args, **kwargs)
         if len(path) > 1:
             # An earlier penalty inside the nested model may have given it these inputs already.
-            theirs = {x.name: x for x in tree.flatten(Graph.of(layer).inputs)}
+            nested_inputs = {x.name: x for x in tree.flatten(Graph.of(layer).inputs)}
             passed = {id(x) for x in tree.flatten(args[0])}
-            inside = [theirs.get(x.name) if id(x) in passed else None for x in given]
-            new = [x for x, known in zip(given, inside, strict=True) if known is None]
+            inside = [
+                nested_inputs.get(x.name) if id(x) in passed else None for x in penalty_inputs
+            ]
+            new = [x for x, known in zip(penalty_inputs, inside, strict=True) if known is None]
             inside = [
                 graphs.fresh(x) if known is None else known
-                for x, known in zip(given, inside, strict=True)
+                for x, known in zip(penalty_inputs, inside, strict=True)
             ]
             inner = _insert(layer, path[1:], penalty, inside)[0]
             return inner(_widened(args[0], new), *args[1:], **kwargs)
         features = layer(*args, **kwargs)
-        penalised = penalty(features, *given)
+        penalised = penalty(features, *penalty_inputs)
         # The tie keeps the output's name.
         return connectors.tied(features, penalised) if is_output else penalised
 
     inputs = tree.map_structure(lambda x: copies[id(x)], wide)
-    return Model(*Graph(wide, graph.outputs).replay(call, inputs), name=base.name), given
+    return Model(*Graph(wide, graph.outputs).replay(call, inputs), name=base.name), penalty_inputs
 
 
 def _append(
@@ -168,7 +170,7 @@ def _append(
     each = zip(tree.flatten(Graph.of(base).inputs), tree.flatten(inputs), strict=True)
     copies = {id(old): new for old, new in each}
     new = {id(x): graphs.fresh(x) for x in extras if id(x) not in copies}
-    given = [(copies | new)[id(x)] for x in extras]
+    penalty_inputs = [(copies | new)[id(x)] for x in extras]
     if classes:
         probabilities = tree.flatten(outputs)[0]
         if len(probabilities.shape) > 2:
@@ -176,8 +178,8 @@ def _append(
                 'labels="predicted" needs a first output with one row of probabilities for each '
                 f"row. Received: shape {probabilities.shape}"
             )
-        given.append(classes(probabilities))
+        penalty_inputs.append(classes(probabilities))
     for view in views:
         chosen = [features[path] for path in view] if isinstance(view, list) else features[view]
-        outputs = connectors.tied(outputs, penalty(chosen, *given))
+        outputs = connectors.tied(outputs, penalty(chosen, *penalty_inputs))
     return Model(_widened(inputs, list(new.values())), outputs, name=base.name)

@@ -58,8 +58,8 @@ def report_fractional_ids(model: keras.Model, given: Any) -> None:
     for value, declared in zip(flat, model.inputs, strict=True):
         if "int" in declared.dtype and "float" in str(getattr(value, "dtype", "")):
             readers = [node.operation for node in consumers(producer(declared).operation)]
-            mine = {p for layer in readers if layer in model.layers for p in penalties(layer)}
-            for penalty in sorted(mine, key=lambda p: p.name):
+            affected = {p for layer in readers if layer in model.layers for p in penalties(layer)}
+            for penalty in sorted(affected, key=lambda p: p.name):
                 penalty.report_invalid(_is_fractional(value))
 
 

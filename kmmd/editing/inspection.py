@@ -16,11 +16,11 @@ from kmmd.training.penalty import Penalty, penalties
 def refuse_lost_penalties(model: keras.Model) -> None:
     """Keras prunes a layer whose result is unused, and would train without the penalty."""
     nodes = list(graphs.upstream_nodes(model.outputs))
-    mine = {id(node) for node in nodes}
+    in_model = {id(node) for node in nodes}
     tensors = {id(x) for node in nodes for x in node.outputs} | {id(x) for x in model.inputs}
     for call in (call for node in nodes for call in consumers(node.operation)):
         layer = call.operation
-        if not isinstance(layer, Penalty) or id(call) in mine:
+        if not isinstance(layer, Penalty) or id(call) in in_model:
             continue
         known = [id(x) in tensors for x in call.input_tensors]
         # A penalty whose result goes on may belong to another model made of the same tensors.

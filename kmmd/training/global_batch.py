@@ -52,8 +52,8 @@ def estimate(plan: Plan, batch: Batch, *, draw: Tensor, diagnose: bool) -> Estim
 
 def shard_weight(rows: Tensor) -> Tensor:
     """This replica's rows over the mean of all replicas' rows: 1 where the shards are even."""
-    mine = ops.cast(rows, "float32")
-    return mine / ops.maximum(ops.mean(gather(mine[None])), 1e-9)
+    shard_rows = ops.cast(rows, "float32")
+    return shard_rows / ops.maximum(ops.mean(gather(shard_rows[None])), 1e-9)
 
 
 class GlobalBatch(keras_private.BuildsOnFirstShard):

@@ -31,8 +31,10 @@ class LogsTaskLoss(keras_private.UnlistedLogs):
     ) -> Tensor:
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)  # type: ignore[misc]
         if hasattr(self, "_task_loss"):
-            ours = [part for part in self.losses if any(p.added(part) for p in penalties(self))]
-            added = sum(ops.cast(part, "float32") for part in ours)
+            of_penalties = [
+                part for part in self.losses if any(p.added(part) for p in penalties(self))
+            ]
+            added = sum(ops.cast(part, "float32") for part in of_penalties)
             whole = ops.cast(loss, "float32") * backend.replica_count()  # Keras has divided by it
             rows = ops.shape(tree.flatten(y_pred)[0])[0]
             self._task_loss.update_state(ops.stop_gradient(whole - added), rows)

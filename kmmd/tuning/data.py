@@ -85,8 +85,8 @@ def reversed_batches(dataset: Any, teacher: keras.Model) -> Iterator[Any]:
 
     for batch in dataset.repeat().as_numpy_iterator():
         parts = datasets.parse("train", batch, Layout.FOR_PENALTY)
-        said = tree.flatten(teacher.predict_on_batch(parts.x))
-        y = [target(*pair) for pair in zip(said, tree.flatten(parts.y), strict=True)]
+        predictions = tree.flatten(teacher.predict_on_batch(parts.x))
+        y = [target(*pair) for pair in zip(predictions, tree.flatten(parts.y), strict=True)]
         unlabelled = ~_labelled(parts)
         weight = (unlabelled / max(np.mean(unlabelled), 1e-9)).astype("float32")
         weights = tree.map_structure(

@@ -172,8 +172,10 @@ def read_record(path: Path) -> Record:
 
 def _recorded(identity: dict[str, Any], path: Path) -> Record:
     record = read_record(path)
-    theirs = record["identity"]
-    if differences := sorted(k for k in {*identity, *theirs} if identity.get(k) != theirs.get(k)):
+    recorded = record["identity"]
+    if differences := sorted(
+        k for k in {*identity, *recorded} if identity.get(k) != recorded.get(k)
+    ):
         raise ValueError(
             f"{path.parent} holds a search that differs in: {', '.join(differences)}. "
             "Use another output folder."

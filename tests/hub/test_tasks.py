@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import python, tensorflow_only
+from helpers import examples, python, tensorflow_only
 
 import kmmd
 
@@ -146,6 +146,20 @@ def test_fit_shuffles_arrays_anew_in_each_epoch():
     model.compile(keras.optimizers.SGD(0.0), LOSS)
     first, second = model.fit([x, np.sort(GROUPS)], Y, 20, epochs=2, verbose=0).history["mmd"]
     assert 0 != first != second != 0  # in their order, no batch would hold both groups
+
+
+@pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")  # of so few rows
+def test_the_guide(tmp_path, monkeypatch):
+    task, _, x = image_task()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(keras_hub.models.ImageClassifier, "from_preset", lambda *_, **__: task)
+    scope = {"images": x, "labels": Y, "sites": GROUPS}
+    scope |= {f"held_{name}": values for name, values in scope.items()}
+    (block,) = examples("docs/pretrained.md")
+    exec(block.replace("epochs=20", "epochs=1"), scope)
+    served = tf.saved_model.load("served")
+    close(served.features(x), scope["features"])
+    close(served.serve_preprocessed(task.preprocessor(x)), task.predict_on_batch(x))
 
 
 def test_float64_rows_on_the_keras_that_kerashub_needs():
