@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import examples, python, tensorflow_only
+from helpers import examples, python
 
 import kmmd
 
@@ -18,6 +18,11 @@ GROUPS, Y = np.arange(80) % 2, RANDOM.integers(0, 2, 80)
 WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "dog"]
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 Dataset = tf.data.Dataset
+SERVE_TEXTS = """
+import sys, tensorflow as tf, tensorflow_text
+served = tf.saved_model.load("served")
+print(served.serve(tf.constant(sys.argv[1:])).numpy().tolist())
+"""
 
 
 def image_task():
@@ -117,18 +122,8 @@ def test_files_hold_the_preprocessor(trained, tmp_path):
     with pytest.raises(ValueError, match="cannot hold the model's preprocessor"):
         kmmd.export(model, tmp_path / "m.onnx")
     assert np.isfinite(loaded.train_on_batch([x[:20], GROUPS[:20]], Y[:20])).all()
-
-
-@tensorflow_only
-def test_a_text_export_needs_only_tensorflow_text(tmp_path):
-    task, _, x = text_task()
-    kmmd.export(task, tmp_path / "served")
-    script = f"""
-import tensorflow as tf, tensorflow_text
-served = tf.saved_model.load("served")
-print(served.serve(tf.constant({x[:3]})).numpy().tolist())
-"""
-    close(json.loads(python("-c", script, cwd=tmp_path).stdout), task.predict_on_batch(x[:3]))
+    if raw.dtype == tf.string:  # it loads in a process without kmmd or KerasHub
+        close(json.loads(python("-c", SERVE_TEXTS, *x[:3], cwd=tmp_path).stdout), expected[:3])
 
 
 def test_pairs_of_texts_labels_and_a_second_penalty():
