@@ -6,7 +6,7 @@ It needs `kmmd[hub]`, and downloads the ResNet's weights. docs/pretrained.md has
 import argparse
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import digits
 import keras
@@ -19,8 +19,14 @@ import kmmd
 
 PRESET = "hf://timm/resnet18.a1_in1k"
 EPOCHS, BATCH, RATE, MAX_LEAK = 20, 125, 0.003, 0.2
-ROWS = (3500, 2000, 3000)  # to train on, to validate on and to test on
+ROWS = (3000, 1500, 2000)  # to train on, to validate on and to test on
 METHODS = ("target", "control")
+
+
+class Images(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    site: np.ndarray
 
 
 def classifier() -> keras.Model:
@@ -29,19 +35,21 @@ def classifier() -> keras.Model:
     converter.image_size = (digits.SIDE, digits.SIDE)
     resnet = keras_hub.models.Backbone.from_preset(PRESET)
     backbone = keras.Model(resnet.input, resnet.pyramid_outputs["P3"])
+    for layer in backbone.layers:
+        layer.trainable = layer.name.startswith("stack1")  # the second stage
     preprocessor = keras_hub.models.ImageClassifierPreprocessor(converter)
     return keras_hub.models.ImageClassifier(backbone, 10, preprocessor)
 
 
-def in_colour(rows: two_sites.Images) -> two_sites.Images:
+def first_rows(count: int, x: np.ndarray, y: np.ndarray, site: np.ndarray) -> Images:
     """With three channels of 0 to 255, as the preprocessor takes them."""
-    grey = 255 * rows.x.reshape(-1, digits.SIDE, digits.SIDE, 1)
-    return rows._replace(x=np.repeat(grey, 3, axis=3))
+    grey = 255 * x[:count].reshape(count, digits.SIDE, digits.SIDE, 1)
+    return Images(np.repeat(grey, 3, axis=3), y[:count], site[:count])
 
 
-def run(parts: list[two_sites.Images], seed: int, *, hides: bool) -> dict[str, Any]:
+def run(parts: list[Images], seed: int, *, hides: bool) -> dict[str, Any]:
     """If it `hides` nothing, the control: the same training at a penalty weight of 0."""
-    train, held, test = map(in_colour, parts)
+    train, held, test = parts
     keras.utils.set_random_seed(seed)
     task = classifier()
     model = kmmd.attach(task, "pooler", None if hides else kmmd.MMDRegularization(0.0))
@@ -72,10 +80,8 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
     sites = [digits.read_mnist(given.mnist, "train"), digits.read_usps(given.usps, "train")]
-    parts = [
-        two_sites.Images(*(values[:count] for values in part))
-        for part, count in zip(two_sites.draw(sites, given.seed), ROWS, strict=True)
-    ]
+    drawn = two_sites.draw(sites, given.seed)
+    parts = [first_rows(count, *part) for count, part in zip(ROWS, drawn, strict=True)]
     for method in given.methods:
         print(f"{method}: {run(parts, given.seed, hides=method == 'target')}", flush=True)
 
