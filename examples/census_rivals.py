@@ -118,7 +118,8 @@ def fit(train: Rows, test: np.ndarray, hider: Any, setup: Setup) -> Any:
     )
     options = tf.data.Options()
     options.autotune.enabled = False
-    ramp = [kmmd.callbacks.WarmUp(epochs=ROUNDS // 5)] if kmmd.layers.penalties(model) else []
+    is_penalised = any(isinstance(layer, kmmd.layers.Penalty) for layer in model.layers)
+    ramp = [kmmd.callbacks.WarmUp(epochs=ROUNDS // 5)] if is_penalised else []
     best = keras.callbacks.EarlyStopping(
         patience=ROUNDS, restore_best_weights=True, start_from_epoch=ROUNDS // 5
     )

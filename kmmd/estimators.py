@@ -11,7 +11,7 @@ from kmmd.engine.diagnosis import BANDWIDTH_SIGNS
 from kmmd.engine.estimate import Plan
 from kmmd.engine.health import Health
 from kmmd.engine.methods import Estimator
-from kmmd.engine.methods.blocks import LARGEST_BLOCK, Block
+from kmmd.engine.methods.blocks import Block
 from kmmd.engine.methods.exact import Exact
 from kmmd.engine.methods.fourier import Fourier
 from kmmd.engine.scaling import Scaling
@@ -21,7 +21,6 @@ from kmmd.support import checks
 from kmmd.support.warning import warn
 
 __all__ = [
-    "LARGEST_BLOCK",
     "Block",
     "Estimator",
     "Exact",

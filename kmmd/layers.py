@@ -15,9 +15,9 @@ from kmmd.inputs import codes, samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.registry import register
-from kmmd.training.penalty import Observation, Penalty, penalties
+from kmmd.training.penalty import Observation, Penalty
 
-__all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty", "penalties"]
+__all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty"]
 
 MOST_LEVELS = 2**16
 

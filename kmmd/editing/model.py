@@ -31,8 +31,8 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
     >>> hidden = keras.layers.Dense(4)(x)
     >>> model = kmmd.Model([x, groups], keras.layers.Dense(1)(hidden))
     >>> model.add_loss(kmmd.MMDRegularization(name="mmd")(hidden, groups))
-    >>> [penalty.name for penalty in kmmd.layers.penalties(model)]
-    ['mmd']
+    >>> model.get_layer("mmd").name
+    'mmd'
 
     Args:
         inputs: The `keras.Input` tensors, with those of the groups, in a list or a dict.

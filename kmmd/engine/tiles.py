@@ -29,10 +29,6 @@ class Summed(NamedTuple):
     gradients: Sequence[Tensor]  # one for each view
 
 
-#: Users' own estimators know it by this name, from a released manual.
-Sum = Summed
-
-
 class Band(NamedTuple):
     """What a tile needs to know of its rows, or of its columns."""
 

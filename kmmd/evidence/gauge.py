@@ -1,6 +1,7 @@
 """The leak of any features on the judged rows, quickly enough to steer training by."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -23,10 +24,19 @@ class Effort(NamedTuple):
     rows: int
     kernel_rows: int
     folds: int
+    kernel_attackers: Mapping[str, Attacker] = attackers.KERNEL
 
 
 QUICK = Effort(attackers.BRIEF, 8000, kernel_rows=0, folds=2)
 THOROUGH = Effort(attackers.FAST, 30_000, kernel_rows=3000, folds=5)
+#: In a third of that time, the attackers that read most from features which a penalty has shaped.
+FOCUSED = Effort(
+    {**attackers.BRIEF, "network": attackers.network},
+    8000,
+    kernel_rows=3000,
+    folds=3,
+    kernel_attackers={"RBF": functools.partial(attackers.kernel_ridge, narrow=True)},
+)
 
 
 class Check(NamedTuple):
@@ -59,6 +69,7 @@ def check(
         units=judged.units,
         mass=judged.mass,
         fast=effort.attackers,
+        kernel=effort.kernel_attackers,
         most_rows=effort.rows,
         most_folds=effort.folds,
     )

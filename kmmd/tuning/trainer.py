@@ -5,10 +5,11 @@ from typing import Any
 
 import keras
 
-from kmmd import estimators, layers
+from kmmd import estimators
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks
 from kmmd.training import datasets
+from kmmd.training.penalty import penalties
 from kmmd.tuning import data
 from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import penalty_for
@@ -45,7 +46,7 @@ class Trainer:
         keras.utils.set_random_seed(seed)
         penalty = penalty_for(values, estimator=self.estimator)
         model = self.build(penalty)
-        if not isinstance(model, keras.Model) or penalty not in layers.penalties(model):
+        if not isinstance(model, keras.Model) or penalty not in penalties(model):
             raise ValueError("`build` must return a model that holds the penalty it was given.")
         return model
 

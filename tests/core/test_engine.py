@@ -8,7 +8,7 @@ from helpers import BACKEND, jax_only, shifted_groups, tensorflow_only, value_an
 
 import kmmd
 from kmmd.backend import backend
-from kmmd.engine import estimate, tiles
+from kmmd.engine import estimate
 from kmmd.engine.methods.cells import OverCells
 from kmmd.estimators import Exact
 
@@ -82,10 +82,6 @@ def test_the_sum_over_cells_has_no_loop_and_no_tile():
 
     text = program(penalty, (3000, 4), (3000,))
     assert "while(" not in text and "[3000,256]" in text and "3000,3000" not in text
-
-
-def test_the_released_name_of_a_sum():
-    assert tiles.Sum is tiles.Summed
 
 
 def test_the_linear_kernel_makes_no_tiles():

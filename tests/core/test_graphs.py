@@ -11,6 +11,7 @@ from helpers import jax_only, python, shifted_groups
 from networks import WAYS, build, dense
 
 import kmmd
+from kmmd.training.penalty import penalties
 
 X, GROUPS = shifted_groups(30)
 
@@ -53,7 +54,7 @@ def test_attach_and_strip(make, tmp_path):
     np.testing.assert_allclose(*(keras.tree.flatten(m(x))[0] for m in (plain, base)), atol=1e-6)
     np.testing.assert_allclose(kmmd.feature_model(model)(x), h, atol=1e-6)
     assert "kmmd" not in json.dumps(keras.saving.serialize_keras_object(plain))
-    assert not kmmd.layers.penalties(base)
+    assert not penalties(base)
 
 
 def with_a_decoder(form):
@@ -116,7 +117,7 @@ def test_attach_twice_and_at_the_output():
     assert once.output_names == ["last"]
     assert len(kmmd.attach(once, "hidden").inputs) == 3
     shared = kmmd.attach(once, "hidden", groups=once.inputs[1])
-    assert len(shared.inputs) == len(kmmd.layers.penalties(shared)) == 2
+    assert len(shared.inputs) == len(penalties(shared)) == 2
     assert len(kmmd.strip(shared).inputs) == 1
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from networks import dense
 
 import kmmd
+from kmmd.training.penalty import penalties
 from kmmd.estimators import Block, Fourier
 from kmmd.kernels import Gaussian, Laplacian, Linear, Matern
 
@@ -209,7 +210,7 @@ def test_the_new_penalties_train_save_strip_and_export(kind, tmp_path):
     logs = model.fit([X, data], GROUPS % 2, 60, epochs=20, verbose=0).history["p"]
     assert logs[0] == pytest.approx(before, rel=2e-3) and expected(model) < 0.9 * before
 
-    assert not kmmd.layers.penalties(kmmd.strip(model))
+    assert not penalties(kmmd.strip(model))
     tf = pytest.importorskip("tensorflow")
     kmmd.export(model, tmp_path / "served")
     served = tf.saved_model.load(tmp_path / "served")

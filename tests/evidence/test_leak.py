@@ -203,6 +203,6 @@ def test_an_interrupt_in_the_network_stops_the_audit(monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(attackers.MLPClassifier, "_backprop", interrupt)
+    monkeypatch.setattr(attackers.learners, "_gradients", interrupt)
     with pytest.raises(KeyboardInterrupt):
         kmmd.audit(*noise(60, 3))

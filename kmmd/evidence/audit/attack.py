@@ -26,6 +26,7 @@ class Options:
     mass: np.ndarray | None = None  # what each row counts for
     advance: Callable[[float], object] = lambda share: None  # told each finished share of an attack
     fast: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.FAST.copy)
+    kernel: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.KERNEL.copy)
     most_rows: int = 200_000  # for the fast attackers
     most_folds: int = 5
     #: If given, it marks rows that the attackers only learn from. All others are scored.
@@ -71,11 +72,10 @@ def attack(features: Features, ids: np.ndarray, options: Options) -> Attack | No
     found = Attack(categories, target, units, mass, [], None)
     most = min(options.most_rows, MOST_ANSWERS // len(categories))
     fast = _CrossValidation(features, found, most, options)
-    with threads.quietly():
-        answers = fast.read(options.fast, fast.with_keys, 0.85)
-        if options.kernel_rows:
-            few = _CrossValidation(features, found, options.kernel_rows, options)
-            answers += few.read(attackers.KERNEL, few.as_distances, 0.15)
+    answers = fast.read(options.fast, fast.with_keys, 0.85)
+    if options.kernel_rows:
+        few = _CrossValidation(features, found, options.kernel_rows, options)
+        answers += few.read(options.kernel, few.as_distances, 0.15)
     return found._replace(answers=answers, trees=fast.fitted.get("trees"))
 
 
@@ -125,6 +125,8 @@ class _CrossValidation:
         _, firsts, pair = np.unique(pairs, return_index=True, return_inverse=True)
         _, distinct, inverse = np.unique(self.cells[test], return_index=True, return_inverse=True)
         weights = np.bincount(pair, self.mass[train])
+        if len(firsts) < 2 * len(self.shares):  # scikit-learn would take the target for a number
+            firsts, weights = np.repeat(firsts, 2), np.repeat(weights / 2, 2)
         return _Fold(train[firsts], weights, test, test[distinct], inverse)
 
     def with_keys(self, fold: _Fold) -> _Inputs:

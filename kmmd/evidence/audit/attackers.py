@@ -5,23 +5,24 @@ or more matrices of odds: for each row and category, how much likelier the row m
 factor. There are several where no one amount of training suits both faint and intricate leaks.
 """
 
-import copy
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
-from sklearn.svm import SVC, LinearSVC
+
+from kmmd.evidence.audit import learners
 
 Reader = Callable[[np.ndarray], list[np.ndarray]]
 #: Boosting grows a tree for each category in each round. Above this many, a forest takes its place.
 MOST_BOOSTED = 20
 #: Work on all pairs of columns is done up to this width.
 MOST_PAIRED = 1000
+#: The rate of each RBF kernel, from wide to narrow, and its ridge. The third is like `SVC(C=10)`.
+_KERNELS = ((0.3, 0.3), (1, 2.0), (1.5, 0.05), (16, 0.3))
 
 
 class Setup(NamedTuple):
@@ -57,16 +58,11 @@ Attacker = Callable[[Sample, Setup], Reader]
 LINEAR = ("logistic", "svm")
 
 
-def _decisions(model: SVC | LinearSVC) -> Reader:
-    return lambda x: [np.eye(len(model.classes_), dtype="float32")[model.predict(x)]]
-
-
 def linear(sample: Sample, setup: Setup) -> Reader:
-    given = sample.x, sample.target, sample.balanced
-    if setup.linear == "svm":
-        return _decisions(LinearSVC(random_state=setup.seed).fit(*given))
-    model = LogisticRegression(max_iter=200).fit(*given)
-    return lambda x: [model.predict_proba(x)]
+    scores = learners.linear(sample.x, sample.target, sample.balanced, hinge=setup.linear == "svm")
+    if setup.linear == "svm":  # it only names a category
+        return lambda x: [np.eye(len(sample.shares))[scores(x).argmax(axis=1)]]
+    return lambda x: [special.softmax(scores(x), axis=1)]
 
 
 def discriminant(sample: Sample, setup: Setup) -> Reader:
@@ -141,29 +137,18 @@ def network(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
     updates = np.clip(min(sample.rows // 3, 60 + len(x)), 40, 100 if brief else 1500)
     updates = min(updates, max(150_000 // batch, len(x) // 40))  # larger batches need fewer
     epochs = max(8, round(updates / -(-len(x) // batch)))
-    model = MLPClassifier(
-        (64, 64),
-        alpha=1e-2,
-        batch_size=batch,
-        learning_rate_init=1e-2 if brief else 5e-3,
-        max_iter=epochs // 4,
-        n_iter_no_change=epochs,
-        warm_start=True,
-        random_state=setup.seed,
-    )
-    early = copy.deepcopy(model.fit(x, target, sample.uneven_weights))
-    model.set_params(max_iter=epochs - epochs // 4).fit(x, target, sample.uneven_weights)
-    return lambda x: [stage.predict_proba(x) / shares for stage in (early, model)]
+    rate = 1e-2 if brief else 5e-3
+    training = learners.network(*sample, batch_size=batch, rate=rate, seed=setup.seed)
+    by_epoch = enumerate(itertools.islice(training, epochs), 1)
+    stages = [scores for epoch, scores in by_epoch if epoch in (epochs // 4, epochs)]
+    return lambda x: [special.softmax(scores(x), axis=1) / shares for scores in stages]
 
 
-def rbf_svm(sample: Sample, setup: Setup) -> Reader:
-    """This and the next two take each row's scaled squared distances from the training rows."""
-    model = SVC(kernel="precomputed").fit(_kernel(sample.x), sample.target, sample.balanced)
-    return lambda squares: _decisions(model)(_kernel(squares))
+def kernel_ridge(sample: Sample, setup: Setup, *, narrow: bool = False) -> Reader:
+    """A least-squares SVM with an RBF kernel, at several bandwidths or at the narrowest alone.
 
-
-def kernel_ridge(sample: Sample, setup: Setup) -> Reader:
-    """Unlike the SVM it gives odds, so it can tell one group from all the others."""
+    This and the next attacker take each row's scaled squared distances from the training rows.
+    """
     shares = sample.shares
     wanted = (np.eye(len(shares))[sample.target] - shares).astype("float32")
 
@@ -174,11 +159,11 @@ def kernel_ridge(sample: Sample, setup: Setup) -> Reader:
         weights = linalg.cho_solve(factor, wanted, check_finite=False)
         return lambda squares: np.maximum(shares + _kernel(squares, gamma) @ weights, 1e-9) / shares
 
-    readers = [fitted(0.3, 0.3), fitted(1, 2.0), fitted(16, 0.3)]  # from wide to narrow
+    readers = [fitted(*setting) for setting in (_KERNELS[-1:] if narrow else _KERNELS)]
     return lambda squares: [read(squares) for read in readers]
 
 
-def _kernel(squares: np.ndarray, gamma: float = 1.0) -> np.ndarray:
+def _kernel(squares: np.ndarray, gamma: float) -> np.ndarray:
     """The Gaussian, without the tiny numbers that slow a CPU down."""
     exponents = squares * np.float32(-gamma)
     return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)
@@ -210,8 +195,4 @@ BRIEF: dict[str, Attacker] = {
     "network": functools.partial(network, brief=True),
 }
 #: These take time quadratic in the rows, and so a subsample.
-KERNEL: dict[str, Attacker] = {
-    "kernel ridge": kernel_ridge,
-    "RBF": rbf_svm,
-    "neighbours": neighbours,
-}
+KERNEL: dict[str, Attacker] = {"RBF": kernel_ridge, "neighbours": neighbours}

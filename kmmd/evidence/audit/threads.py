@@ -1,8 +1,6 @@
 """Fitting attackers side by side. Each is too small to keep several cores busy by itself."""
 
-import contextlib
 import functools
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +8,6 @@ from typing import TypeVar
 
 import joblib
 import threadpoolctl
-from sklearn.exceptions import ConvergenceWarning
 
 Result = TypeVar("Result")
 #: On fewer rows, the time goes into Python, and threads only wait for each other.
@@ -19,21 +16,6 @@ LEAST_ROWS = 2500
 MOST_THREADS = 4
 
 _pools = functools.cache(threadpoolctl.ThreadpoolController)
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Without scikit-learn's warnings. Its networks turn Ctrl-C into one, which is turned back."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes|The least populated")
-        warnings.filterwarnings("error", "Training interrupted by user")
-        try:
-            yield
-        except UserWarning as warning:
-            if "interrupted by user" in str(warning):
-                raise KeyboardInterrupt from None
-            raise
 
 
 def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
