@@ -1,14 +1,18 @@
 """What `LeakTarget` measures of a model on its validation rows, and what it concludes."""
 
+import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from kmmd.callbacks.predictions import Predictions
-from kmmd.callbacks.snapshots import WRECKED, Progress
+from kmmd.callbacks.snapshots import Progress
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
+from kmmd.evidence.audit import scores
 from kmmd.evidence.leak import listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
@@ -16,21 +20,33 @@ from kmmd.layers import HSICRegularization
 from kmmd.support.warning import warn
 from kmmd.training.penalty import Penalty
 
-#: A cost in accuracy is told from this size.
-NOTABLE_COST = 0.01
+#: A cost in accuracy is told from this size. Continuous features are not made to pay the second.
+NOTABLE_COST, RUINOUS_COST = 0.01, 0.12
+#: A model is wrecked if it loses this much accuracy, beyond twice what the class shares must cost.
+WRECKED = 0.05
+#: Hiding rarely works in fewer updates, or before the learning rates of all updates add up to this.
+LEAST_UPDATES, LEAST_TRAVEL = 1000, 4.0
 
 
-class Look(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Look:
     """The model's features and outputs at one moment."""
 
     features: list[list[np.ndarray]]  # for each penalty, the distinct ones that it takes
     predictions: Predictions
 
     @property
+    def views(self) -> list[np.ndarray]:
+        return [view for views in self.features for view in views]
+
+    @property
     def has_collapsed(self) -> bool:
-        features = [view for views in self.features for view in views]
-        finite = all(np.isfinite(x).all() for x in [*features, *self.predictions.outputs])
-        return not finite or any(map(arrays.collapsed, features))
+        finite = all(np.isfinite(x).all() for x in [*self.views, *self.predictions.outputs])
+        return not finite or any(map(arrays.collapsed, self.views))
+
+    @functools.cached_property
+    def is_code(self) -> bool:
+        return all(arrays.is_code(arrays.distinct_rows(view)) for view in self.views)
 
 
 class Conclusion(NamedTuple):
@@ -56,52 +72,126 @@ class Examiner:
     def look(self) -> Look:
         return self._look(self.rows.run(self.target.model))
 
-    def checks(self, look: Look, effort: gauge.Effort = gauge.QUICK) -> list[gauge.Check]:
+    def checks(self, look: Look, effort: gauge.Effort) -> list[gauge.Check]:
         """For each penalty, the worst of its calls."""
         return [
             max((gauge.check(view, judged, effort) for view in views), key=lambda c: c.leak.value)
             for views, judged in zip(look.features, self.judged, strict=True)
         ]
 
-    def conclude(self, progress: Progress, weight: float) -> Conclusion:
-        """On the weights that the model has now."""
+    def steering_checks(self, look: Look) -> tuple[list[gauge.Check], bool]:
+        """The checks to steer by, and whether they are only those of a brief attack.
+
+        A brief attack can show that the leak is too large. Only a strong one can show that it is
+        not, and so no weight falls and no epoch passes on the word of a brief one.
+        """
+        checks = self.checks(look, gauge.QUICK)
+        if look.is_code or all(check.leak.low > self.target.max_leak for check in checks):
+            return checks, not look.is_code
+        return self.checks(look, gauge.FOCUSED), False
+
+    def aim(self, look: Look) -> float:
+        """The leak to train for. Attackers' scores are noisier than counts, and need a margin."""
+        if look.is_code:
+            return self.target.max_leak
+        error = max(stratum.errors.max() for rows in self.judged for stratum in rows.strata)
+        return verdict.aim(self.target.max_leak, scores.MOST_INFLATION**0.5 * float(error))
+
+    def tolerance(self, look: Look) -> float:
+        """How much of its accuracy the model that `look` shows may lose to hiding."""
+        cost = self._cost(look.predictions)
+        return WRECKED + (2 * cost if look.is_code or cost < RUINOUS_COST else 0)
+
+    def conclude(self, progress: Progress, learning_rate: float) -> Conclusion:
+        """On the parameters that the model has now."""
         look, max_leak = self.look(), self.target.max_leak
         if look.has_collapsed or look.predictions.is_constant:
             advice = "Train for longer, lower the learning rate, or raise max_leak."
             message = f"max_leak={max_leak:g} was not met. {verdict.CONSTANT.reason} {advice}"
             return Conclusion(verdict.CONSTANT, math.nan, [message])
         leaks = [check.leak for check in self.checks(look, gauge.THOROUGH)]
-        found = verdict.worst(
-            verdict.judge(leak, max_leak, rows.judged_count)
-            for leak, rows in zip(leaks, self.judged, strict=True)
-        )
+        each = zip(leaks, self.judged, strict=True)
+        verdicts = [verdict.judge(leak, max_leak, rows.judged_count) for leak, rows in each]
+        leak, notes = max(leaks).value, []
+        if leak > max_leak:
+            notes = self._obstacles(look, progress, learning_rate)
+        elif self._has_way_around(look):
+            leak, of_outputs = self._judge_outputs(look, leak)
+            verdicts += of_outputs
+        verdicts += verdict.unjudged([group for rows in self.judged for group in rows.unjudged()])
+        found, count = verdict.worst(verdicts), max(rows.judged_count for rows in self.judged)
+        basis = f"This rests on {count:,} validation rows alone, which also steered the training."
+        found = dataclasses.replace(found, reason=" ".join([found.reason, *notes, basis]))
         told = self._losses(look.predictions, progress)
-        if found.verdict == "undecided" and max(leaks).value <= max_leak:
-            told.append(f"max_leak={max_leak:g} is undecided. {found.reason}")
-        elif not found.is_met:
-            collapses = f", and collapsed {progress.collapses} time(s)" * (progress.collapses > 0)
-            told.append(
-                f"max_leak={max_leak:g} was not met. {found.reason} The model ends with the sound "
-                f"weights that came nearest, at a penalty's weight of {weight:.3g}{collapses}. "
-                "Train for more epochs, regularise, penalise a small kmmd.Bottleneck, or raise "
-                "max_leak."
-            )
-        return Conclusion(found, max(leak.value for leak in leaks), told)
+        if not found.is_met:
+            is_open = found.verdict == "undecided" and leak <= max_leak
+            outcome = "is undecided" if is_open else "was not met"
+            told.append(f"max_leak={max_leak:g} {outcome}. {found.reason}")
+        return Conclusion(found, leak, told)
+
+    def _has_way_around(self, look: Look) -> bool:
+        """Whether the outputs may hold more than one set of features that was judged."""
+        if isinstance(self.rows.groups, Rows):  # the estimators judge their own outputs
+            return False
+        if len(look.views) > 1:  # each may hide what they tell together
+            return True
+        with self.penalties[0].blanked():
+            outputs = self.rows.run(self.target.model).predictions
+        return not Predictions(outputs, None, None).is_constant
+
+    def _judge_outputs(self, look: Look, leak: float) -> tuple[float, list[Verdict]]:
+        """The larger of `leak` and the outputs' own, and the verdicts on those."""
+        outputs, count = look.predictions.outputs, self.rows.count
+        subject = "The outputs do not come from one penalised layer alone, and their leak"
+        if any(len(output) % count for output in outputs):
+            advice = "was not judged, as they differ in length. Pad all rows to one length."
+            return leak, [Verdict("undecided", f"{subject} {advice}")]
+        joined = np.hstack([output.reshape(count, -1) for output in outputs])
+        leaks = {rows: gauge.measure(joined, rows, gauge.THOROUGH) for rows in self.judged}
+        return max(leak, max(leaks.values()).value), [
+            verdict.judge(found, self.target.max_leak, rows.judged_count, subject)
+            for rows, found in leaks.items()
+        ]
+
+    def _obstacles(self, look: Look, progress: Progress, learning_rate: float) -> list[str]:
+        """What kept the leak above the target."""
+        optimizer, cost = self.target.model.optimizer, self._cost(look.predictions)
+        updates = int(optimizer.iterations.numpy())
+        rate = max(learning_rate, float(keras.ops.convert_to_numpy(optimizer.learning_rate)))
+        signs = {
+            "The groups' class shares differ, so predictions that are right leak more than that "
+            "by themselves: raise max_leak, or hide the group within each class.": (
+                cost >= NOTABLE_COST
+            ),
+            f"{updates:,} updates are too few steps: train for {LEAST_UPDATES:,} or more.": (
+                updates < LEAST_UPDATES and cost < RUINOUS_COST
+            ),
+            f"The learning rate of {rate:.2g} is too low for so few updates: raise it.": (
+                rate * max(updates, LEAST_UPDATES) < LEAST_TRAVEL and cost < RUINOUS_COST
+            ),
+            f"The model collapsed {progress.collapses} time(s) under the penalty.": (
+                progress.collapses > 0
+            ),
+        }
+        otherwise = (
+            "More weight did not close the leak without harm to the task. Train on more rows or "
+            "for more epochs, penalise fewer ReLU units or a kmmd.Bottleneck, or raise max_leak."
+        )
+        return [text for text, applies in signs.items() if applies] or [otherwise]
 
     def _losses(self, predictions: Predictions, progress: Progress) -> list[str]:
-        told, drop = [], progress.peak_accuracy - predictions.accuracy
+        told = []
         if predictions.truth is None:
             told.append(self._cost_warning(predictions, "The classes that the model predicts"))
-        elif drop > 2 * self._cost(predictions) + 2 * WRECKED:
+        elif progress.peak_accuracy - predictions.accuracy > progress.tolerance:
             told.append(
                 f"Accuracy fell from {progress.peak_accuracy:.1%} to {predictions.accuracy:.1%}, "
-                "far more than the groups' classes explain. Regularise, let the learning rate "
-                "decay, or raise max_leak."
+                "far more than the groups' classes explain."
             )
         if lost := predictions.lost_classes:
             told.append(
                 f"The model has lost the classes {listing(lost)}: it never predicts them. Train "
-                "for longer, or give the code more cells, as kmmd.Bottleneck.for_classes does."
+                "for longer, or give a code more cells, as kmmd.Bottleneck.for_classes does."
             )
         return [message for message in told if message]
 
@@ -120,7 +210,7 @@ class Examiner:
         return (
             f"{subject} differ in their shares, so a leak of {self.target.max_leak:g} must cost "
             f"about {100 * cost:.1f} points of accuracy. To hide the group only within each class, "
-            "pass `labels` to the penalty and to LeakTarget."
+            "pass within_class=True to attach, and `y` to LeakTarget."
         )
 
     def _look(self, seen: Seen) -> Look:
@@ -148,8 +238,14 @@ class Examiner:
             given = nuisances.by_name(groups).items()
             is_cut = {name: cut is True or name in np.ravel(cut) for name, _ in given}
             groups = {n: x if is_cut[n] else nuisances.from_model_ids(x) for n, x in given}
+        within = penalty.within_class if target.within_class is None else target.within_class
+        if within is not None and within is not False and labels is None:
+            if self.rows.y is None:
+                raise ValueError("To judge within classes, LeakTarget needs `labels` or `y`.")
+            labels = self.rows.y
         beside = {"x": target.x, "y": target.y}
         judged = Rows.read(groups, count, cut, labels, target.units, target.sample_weight, beside)
+        judged = judged if within is None else judged.compared_within(within)
         judged.require_two_groups()
         inputs = self.rows.as_matrix()
         return judged if inputs is None else judged.with_copies(inputs)

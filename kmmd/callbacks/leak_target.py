@@ -23,15 +23,25 @@ if TYPE_CHECKING:
 
 #: With many classes, the weight stays as it is for this many updates, or this share of the epochs.
 _SORTING_UPDATES, _SORTING_SHARE = 300, 0.3
+#: Continuous features are checked after this share of the epochs, or sooner after this many
+#: updates. A strong attack takes longer, so the wait after one is doubled.
+_WAIT_SHARE, _LONGEST_WAIT = 0.08, 500
+#: The running average spans about this share of the epochs, and this many epochs at most.
+_AVERAGED_SHARE, _MOST_AVERAGED = 1 / 6, 10
+#: It starts afresh if it is this much less accurate than the latest parameters.
+_STALE = 0.02
 
 
 class LeakTarget(keras.callbacks.Callback):
     """Moves the penalties' weights until the leak on validation rows is under a target.
 
-    After each epoch it measures the features that each penalty takes, logs `leak` and `weight`, and
-    raises or lowers that penalty's weight. It stops raising a weight that no longer lowers the
-    leak, and lowers one that wrecks the model. It ends with the best sound weights that met the
-    target, or else with those that came nearest, and a warning. Give it 20 epochs or more.
+    It attacks the features that each penalty takes, logs `leak` and `weight`, and raises or lowers
+    that penalty's weight. It stops raising a weight that no longer lowers the leak, and lowers one
+    that wrecks the model. The model ends with the best parameters that met the target, or else with
+    the sound ones that came nearest, and a warning that names the cause. Give it 20 epochs or more.
+
+    A discrete code is checked after each epoch. Continuous features are checked about ten times,
+    under a running average of the parameters, which leaks less than those of any one update.
 
     Args:
         x: The inputs of validation rows, without the groups. It may be a batched `tf.data` set of
@@ -41,6 +51,8 @@ class LeakTarget(keras.callbacks.Callback):
         labels: The classes of the rows, to take the leak within each.
         y: The rows' targets, as `fit` takes them. For a classifier, they tell what hiding must cost
             and what it did cost. A data set in the form that `fit` takes holds them already.
+        within_class: True to take the leak within each class of `labels` or `y`, or the only
+            classes within which to take it. By default, those of the penalty.
         continuous: The nuisances to cut at their quartiles. By default, that of HSIC.
         units: An id for each row, where rows are related. A unit counts once.
         sample_weight: A weight for each row, which counts in the leak.
@@ -63,6 +75,7 @@ class LeakTarget(keras.callbacks.Callback):
         *,
         labels: Any = None,
         y: Any = None,
+        within_class: Any = None,
         continuous: Any = None,
         units: Any = None,
         sample_weight: Any = None,
@@ -73,6 +86,7 @@ class LeakTarget(keras.callbacks.Callback):
         super().__init__()
         self.x, self.groups, self.labels, self.y = x, groups, labels, y
         self.continuous, self.units, self.sample_weight = continuous, units, sample_weight
+        self.within_class = within_class
         self.max_leak = checks.share("max_leak", max_leak)
         self.layer, self.monitor = layer, monitor
         self._checkpoint = Checkpoint(
@@ -84,12 +98,12 @@ class LeakTarget(keras.callbacks.Callback):
 
     @property
     def verdict(self) -> str:
-        """`"met"`, `"missed"` or `"undecided"`, for the weights that `fit` ended with."""
+        """`"met"`, `"missed"` or `"undecided"`, for the parameters that `fit` ended with."""
         return self._settled().verdict.verdict
 
     @property
     def reason(self) -> str:
-        """Why, in plain words."""
+        """Why, in plain words, and what stood in the way of a target that was not met."""
         return self._settled().verdict.reason
 
     @property
@@ -128,62 +142,95 @@ class LeakTarget(keras.callbacks.Callback):
         self._sound = Snapshot.of(model, with_optimizer=True)
         self._sound_weights: list[float] | None = None
         self._has_learnt = trained and not self._examiner.look().predictions.is_constant
+        self._first_rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
+        self._unchecked: tuple[int, dict[str, Any]] | None = None  # the latest epoch and its logs
         if self._progress.weights:
             self._set_weights(self._progress.weights)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs = {} if logs is None else logs
-        look, weights = self._examiner.look(), self._weights()
-        logs["weight"] = max(weights)
-        if look.has_collapsed or (look.predictions.is_constant and self._has_learnt):
-            logs["leak"] = math.nan
-            self._progress.weights = self._go_back(weights)
-        else:
-            self._progress.weights = self._steer(look, epoch, logs)
-        self._set_weights(self._progress.weights)
-        self._checkpoint.keep(self._progress)
+        logs, progress, model = {} if logs is None else logs, self._progress, self.model
+        logs["weight"], self._unchecked = max(self._weights()), (epoch, logs)
+        if progress.average:
+            span = min(_AVERAGED_SHARE * self.params["epochs"], _MOST_AVERAGED, (epoch + 2) / 3)
+            latest = Snapshot.of(model, with_optimizer=False)
+            progress.average = progress.average.moved_towards(latest, 1 / max(span, 1))
+        if epoch >= min(progress.next_check, self.params["epochs"] - 1):
+            self._check(epoch, logs)
+        logs["leak"] = progress.leak
+        self._checkpoint.keep(progress)
 
     def on_train_end(self, logs: Any = None) -> None:
         if not self._started:  # a resumed run that had no epoch left
             self.on_epoch_begin(0)
+        if self._unchecked:  # another callback has stopped the training
+            self._check(*self._unchecked)
         if self._monitored is False:
             raise ValueError(f"`monitor` must be among the logs. Received: {self.monitor!r}")
-        if chosen := self._progress.chosen(self.max_leak):
-            chosen.restore(self.model)
-            self._set_weights(chosen.weights)
+        if best := self._progress.best:
+            best.restore(self.model)
+            self._set_weights(best.weights)
         self._judge()
         self._judged = Snapshot.of(self.model, with_optimizer=False)
 
+    def _check(self, epoch: int, logs: dict[str, Any]) -> None:
+        look, progress, self._unchecked = self._examiner.look(), self._progress, None
+        if look.has_collapsed or (look.predictions.is_constant and self._has_learnt):
+            progress.leak, progress.average = math.nan, None
+            progress.weights = self._go_back()
+        else:
+            self._has_learnt = not look.predictions.is_constant
+            self._sound = Snapshot.of(self.model, with_optimizer=True)
+            self._sound_weights = self._weights()
+            progress.average = None if look.is_code else progress.average
+            progress.weights = self._steer(look if look.is_code else self._averaged(look), epoch, logs)
+        self._set_weights(progress.weights)
+
+    def _averaged(self, latest: "Look") -> "Look":
+        """The validation rows under the running average of the parameters."""
+        progress, parameters = self._progress, Snapshot(self._sound.values)
+        if progress.average:
+            progress.average.restore(self.model)
+            look = self._examiner.look()
+            parameters.restore(self.model)
+            is_stale = look.predictions.accuracy < latest.predictions.accuracy - _STALE
+            if not (is_stale or look.has_collapsed or look.predictions.is_constant):
+                return look
+        progress.average = parameters
+        return latest
+
     def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> list[float]:
-        found, progress, weights = self._examiner.checks(look), self._progress, self._weights()
-        worst = max(check.leak for check in found)
-        logs["leak"] = worst.value
-        self._outcome = dataclasses.replace(self._outcome, leak=worst.value, weight=max(weights))
-        self._sound, self._sound_weights = Snapshot.of(self.model, with_optimizer=True), weights
-        self._has_learnt = not look.predictions.is_constant
+        """Consider the model that `look` shows, and return the weights for the next epochs."""
+        examiner, progress, weights = self._examiner, self._progress, self._weights()
+        checks, is_glimpsed = examiner.steering_checks(look)
+        progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look)
+        self._outcome = dataclasses.replace(self._outcome, leak=progress.leak, weight=max(weights))
         now = Snapshot(
-            self._sound.values,
-            leak=worst.value,
+            (progress.average or self._sound).values,
+            leak=progress.leak,
             loss=self._task_loss(logs),
             weights=weights,
-            within_noise=all(c.within_noise or c.leak.value <= self.max_leak for c in found),
+            within_noise=all(check.within_noise or check.leak.value <= aim for check in checks),
             validated="val_loss" in logs,
             accuracy=look.predictions.accuracy,
-            least_leak=worst.low,
+            is_glimpsed=is_glimpsed,
         )
         if self._has_learnt:
-            progress.consider(now, self.max_leak)
-        if self._is_sorting_classes(look, epoch):
+            if now.accuracy > progress.peak_accuracy:
+                progress.tolerance = examiner.tolerance(look)
+            progress.consider(now, aim, self.max_leak)
+        if not look.is_code:
+            steps = self.params["steps"] or 1
+            wait = max(round(min(_WAIT_SHARE * self.params["epochs"], _LONGEST_WAIT / steps)), 1)
+            progress.next_check = epoch + wait * (1 if is_glimpsed else 2)
+        elif self._is_sorting_classes(look, epoch):
             return weights
-        each = zip(self._penalties, progress.steerings, weights, found, strict=True)
-        # Accuracy swings from epoch to epoch, so only a larger loss counts as harm.
-        if_hidden = dataclasses.replace(now, leak=0, least_leak=0)
-        is_behind = progress.shortfall(if_hidden, self.max_leak) > 1.5
-        if is_behind and progress.worthiest and weights > progress.worthiest.weights:
-            return [rule.after_harm(weight) for _, rule, weight, _ in each]
+        at_peak = progress.peak_weights if progress.is_wrecked(now) else weights
+        each = zip(self._penalties, progress.steerings, weights, at_peak, checks, strict=True)
         return [
-            rule.next_weight(weight, _signs(check, penalty, logs, self.max_leak), self.max_leak)
-            for penalty, rule, weight, check in each
+            rule.after_harm(weight)
+            if weight > harmless
+            else rule.next_weight(weight, _signs(check, penalty, logs, aim, look), aim)
+            for penalty, rule, weight, harmless, check in each
         ]
 
     def _is_sorting_classes(self, look: "Look", epoch: int) -> bool:
@@ -196,8 +243,9 @@ class LeakTarget(keras.callbacks.Callback):
             and int(self.model.optimizer.iterations.numpy()) < _SORTING_UPDATES
         )
 
-    def _go_back(self, weights: list[float]) -> list[float]:
-        """To the last epoch before a collapse, with lower weights."""
+    def _go_back(self) -> list[float]:
+        """To the last check before a collapse, with lower weights."""
+        weights = self._weights()
         self._progress.collapses += 1
         self._sound.restore(self.model)
         before: Sequence[float | None] = self._sound_weights or [None] * len(weights)
@@ -207,7 +255,7 @@ class LeakTarget(keras.callbacks.Callback):
 
     def _judge(self) -> None:
         weight = max(self._weights())
-        verdict, leak, warnings = self._examiner.conclude(self._progress, weight)
+        verdict, leak, warnings = self._examiner.conclude(self._progress, self._first_rate)
         self._outcome = _Outcome(verdict, leak, weight)
         for message in warnings:
             warn(f"LeakTarget: {message}")
@@ -251,12 +299,13 @@ class _Outcome:
     weight: float = math.nan
 
 
-def _signs(check: "Check", penalty: Penalty, logs: dict[str, Any], max_leak: float) -> Signs:
+def _signs(check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look") -> Signs:
     value = float(logs.get(penalty.name, math.nan))
     return Signs(
         check.leak.value,
         check.within_noise,
         unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
-        is_near=check.leak.low <= max_leak,
+        is_near=check.leak.low <= aim,
         is_spent=value < 0,
+        is_code=look.is_code,
     )

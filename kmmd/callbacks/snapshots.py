@@ -14,10 +14,9 @@ from kmmd.training.penalty import penalties
 
 #: That of the checkpoint. Later fields have defaults, so every release's files have this one.
 FORMAT = 1
-#: A model is wrecked if it is this much less accurate than another, beyond what it hides better.
-WRECKED = 0.03
-_REFUTED = 0.3
-_PREFIXES = {"best": "arr_", "worthiest": "worthiest_"}
+#: Where no epoch is within the aim, a loss of all the tolerated accuracy weighs as this much leak.
+_PRICE = 0.1
+_PREFIXES = {"best": "arr_", "average": "average_"}
 
 
 def _network_variables(model: keras.Model) -> list[keras.Variable]:
@@ -28,6 +27,12 @@ def _network_variables(model: keras.Model) -> list[keras.Variable]:
 def _moments(model: keras.Model) -> list[keras.Variable]:
     """The optimizer's memory of past gradients. Its step count and its rates go on."""
     return [variable for variable in model.optimizer.variables if len(variable.shape)]
+
+
+def _made(kind: Any, stored: dict[str, Any], **more: Any) -> Any:
+    """A dataclass from the stored values that it has fields for."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in (stored | more).items() if name in names})
 
 
 def _plain(value: np.ndarray) -> np.ndarray:
@@ -45,27 +50,17 @@ class Snapshot:
     within_noise: bool = False  # whether chance alone could explain the leak
     validated: bool = False  # whether the loss is that of validation data
     accuracy: float = math.nan
-    least_leak: float = 0.0  # the lower end of its interval
+    is_glimpsed: bool = False  # whether only a brief attack read the leak, which may be larger
 
     @classmethod
     def of(cls, model: keras.Model, *, with_optimizer: bool) -> "Snapshot":
         moments = [np.array(v.numpy()) for v in _moments(model)] if with_optimizer else None
         return cls([_plain(v.numpy()) for v in _network_variables(model)], moments)
 
-    def rank(self, max_leak: float) -> tuple[float, ...]:
-        """Lower is better. Leaks that meet the target tie, and so do those that may be noise."""
-        if self.leak <= max_leak:
-            return 0, not self.validated, self.loss
-        return (1, not self.validated, self.loss) if self.within_noise else (2, self.leak)
-
-    def worth(self, max_leak: float) -> float:
-        """The accuracy, less what it would cost to take the excess off the leak.
-
-        Between two groups, a point of leak needs new predictions for half a point of the rows, and
-        a network pays about twice that. A leak that refutes the target counts for far more.
-        """
-        excess = max(self.leak - max_leak, 0)
-        return self.accuracy - excess - _REFUTED * (self.least_leak > max_leak)
+    def moved_towards(self, other: "Snapshot", share: float) -> "Snapshot":
+        """A step of a running average. Whole numbers, such as counters, are not averaged."""
+        pairs = zip(self.values, other.values, strict=True)
+        return Snapshot([a + share * (b - a) if a.dtype.kind == "f" else b for a, b in pairs])
 
     def is_held_by(self, model: keras.Model) -> bool:
         now = Snapshot.of(model, with_optimizer=False).values
@@ -86,39 +81,33 @@ class Progress:
     steerings: list[Steering]
     weights: list[float] = dataclasses.field(default_factory=list)  # for the next epoch
     collapses: int = 0
-    best: Snapshot | None = None  # by `Snapshot.rank`
-    worthiest: Snapshot | None = None  # by `Snapshot.worth`
-    #: The accuracy and the leak of each sound epoch of a classifier.
-    epochs: list[tuple[float, float]] = dataclasses.field(default_factory=list)
+    leak: float = math.nan  # at the latest check
+    next_check: int = 0  # an epoch
+    best: Snapshot | None = None
+    #: For continuous features, the running average of the parameters.
+    average: Snapshot | None = None
+    #: A classifier's highest accuracy, the penalties' weights then, and how much of it may be lost.
+    peak_accuracy: float = -math.inf
+    peak_weights: list[float] = dataclasses.field(default_factory=list)
+    tolerance: float = 0.05
 
-    def consider(self, now: Snapshot, max_leak: float) -> None:
-        if self.best is None or now.rank(max_leak) < self.best.rank(max_leak):
-            self.best = now
-        if now.worth(max_leak) > (self.worthiest.worth(max_leak) if self.worthiest else -math.inf):
-            self.worthiest = now
-        if not math.isnan(now.accuracy):
-            self.epochs.append((now.accuracy, now.leak))
+    def is_wrecked(self, snapshot: Snapshot) -> bool:
+        return snapshot.accuracy < self.peak_accuracy - self.tolerance
 
-    @property
-    def peak_accuracy(self) -> float:
-        return max((accuracy for accuracy, _ in self.epochs), default=math.nan)
+    def consider(self, now: Snapshot, aim: float, max_leak: float) -> None:
+        """Keep the better of this and the best so far."""
 
-    def shortfall(self, snapshot: Snapshot, max_leak: float) -> float:
-        """How far it is behind the worthiest, where above 1 is wrecked.
+        def rank(each: Snapshot) -> tuple[float, ...]:
+            if each.leak <= aim or each.within_noise:  # such leaks tie, and the task decides
+                standing = (0 if each.leak <= aim else 2, not each.validated, each.loss)
+            else:
+                worth = _PRICE * np.nan_to_num(each.accuracy) / self.tolerance
+                standing = (3, each.is_glimpsed, each.leak - worth)
+            return self.is_wrecked(each), each.leak > max_leak, *standing
 
-        The more there was to hide, the less evenly the accuracy pays for it.
-        """
-        if self.worthiest is None:
-            return 0.0
-        good = self.peak_accuracy - WRECKED
-        to_hide = max(leak for accuracy, leak in self.epochs if accuracy >= good) - max_leak
-        behind = self.worthiest.worth(max_leak) - snapshot.worth(max_leak)
-        return behind / max(WRECKED, to_hide / 3)
-
-    def chosen(self, max_leak: float) -> Snapshot | None:
-        """The best, unless it only got there by wrecking the model."""
-        best, other = self.best, self.worthiest
-        return other if best and self.shortfall(best, max_leak) > 1 else best
+        if now.accuracy > self.peak_accuracy:
+            self.peak_accuracy, self.peak_weights = now.accuracy, now.weights
+        self.best = min([self.best or now, now], key=rank)
 
     @staticmethod
     def write(path: Path, progress: "Progress") -> None:
@@ -139,8 +128,8 @@ class Progress:
                 raise ValueError(f"{path} is not a checkpoint of LeakTarget. Name another file.")
             for name, prefix in _PREFIXES.items():
                 values = [saved[key] for key in saved.files if key.startswith(prefix)]
-                state[name] = state.get(name) and Snapshot(**{**state[name], "values": values})
-        return cls(**{**state, "steerings": [Steering(**rule) for rule in state["steerings"]]})
+                state[name] = state.get(name) and _made(Snapshot, state[name], values=values)
+        return _made(cls, state, steerings=[Steering(**rule) for rule in state["steerings"]])
 
     def require_fit(self, model: keras.Model, steered: int, path: Path | None) -> None:
         shapes = [tuple(variable.shape) for variable in _network_variables(model)]

@@ -58,6 +58,8 @@ class Penalty(keras.layers.Layer):
 
     #: Whether each step looks for the signs behind the warnings.
     _checks_health = True
+    #: True, or some class ids, if the groups are compared only within classes.
+    within_class: bool | list[int] | None = None
 
     def __init__(
         self,
@@ -90,6 +92,7 @@ class Penalty(keras.layers.Layer):
         self._readout = Readout(self._totals, self._settle_ramp)
         self._ramp: _Ramp | None = None
         self._observer: Callable[[Observation], None] | None = None
+        self._is_blanked = False
         # Fresh blocks or frequencies at each step, or the network would learn to dodge them.
         self._draws = None if self.estimator.random_seed is None else keras.random.SeedGenerator(0)
 
@@ -98,7 +101,8 @@ class Penalty(keras.layers.Layer):
             return backend.tensor(x) if type(x) is np.ndarray and x.dtype.kind in "biuf" else x
 
         args, kwargs = tree.map_structure(convert, (args, kwargs))
-        return super().__call__(*args, **kwargs)
+        features = super().__call__(*args, **kwargs)
+        return tree.map_structure(ops.zeros_like, features) if self._is_blanked else features
 
     @property
     def comparison(self) -> Comparison:
@@ -146,6 +150,15 @@ class Penalty(keras.layers.Layer):
             yield
         finally:
             self._observer = None
+
+    @contextlib.contextmanager
+    def blanked(self) -> Iterator[None]:
+        """Within the block, a call returns zeros, which shows what else the outputs depend on."""
+        self._is_blanked = True
+        try:
+            yield
+        finally:
+            self._is_blanked = False
 
     def observed(self, observation: Observation) -> bool:
         """Hand a call to the observer, and say whether there is one."""

@@ -1,0 +1,25 @@
+"""A cost on features that are seldom 0.
+
+A network that matches the groups on its training rows still carries them in the fine detail of its
+active units. A unit that is exactly 0 carries nothing, on new rows too.
+"""
+
+from keras import ops
+
+from kmmd.backend import Tensor, backend
+from kmmd.engine.views import Pool
+from kmmd.geometry.distances import inverse_root
+
+#: A unit fades out of the cost once its mean square is under this share of the average unit's.
+_FAINT = 1e-4
+
+
+def cost(features: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
+    """The mean over units of `mean |h| / rms h`, which no rescaling changes, and its gradient."""
+    h, share = pool.masked(features), pool.share[None]
+    sizes, squares = backend.matmul(share, ops.abs(h)), backend.matmul(share, h * h)
+    inverse = inverse_root(squares + _FAINT * ops.mean(squares))
+    ratios = sizes * inverse
+    pull = ratios * inverse * inverse
+    slopes = ops.sign(h) * inverse - h * (pull + _FAINT * ops.mean(pull))
+    return ops.mean(ratios), slopes * (pool.share[:, None] / h.shape[1])
