@@ -65,7 +65,7 @@ def network() -> keras.Model:
 
 def best(base: keras.Model, weight: float) -> keras.Model:
     """DSAN on the predictions that the network is sure of, less the bias of small classes."""
-    penalty = kmmd.MMDRegularization(weight, estimator="unbiased")
+    penalty = kmmd.MMDRegularization(weight, "gaussian", "unbiased")
     return kmmd.attach(base, "features", penalty, labels="predicted", confidence=0.6)
 
 

@@ -18,13 +18,13 @@ import kmmd
 EPOCHS, BATCH = 60, 500
 
 
-class Images(NamedTuple):
+class Part(NamedTuple):
     x: np.ndarray
     y: np.ndarray
-    site: np.ndarray
+    groups: np.ndarray
 
 
-def draw(sites: list[digits.Digits], seed: int) -> list[Images]:
+def draw(sites: list[digits.Digits], seed: int) -> list[Part]:
     """7000 rows to train on, 3000 to validate on and 4000 to test on."""
     random = np.random.default_rng(seed)
     rows = [random.permutation(len(site.labels))[:7000] for site in sites]
@@ -32,10 +32,10 @@ def draw(sites: list[digits.Digits], seed: int) -> list[Images]:
     y = np.concatenate([site.labels[own] for site, own in zip(sites, rows, strict=True)])
     x, site = x.reshape(len(x), -1), np.repeat([0, 1], 7000)
     parts = np.split(random.permutation(len(y)), [7000, 10_000])
-    return [Images(x[part], y[part], site[part]) for part in parts]
+    return [Part(x[part], y[part], site[part]) for part in parts]
 
 
-def run(train: Images, held: Images, test: Images, max_leak: float | None) -> dict[str, Any]:
+def run(train: Part, held: Part, test: Part, max_leak: float | None) -> dict[str, Any]:
     """With no `max_leak`, the control: the same recipe at a weight of 0."""
     decay = keras.regularizers.L2(2 / len(train.y))
     network = keras.Sequential(
@@ -48,14 +48,14 @@ def run(train: Images, held: Images, test: Images, max_leak: float | None) -> di
             layers.Dense(10, "softmax"),
         ]
     )
-    penalty = kmmd.MMDRegularization(1.0 if max_leak else 0.0, estimator="unbiased")
+    penalty = kmmd.MMDRegularization(1.0 if max_leak else 0.0)
     model = kmmd.attach(network, "code", penalty)
     rate = keras.optimizers.schedules.CosineDecay(0.01, EPOCHS * len(train.y) // BATCH)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
-    target = kmmd.callbacks.LeakTarget(held.x, held.site, max_leak or 1, y=held.y)
-    model.fit([train.x, train.site], train.y, BATCH, EPOCHS, verbose=0, callbacks=[target])
+    target = kmmd.callbacks.LeakTarget(held.x, held.groups, max_leak or 1, y=held.y)
+    model.fit([train.x, train.groups], train.y, BATCH, EPOCHS, verbose=0, callbacks=[target])
     predicted = np.asarray(network(test.x)).argmax(axis=1)
-    certificate = kmmd.certify(kmmd.feature_model(model)(test.x), test.site)
+    certificate = kmmd.certify(kmmd.feature_model(model)(test.x), test.groups)
     return {
         "accuracy": np.mean(predicted == test.y),
         "classes": len(set(predicted)),

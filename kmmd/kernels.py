@@ -414,7 +414,12 @@ class RationalQuadratic(Radial):
         self.alpha = checks.number("alpha", alpha)
 
     def profile(self, u: Tensor) -> Tensor:
+        if self.alpha == 1:
+            return 1 / (1 + u)
         return ops.exp(-self.alpha * ops.log1p(u / self.alpha))
+
+    def slope(self, u: Tensor) -> Tensor:
+        return -self.profile(u) * (1 / (1 + u / self.alpha))
 
     def precisions(self, quantiles: np.ndarray) -> np.ndarray:
         return stats.gamma.ppf(quantiles, self.alpha) / self.alpha

@@ -11,7 +11,7 @@ from keras import ops
 from kmmd import estimators, kernels
 from kmmd.backend import Tensor
 from kmmd.engine import comparisons
-from kmmd.inputs import codes, samples
+from kmmd.inputs import codes, per_row, samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.registry import register
@@ -20,15 +20,21 @@ from kmmd.training.penalty import Observation, Penalty
 __all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty"]
 
 MOST_LEVELS = 2**16
+#: Those of the default penalty. docs/penalty.md has the runs behind them.
+_DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.25, 0.015
 
 
 @register
 class MMDRegularization(Penalty):
-    """Passes features through, and adds `weight * group_mmd(features, groups)` to the loss.
+    """Passes features through, and adds `weight` times the groups' MMD to the loss.
 
     Call it as `(features, groups, labels=None, sample_weight=None)`. `fit` logs the unweighted
     value under the layer's name, and gives an `MMDWarning` after an epoch in which the penalty
     could not work.
+
+    As it comes, it is set up to hide the groups: it has the unbiased estimator, the kernel
+    `RationalQuadratic(scale=0.25)`, `standardize="soft"` and `sparsity=0.015`. Name a `kernel`, and
+    it is the paper's equation 3, as `group_mmd` gives it: biased, unscaled and with no sparsity.
 
     >>> layer = kmmd.MMDRegularization(weight=2.0, kernel="linear")
     >>> features = layer(np.float32([[0], [0], [1], [1]]), np.array([0, 0, 1, 1]))
@@ -40,26 +46,44 @@ class MMDRegularization(Penalty):
             training.
         kernel: A name or an instance from `kmmd.kernels`; for a list of features, perhaps a list.
         estimator: `"biased"`, `"unbiased"`, `"block"`, `"fourier"`, `Block(…)` or `Fourier(…)`.
-        standardize: Bring each feature to unit variance first.
+        standardize: Bring each feature to unit variance first. `"soft"` stops short of that for
+            features of under a tenth of the usual spread, whose gradient would be huge.
         whiten: Decorrelate the features too, so that no invertible linear map changes the value.
+        sparsity: The factor on a second term, the mean over features of `mean h / rms h`. It
+            drives units to exactly 0 where the task can spare them, and then they leak nothing.
+            It counts only for features whose least value in the batch is 0, as after a ReLU.
+        within_class: The ids of the only classes within which the groups are compared, or True
+            for all. The layer must then be called with `labels`.
         **kwargs: Those of every Keras layer, such as `name`.
 
     Raises:
-        ValueError: If the weight is negative, or a name is unknown.
+        ValueError: If the weight or the sparsity is negative, a name is unknown, or
+            `within_class` holds anything but class ids.
     """
 
     def __init__(
         self,
         weight: float = 1.0,
-        kernel: Kernel | str | Sequence[Kernel | str] = "gaussian",
-        estimator: estimators.Estimator | str = "biased",
-        standardize: bool = False,
+        kernel: Kernel | str | Sequence[Kernel | str] | None = None,
+        estimator: estimators.Estimator | str | None = None,
+        standardize: bool | str | None = None,
         whiten: bool = False,
+        *,
+        sparsity: float | None = None,
+        within_class: bool | Sequence[int] = False,
         **kwargs: Any,
     ) -> None:
+        if kernel is None:
+            kernel = kernels.RationalQuadratic(scale=_DEFAULT_SCALE)
+            estimator = "unbiased" if estimator is None else estimator
+            standardize = "soft" if standardize is None else standardize
+            sparsity = _DEFAULT_SPARSITY if sparsity is None else sparsity
+        estimator, standardize = "biased" if estimator is None else estimator, standardize or False
         super().__init__(
             weight, kernel, estimator, standardize=standardize, whiten=whiten, **kwargs
         )
+        self.sparsity = checks.number("sparsity", sparsity or 0, zero=True)
+        self.within_class = per_row.class_ids("within_class", within_class)
 
     @property
     def comparison(self) -> comparisons.Groups:
@@ -73,6 +97,8 @@ class MMDRegularization(Penalty):
         sample_weight: Tensor | None = None,
         training: bool | None = None,
     ) -> Any:
+        if self.within_class:
+            _required("labels", labels)
         return self.passed_through(features, groups=_required("groups", groups), labels=labels)
 
     def call(
@@ -106,9 +132,16 @@ class MMDRegularization(Penalty):
         """
         groups = _required("groups", groups)
         if not self.observed(Observation(features, groups, labels)):
+            if self.within_class:
+                labels = per_row.within(self.within_class, _required("labels", labels))
             batch = samples.grouped(self.views(features), groups, labels, sample_weight)
             self.penalise(batch, training=training, cells=codes.cells_of(features))
         return features
+
+    def get_config(self) -> dict[str, Any]:
+        # Search folders know a model by its config, so a setting that is off adds no key.
+        settings = {"sparsity": self.sparsity, "within_class": self.within_class}
+        return super().get_config() | {name: value for name, value in settings.items() if value}
 
 
 @register

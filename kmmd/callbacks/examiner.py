@@ -12,7 +12,6 @@ from kmmd.callbacks.predictions import Predictions
 from kmmd.callbacks.snapshots import Progress
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
-from kmmd.evidence.audit import scores
 from kmmd.evidence.leak import listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
@@ -26,6 +25,8 @@ NOTABLE_COST, RUINOUS_COST = 0.01, 0.12
 WRECKED = 0.05
 #: Hiding rarely works in fewer updates, or before the learning rates of all updates add up to this.
 LEAST_UPDATES, LEAST_TRAVEL = 1000, 4.0
+#: For continuous features, the least and the most aim and its margin, as shares of the target.
+_AIMS, _MARGIN = (0.4, 0.85), 0.08
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,12 +91,15 @@ class Examiner:
             return checks, not look.is_code
         return self.checks(look, gauge.FOCUSED), False
 
-    def aim(self, look: Look) -> float:
-        """The leak to train for. Attackers' scores are noisier than counts, and need a margin."""
+    def aim(self, look: Look, checks: list[gauge.Check]) -> float:
+        """The leak to train for. An attack's interval is wide, and it too must end low enough."""
+        max_leak = self.target.max_leak
         if look.is_code:
-            return self.target.max_leak
-        error = max(stratum.errors.max() for rows in self.judged for stratum in rows.strata)
-        return verdict.aim(self.target.max_leak, scores.MOST_INFLATION**0.5 * float(error))
+            return max_leak
+        reach = max(check.leak.high - check.leak.value for check in checks)
+        passing = verdict.ceiling(max_leak) - reach - _MARGIN * max_leak
+        least, most = (share * max_leak for share in _AIMS)
+        return min(passing, most) if passing >= least else most  # where none passes, low is no use
 
     def tolerance(self, look: Look) -> float:
         """How much of its accuracy the model that `look` shows may lose to hiding."""
@@ -238,7 +242,8 @@ class Examiner:
             given = nuisances.by_name(groups).items()
             is_cut = {name: cut is True or name in np.ravel(cut) for name, _ in given}
             groups = {n: x if is_cut[n] else nuisances.from_model_ids(x) for n, x in given}
-        within = penalty.within_class if target.within_class is None else target.within_class
+        within = target.within_class
+        within = (penalty.within_class or None) if within is None else within
         if within is not None and within is not False and labels is None:
             if self.rows.y is None:
                 raise ValueError("To judge within classes, LeakTarget needs `labels` or `y`.")

@@ -202,7 +202,7 @@ class LeakTarget(keras.callbacks.Callback):
         """Consider the model that `look` shows, and return the weights for the next epochs."""
         examiner, progress, weights = self._examiner, self._progress, self._weights()
         checks, is_glimpsed = examiner.steering_checks(look)
-        progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look)
+        progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look, checks)
         self._outcome = dataclasses.replace(self._outcome, leak=progress.leak, weight=max(weights))
         now = Snapshot(
             (progress.average or self._sound).values,

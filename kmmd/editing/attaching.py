@@ -12,6 +12,7 @@ from kmmd.editing import connectors, graphs, tasks
 from kmmd.editing.connectors import PredictedClasses
 from kmmd.editing.graphs import Graph, LayerPath
 from kmmd.editing.model import Model
+from kmmd.inputs import per_row
 from kmmd.layers import HSICRegularization, MMDRegularization, Penalty
 
 #: What a subclass may have changed about training, which a new model would lose.
@@ -25,6 +26,7 @@ def attach(
     *,
     groups: keras.KerasTensor | None = None,
     labels: keras.KerasTensor | Literal["predicted"] | None = None,
+    within_class: bool | Sequence[int] = False,
     joint: bool = False,
     confidence: float = 0.0,
     from_logits: bool = False,
@@ -47,6 +49,8 @@ def attach(
             or if `base` has them.
         labels: A `keras.Input` for class labels, which makes the penalty class-conditional; or
             `"predicted"`, for the probabilities that are the model's first output.
+        within_class: The ids of the only classes within which the groups are compared, or True
+            for all. It is set on the penalty. Without `labels`, it adds an input for class ids.
         joint: Put one penalty on the layers together, under the product of their kernels.
         confidence: With predicted labels, leave out the rows whose likeliest class is less likely.
         from_logits: With predicted labels, whether that output is logits.
@@ -63,12 +67,17 @@ def attach(
     _check(base, penalty, None if predicted else labels)
     if not predicted and (confidence or from_logits):
         raise ValueError('`confidence` and `from_logits` go with labels="predicted".')
+    within = per_row.class_ids("within_class", within_class) or penalty.within_class
+    if within and labels is None:
+        labels = _new_input(base, "labels")
     if labels is not None and isinstance(penalty, HSICRegularization):
         raise ValueError("`labels` go with an MMDRegularization. HSICRegularization takes none.")
     paths = [graphs.find(base, name) for name in tree.flatten(layer)]
     if not paths or len(set(paths)) < len(paths):
         raise ValueError(f"`layer` must name one or more layers, each once. Received: {layer!r}")
-    extras = [_new_input(base, penalty) if groups is None else groups]
+    penalty.within_class = within
+    kind = "nuisance" if isinstance(penalty, HSICRegularization) else "groups"
+    extras = [_new_input(base, kind) if groups is None else groups]
     extras += [] if labels is None or predicted else [labels]
     if joint or predicted:
         classes = PredictedClasses(confidence, from_logits) if predicted else None
@@ -99,9 +108,8 @@ def _check(base: keras.Model, penalty: Any, labels: Any) -> None:
             )
 
 
-def _new_input(base: keras.Model, penalty: Penalty) -> keras.KerasTensor:
-    continuous = isinstance(penalty, HSICRegularization)
-    stem, dtype = ("nuisance", "float32") if continuous else ("groups", "int32")
+def _new_input(base: keras.Model, stem: str) -> keras.KerasTensor:
+    dtype = "float32" if stem == "nuisance" else "int32"
     taken = {layer.name for layer in all_layers(base)}
     names = itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(1)))
     return keras.Input((), dtype=dtype, name=next(name for name in names if name not in taken))

@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from kmmd.backend import Differentiated, SelfDifferentiating, Tensor, backend
-from kmmd.engine import diagnosis, hardware, health, views, widths
+from kmmd.engine import diagnosis, hardware, health, sparsity, views, widths
 from kmmd.engine.batch import Batch, Device, Sample, map_tensors
 from kmmd.engine.comparisons import Arrangement, Comparison, Nuisance
 from kmmd.engine.health import Health
@@ -40,6 +40,7 @@ class Plan:
     kernels: tuple[Kernel, ...]  # one for each view
     estimator: Estimator
     scaling: Scaling = Scaling.NONE
+    sparsity: float = 0.0  # the factor on each view's `sparsity.cost`
 
     def estimate(
         self, batch: Batch, *, draw: Tensor = 0, diagnose: bool = False, shared: bool = False
@@ -152,9 +153,15 @@ def _value_and_gradient(
     if outputs.devices == 1:
         value = plan.possible(value)
 
+    costs = [sparsity.cost(v.values, arrangement.pool) for v in arrangement.views if plan.sparsity]
+    factor = arrangement.work.once(plan.sparsity * ops.cast(weights.compared, ops.dtype(value)))
+    value += sum(factor * cost for cost, _ in costs)
+
     gradients = [ops.zeros_like(features) for features in batch.features()]
     if arrangement.work.gradient:
         pooled = [view.pullback(parts) for view, parts in zip(prepared, by_part, strict=True)]
+        for view, (_, gradient) in enumerate(costs):
+            pooled[view] += factor * gradient
         each = zip(arrangement.split(pooled), batch.features(), strict=True)
         gradients = [gradient[: ops.shape(features)[0]] for gradient, features in each]
     signs = None

@@ -9,23 +9,31 @@ from kmmd.backend import Tensor, backend
 from kmmd.geometry.distances import inverse_root
 
 _PURIFICATIONS = 5
+#: Soft standardising adds this share of the mean variance to each, which bounds the gradient.
+_SOFTNESS = 0.01
 
 
 class Scaling(enum.Enum):
     NONE = enum.auto()
+    SOFT = enum.auto()
     STANDARDIZE = enum.auto()
     WHITEN = enum.auto()
 
     @classmethod
-    def chosen(cls, *, standardize: bool, whiten: bool) -> "Scaling":
+    def chosen(cls, *, standardize: bool | str, whiten: bool) -> "Scaling":
         """Whitening includes standardising."""
+        if standardize == "soft" and not whiten:
+            return cls.SOFT
         return cls.WHITEN if whiten else cls.STANDARDIZE if standardize else cls.NONE
 
     def apply(self, centred: Tensor, share: Tensor) -> Tensor:
         if self is Scaling.NONE:
             return centred
-        unit = centred * inverse_root(ops.sum(share[:, None] * centred * centred, axis=0))
-        return unit if self is Scaling.STANDARDIZE else _whitened(unit, share)
+        variances = ops.sum(share[:, None] * centred * centred, axis=0)
+        if self is Scaling.SOFT:
+            variances += _SOFTNESS * ops.mean(variances)
+        unit = centred * inverse_root(variances)
+        return _whitened(unit, share) if self is Scaling.WHITEN else unit
 
 
 def _whitened(unit: Tensor, share: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
-"""A cost on features that are seldom 0.
+"""A cost on rectified features that are seldom 0.
 
 A network that matches the groups on its training rows still carries them in the fine detail of its
-active units. A unit that is exactly 0 carries nothing, on new rows too.
+active units. A unit that is exactly 0 carries nothing, on new rows too. Other kinds of
+unit would only come near 0, where attackers still read them, and so they have no such cost.
 """
 
 from keras import ops
@@ -15,11 +16,12 @@ _FAINT = 1e-4
 
 
 def cost(features: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
-    """The mean over units of `mean |h| / rms h`, which no rescaling changes, and its gradient."""
+    """The mean over units of `mean h / rms h`, which no rescaling changes, and its gradient."""
     h, share = pool.masked(features), pool.share[None]
-    sizes, squares = backend.matmul(share, ops.abs(h)), backend.matmul(share, h * h)
-    inverse = inverse_root(squares + _FAINT * ops.mean(squares))
-    ratios = sizes * inverse
+    is_rectified = ops.min(ops.where(pool.share[:, None] > 0, h, 1)) == 0
+    means, squares = backend.matmul(share, h), backend.matmul(share, h * h)
+    inverse = ops.where(is_rectified, inverse_root(squares + _FAINT * ops.mean(squares)), 0)
+    ratios = means * inverse
     pull = ratios * inverse * inverse
-    slopes = ops.sign(h) * inverse - h * (pull + _FAINT * ops.mean(pull))
+    slopes = inverse - h * (pull + _FAINT * ops.mean(pull))
     return ops.mean(ratios), slopes * (pool.share[:, None] / h.shape[1])

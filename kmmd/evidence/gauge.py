@@ -25,10 +25,12 @@ class Effort(NamedTuple):
     kernel_rows: int
     folds: int
     kernel_attackers: Mapping[str, Attacker] = attackers.KERNEL
+    #: Whether the interval allows for what so few rows cannot teach of so many features.
+    allows_for_width: bool = False
 
 
 QUICK = Effort(attackers.BRIEF, 8000, kernel_rows=0, folds=2)
-THOROUGH = Effort(attackers.FAST, 30_000, kernel_rows=3000, folds=5)
+THOROUGH = Effort(attackers.FAST, 30_000, kernel_rows=3000, folds=5, allows_for_width=True)
 #: In a third of that time, the attackers that read most from features which a penalty has shaped.
 FOCUSED = Effort(
     {**attackers.BRIEF, "network": attackers.network},
@@ -36,6 +38,7 @@ FOCUSED = Effort(
     kernel_rows=3000,
     folds=3,
     kernel_attackers={"RBF": functools.partial(attackers.kernel_ridge, narrow=True)},
+    allows_for_width=True,
 )
 
 
@@ -81,7 +84,8 @@ def check(
         if found and training:
             found.answers.extend(_from_training_rows(features, found, stratum, training, options))
         every += scores.of_attack(found, targets) if found else []
-    leak = scores.largest(every) if every else Leak(0.0, 0.0, 1.0, unread[0], "none")
+    width = np.count_nonzero(np.ptp(table.matrix[judged.kept], axis=0)) * effort.allows_for_width
+    leak = scores.largest(every, width=width) if every else Leak(0.0, 0.0, 1.0, unread[0], "none")
     return Check(leak._replace(high=1.0) if unread else leak, within_noise=leak.low == 0)
 
 

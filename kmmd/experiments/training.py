@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kmmd.backend import backend
 from kmmd.editing.attaching import attach
 from kmmd.editing.feature_models import feature_model
 from kmmd.layers import MMDRegularization
@@ -103,9 +102,6 @@ def fit_images(
 
     A run that resumes from `checkpoint` sees the same batches as one that never stopped.
     """
-    backend.require_tensorflow(
-        ValueError("This experiment trains on TensorFlow only: set KERAS_BACKEND=tensorflow.")
-    )
     pixels, size = tf.constant(images), min(batch_size, len(images))
 
     def train(state: Trained) -> Iterator[Trained]:

@@ -52,7 +52,7 @@ def as_dtype(values: Any, dtype: str) -> Tensor:
 def common_dtype(arrays: list[Any]) -> str:
     """float64 if one of the arrays is and the backend has it, and else float32."""
     wide = any("float64" in str(values.dtype) for values in arrays)
-    return "float64" if wide and keras.config.x64_mode() != "off" else "float32"
+    return keras.backend.result_type("float64", "float32") if wide else "float32"
 
 
 def row_count(name: str, values: Any) -> int | None:

@@ -160,7 +160,7 @@ class _Setup(NamedTuple):
         plain = keras.Model(table, [output(head(code)), scores])
         groups, labels = _for_the_penalty(problem.training, schedule.batch_size)
         given = [keras.Input((), dtype="int32") for _ in groups + labels]
-        penalty = _UncheckedPenalty(2.0, estimator="unbiased", name="mmd")
+        penalty = _UncheckedPenalty(2.0, "gaussian", "unbiased", name="mmd")
         for each in given[: len(groups)]:
             code = penalty(code, each, *given[len(groups) :])
         model = keras.Model([table, *given], [output(head(code)), scores])

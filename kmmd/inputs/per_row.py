@@ -72,6 +72,32 @@ def labels(name: str, values: Any, room: Room) -> Tensor | None:
     return matrices.as_dtype(room.pad(values), room.dtype)
 
 
+def class_ids(name: str, given: Any) -> bool | tuple[int, ...]:
+    """True for all classes, False for none, or the ids of some."""
+    if isinstance(given, bool | np.bool_ | None):
+        return bool(given)
+    ids = np.atleast_1d(given)
+    if ids.ndim > 1 or not ids.size or ids.dtype.kind not in "biu" or ids.min() < 0:
+        raise ValueError(f"`{name}` must be True or a list of class ids. Received: {given!r}")
+    return tuple(map(int, ids))
+
+
+def within(classes: bool | tuple[int, ...], values: Any) -> Any:
+    """Labels that leave out the rows of all other classes."""
+    if isinstance(classes, bool):
+        return values
+    values = ops.cast(values, "float32")
+    if len(values.shape) == 1 or values.shape[1] == 1:
+        is_chosen = ops.any(ops.stack([values == each for each in classes]), axis=0)
+        return ops.where(is_chosen, values, -1)
+    if max(classes) >= values.shape[1]:
+        raise ValueError(
+            f"`within_class` must hold ids under {values.shape[1]}, the number of classes. "
+            f"Received: {list(classes)}"
+        )
+    return values * np.isin(np.arange(values.shape[1]), classes).astype("float32")
+
+
 def nuisance(name: str, values: Any, room: Room) -> Matrix:
     values = matrices.numbers(name, values)
     checks.same_rows(name, matrices.row_count(name, values), room.given)

@@ -58,8 +58,10 @@ class Penalty(keras.layers.Layer):
 
     #: Whether each step looks for the signs behind the warnings.
     _checks_health = True
+    #: The factor on the cost of features that are seldom 0.
+    sparsity = 0.0
     #: True, or some class ids, if the groups are compared only within classes.
-    within_class: bool | list[int] | None = None
+    within_class: bool | tuple[int, ...] = False
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Penalty(keras.layers.Layer):
         kernel: Kernel | str | Sequence[Kernel | str],
         estimator: estimators.Estimator | str,
         *,
-        standardize: bool,
+        standardize: bool | str,
         whiten: bool,
         **kwargs: Any,
     ) -> None:
@@ -77,7 +79,10 @@ class Penalty(keras.layers.Layer):
         several = isinstance(kernel, list | tuple)
         self.kernel: Any = [*map(kernels.get, kernel)] if several else kernels.get(kernel)  # type: ignore[arg-type]
         self.estimator = estimators.get(estimator)
-        self.standardize = bool(standardize)
+        is_named = isinstance(standardize, str)
+        self.standardize = (
+            checks.choice("standardize", standardize, ["soft"]) if is_named else bool(standardize)
+        )
         self.whiten = bool(whiten)
         self._weight = self.add_weight(
             shape=(),
@@ -234,7 +239,8 @@ class Penalty(keras.layers.Layer):
         estimator = estimators.get(self.estimator)
         if cells and cells <= MOST_CELLS and isinstance(estimator, estimators.Exact):
             estimator = OverCells(estimator, cells)
-        return Plan(self.comparison, kernels.for_views(self.kernel, views), estimator, scaling)
+        chosen = kernels.for_views(self.kernel, views)
+        return Plan(self.comparison, chosen, estimator, scaling, 0.0 if cells else self.sparsity)
 
     def _diagnose(self, health: Health) -> dict[str, str]:
         return self._plan(len(tree.flatten(self.kernel))).problems(health)

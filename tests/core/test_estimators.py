@@ -162,7 +162,9 @@ def test_half_precision_is_computed_in_float32(dtype):
 
 
 @pytest.mark.skipif(
-    BACKEND == "jax" and metadata.version("jax").startswith("0.7."), reason="needs JAX 0.8"
+    (BACKEND == "jax" and metadata.version("jax").startswith("0.7."))
+    or not hasattr(keras.config, "x64_mode"),
+    reason="needs JAX 0.8 and Keras 3.16",
 )
 def test_float64_stays_float64():
     h, groups = shifted_groups()

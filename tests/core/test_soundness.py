@@ -53,11 +53,11 @@ def test_the_weight_waits_until_many_classes_have_their_codes():
 @pytest.mark.parametrize(("accuracy", "chosen"), [(0.31, 0.08), (0.91, 0.04)])
 def test_a_wrecked_model_that_meets_the_target_loses_to_a_sound_one(accuracy, chosen, tmp_path):
     progress = Progress([Steering()])
-    for leak, right, least in ((0.4, 0.95, 0.35), (0.08, 0.94, 0.02), (0.04, accuracy, 0)):
-        now = Snapshot([np.float32([leak])], leak=leak, loss=1, accuracy=right, least_leak=least)
-        progress.consider(now, 0.05)
+    for leak, right in ((0.4, 0.95), (0.08, 0.94), (0.04, accuracy)):
+        now = Snapshot([np.float32([leak])], leak=leak, loss=1, accuracy=right)
+        progress.consider(now, 0.05, 0.05)
     Progress.write(tmp_path / "state", progress)
-    assert Progress.read(tmp_path / "state").chosen(0.05).values[0] == pytest.approx([chosen])
+    assert Progress.read(tmp_path / "state").best.values[0] == pytest.approx([chosen])
 
 
 def test_rare_and_lost_classes():

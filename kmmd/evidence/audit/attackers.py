@@ -21,6 +21,8 @@ Reader = Callable[[np.ndarray], list[np.ndarray]]
 MOST_BOOSTED = 20
 #: Work on all pairs of columns is done up to this width.
 MOST_PAIRED = 1000
+#: Naive Bayes pulls each category's variances toward the common ones, as by this many more rows.
+_PRIOR_ROWS = 10
 #: The rate of each RBF kernel, from wide to narrow, and its ridge. The third is like `SVC(C=10)`.
 _KERNELS = ((0.3, 0.3), (1, 2.0), (1.5, 0.05), (16, 0.3))
 
@@ -75,6 +77,30 @@ def discriminant(sample: Sample, setup: Setup) -> Reader:
     within = (x - means[target]) * np.sqrt(weights / weights.sum())[:, None]
     slopes = linalg.solve(within.T @ within + 1e-9 * np.eye(x.shape[1]), means.T, assume_a="pos")
     return lambda x: [special.softmax(x @ slopes - np.sum(means * slopes.T, axis=1) / 2, axis=1)]
+
+
+def naive_bayes(sample: Sample, setup: Setup) -> Reader:
+    """Gaussian naive Bayes. It has so few parameters that a small group is enough to fit it.
+
+    Its first stage has one spread for each category, and its second one for each feature too.
+    """
+    x, target, weights = sample
+    centre = np.average(x, axis=0, weights=weights)
+    scale = np.sqrt(np.average(np.square(x - centre), axis=0, weights=weights)) + 1e-6
+    z = (x - centre) / scale
+    member = np.eye(target.max() + 1)[target] * weights[:, None]
+    rows = member.sum(axis=0)[:, None] + _PRIOR_ROWS
+    means = member.T @ z / rows
+    squares = (member.T @ np.square(z) + _PRIOR_ROWS) / rows
+    overall = np.broadcast_to(squares.mean(axis=1, keepdims=True), squares.shape)
+
+    def odds(z: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        distances = np.square(z) @ (1 / variances).T - 2 * z @ (means / variances).T
+        constants = np.sum(means**2 / variances + np.log(variances), axis=1)
+        return special.softmax(-(distances + constants) / 2, axis=1)
+
+    stages = [(0 * means, overall), (means, squares - means**2)]
+    return lambda x: [odds((x - centre) / scale, *stage) for stage in stages]
 
 
 def _interactions(x: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -187,6 +213,7 @@ FAST: dict[str, Attacker] = {
     "network": network,
     "linear": linear,
     "discriminant": discriminant,
+    "naive Bayes": naive_bayes,
 }
 #: The same with less training, for a check after every epoch.
 BRIEF: dict[str, Attacker] = {

@@ -6,7 +6,6 @@ import numpy as np
 
 from kmmd import kernels
 from kmmd.evidence import gaps, two_sample
-from kmmd.evidence.audit import spreads
 from kmmd.evidence.audit.attack import LEAST_ROWS, Options, attack, chosen_rows
 from kmmd.evidence.audit.examination import DISTANCES_WORK, TEST_LEVEL, Measured, Subject, examine
 from kmmd.evidence.audit.probes import Probes
@@ -39,7 +38,6 @@ def of_rows(
     with fraction_bar("audit", shown=shown) as bar:
         options = dataclasses.replace(
             options,
-            fast={**options.fast, "naive Bayes": spreads.naive_bayes},
             units=judged.units,
             mass=judged.mass,
             advance=lambda share: bar(share / work),

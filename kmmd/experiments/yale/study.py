@@ -60,7 +60,10 @@ class Study:
     def method(self, config: Config, name: str) -> "Method":
         """The plain network is the Gaussian one at a weight of 0, which also logs its MMD."""
         config = config.for_method(name)
-        weight = {"plain": 0, "linear": config.linear_weight, "gaussian": config.weight}[name]
+        weight = {"plain": 0, "linear": config.linear_weight}.get(name, config.weight)
+        penalty = config.penalty(0, kernel="linear" if name == "linear" else config.kernel())
+        if name == "default":
+            penalty = config.penalty(0, kernel=None)
         shape = (self.x.shape[1], (256, config.second_units), len(self.people))
         options: dict[str, Any] = {
             "dropout": (config.input_dropout, config.dropout, config.second_dropout),
@@ -69,7 +72,7 @@ class Study:
         rate = keras.optimizers.schedules.CosineDecay(config.learning_rate, config.steps)
         learner = training.Reusable(
             lambda seed: classifier(*shape, seed=seed, **options),
-            config.penalty(0, kernel="linear" if name == "linear" else config.kernel()),
+            penalty,
             keras.optimizers.Adam(rate),
             ROUND,
             loss=smoothed_cross_entropy(config.label_smoothing),
