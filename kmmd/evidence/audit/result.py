@@ -119,7 +119,7 @@ class Findings:
 
     @property
     def rbf_probe(self) -> float:
-        """That of an SVM with an RBF kernel."""
+        """That of a least-squares SVM with an RBF kernel, at the best of four bandwidths."""
         return self.probes.rbf.score
 
     @property
