@@ -61,13 +61,20 @@ def three_matrices(x: Any, y: Any, bandwidth: float) -> Any:
 def plain_penalty(h: Any, groups: Any) -> Any:
     """What the default layer adds to the loss, as one would write it for two groups."""
     centred = h - ops.mean(h, axis=0)
-    norms = ops.sum(centred * centred, axis=1)
-    squares = norms[:, None] + norms - 2 * ops.matmul(centred, ops.transpose(centred))
-    u = squares / (2 * ops.mean(norms))
-    kernel = sum(ops.exp(-(2.0**step) * u) for step in range(5)) / 5
+    variances = ops.mean(centred * centred, axis=0)
+    scaled = centred * ops.rsqrt(variances + 0.01 * ops.mean(variances))
+    norms = ops.sum(scaled * scaled, axis=1)
+    squares = norms[:, None] + norms - 2 * ops.matmul(scaled, ops.transpose(scaled))
+    kernel = (1 - ops.eye(h.shape[0])) / (1 + 8 * squares / ops.mean(norms))
     members = ops.one_hot(groups, 2)
-    shares = members / ops.sum(members, axis=0) - 1 / h.shape[0]
-    return ops.sum(shares * ops.matmul(kernel, shares))
+    sizes = ops.sum(members, axis=0)
+    sums = ops.matmul(ops.transpose(members), ops.matmul(kernel, members))
+    means, shares = sums / (sizes[:, None] * sizes - ops.diag(sizes)), sizes / h.shape[0]
+    to_pool = ops.sum(means * shares, axis=1)
+    mmd = ops.sum(ops.diagonal(means) - 2 * to_pool + ops.sum(shares * to_pool))
+    power = ops.mean(h * h, axis=0)
+    sparsity = ops.mean(ops.mean(h, axis=0) * ops.rsqrt(power + 1e-4 * ops.mean(power)))
+    return mmd + 0.015 * sparsity
 
 
 def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:
@@ -104,9 +111,9 @@ def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callabl
 def penalty_step(case: str, n: int, d: int) -> Callable[[], Any]:
     h, groups = two_groups(n, d)
     if case == "plain layer":
-        return compiled(plain_penalty, [h, groups], 1)
+        return compiled(plain_penalty, [np.maximum(h, 0), groups], 1)
     if case == "layer":
-        return layer_step(kmmd.MMDRegularization(), h, groups)
+        return layer_step(kmmd.MMDRegularization(), np.maximum(h, 0), groups)
     features, ids = keras.Input((d,)), keras.Input((), dtype="int32")
     code = kmmd.Bottleneck(2, 4, kernel_initializer="identity", trainable=False)(features)
     if case != "layer on cells":
@@ -136,7 +143,7 @@ def fit_on_code(rows: int, units: int) -> Callable[[], Any]:
     x, groups = two_groups(100 * rows, 32)
     stack = [keras.layers.Dense(32, "relu"), kmmd.Bottleneck(units, 3, name="code")]
     base = keras.Sequential([keras.Input((32,)), *stack, keras.layers.Dense(1)])
-    model = kmmd.attach(base, "code", kmmd.MMDRegularization(estimator="unbiased"))
+    model = kmmd.attach(base, "code")
     model.compile("adam", "mse", jit_compile=True, steps_per_execution=25)
 
     def epoch() -> list[Any]:

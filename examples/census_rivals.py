@@ -157,7 +157,7 @@ def fit_all(train: Rows, test: np.ndarray) -> Iterator[Fitted]:
         )
     for method, whiten in (("continuous features", False), ("continuous, whitened", True)):
         for width, weight in ((2, 30), (2, 100), (2, 300), (8, 100), (8, 300), (8, 1000)):
-            penalty = kmmd.MMDRegularization(weight, estimator="unbiased", whiten=whiten)
+            penalty = kmmd.MMDRegularization(weight, "gaussian", "unbiased", whiten=whiten)
             setting = f"{width} features, weight {weight}"
             yield Fitted(method, setting, *fit(train, test, penalty, Setup(width)))
 

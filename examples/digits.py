@@ -63,6 +63,10 @@ def network() -> keras.Model:
     return keras.Model(images, layers.Dense(10, "softmax", name="classes")(layers.Dropout(0.3)(x)))
 
 
+def equation_3() -> kmmd.MMDRegularization:
+    return kmmd.MMDRegularization(kernel="gaussian")
+
+
 def best(base: keras.Model, weight: float) -> keras.Model:
     """DSAN on the predictions that the network is sure of, less the bias of small classes."""
     penalty = kmmd.MMDRegularization(weight, "gaussian", "unbiased")
@@ -72,9 +76,9 @@ def best(base: keras.Model, weight: float) -> keras.Model:
 #: Each method but `source` puts a penalty on the network, and trains on both domains.
 PENALISED: dict[str, Callable[[keras.Model], keras.Model]] = {
     "control": lambda base: best(base, 0.0),
-    "dan": lambda base: kmmd.attach(base, ["maps", "features"]),
-    "jan": lambda base: kmmd.attach(base, ["features", "classes"], joint=True),
-    "dsan": lambda base: kmmd.attach(base, "features", labels="predicted"),
+    "dan": lambda base: kmmd.attach(base, ["maps", "features"], equation_3()),
+    "jan": lambda base: kmmd.attach(base, ["features", "classes"], equation_3(), joint=True),
+    "dsan": lambda base: kmmd.attach(base, "features", equation_3(), labels="predicted"),
     "best": lambda base: best(base, 5.0),
 }
 METHODS = ["source", *PENALISED]

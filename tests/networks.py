@@ -13,7 +13,7 @@ def dense(units, activation, name, **options):
 
 
 def build(way, optimizer="sgd", jit_compile="auto", activity=None, **options):
-    penalty = kmmd.MMDRegularization(name="mmd", **options)
+    penalty = kmmd.MMDRegularization(name="mmd", **{"kernel": "gaussian", **options})
     x, groups = keras.Input((6,)), keras.Input((), dtype="int32")
     h = dense(8, "tanh", "hidden", activity_regularizer=activity, kernel_regularizer=activity)(x)
     head = dense(2, "softmax", "head")

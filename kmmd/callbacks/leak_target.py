@@ -182,7 +182,9 @@ class LeakTarget(keras.callbacks.Callback):
             self._sound = Snapshot.of(self.model, with_optimizer=True)
             self._sound_weights = self._weights()
             progress.average = None if look.is_code else progress.average
-            progress.weights = self._steer(look if look.is_code else self._averaged(look), epoch, logs)
+            progress.weights = self._steer(
+                look if look.is_code else self._averaged(look), epoch, logs
+            )
         self._set_weights(progress.weights)
 
     def _averaged(self, latest: "Look") -> "Look":
@@ -299,7 +301,9 @@ class _Outcome:
     weight: float = math.nan
 
 
-def _signs(check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look") -> Signs:
+def _signs(
+    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look"
+) -> Signs:
     value = float(logs.get(penalty.name, math.nan))
     return Signs(
         check.leak.value,

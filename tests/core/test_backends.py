@@ -105,7 +105,7 @@ def test_autograph_is_silent_and_rows_may_be_known_only_at_run_time(caplog):
 @pytest.mark.parametrize("hold", [tf.Variable, keras.Variable], ids=["tf", "keras"])
 def test_variables_are_read_as_the_step_runs(hold):
     h, groups, weight = hold(X), hold(GROUPS, dtype="int32"), hold(np.ones(60, "float32"))
-    layer = kmmd.MMDRegularization()
+    layer = kmmd.MMDRegularization(kernel="gaussian")
 
     @tf.function
     def step():

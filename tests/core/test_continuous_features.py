@@ -1,5 +1,7 @@
 """The default layer, and `LeakTarget` on features that are no code."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -60,7 +62,9 @@ def test_the_default_layer_against_the_reference(is_rectified):
         return mmd + 0.015 * sparsity * is_rectified
 
     layer = kmmd.MMDRegularization()
-    assert_matches(lambda t: loss_of(layer, ops.relu(t) if is_rectified else t, groups), expected, h)
+    assert_matches(
+        lambda t: loss_of(layer, ops.relu(t) if is_rectified else t, groups), expected, h
+    )
 
 
 def test_a_named_kernel_gives_equation_3_and_configs_keep_their_meaning():
@@ -124,7 +128,7 @@ def test_it_meets_the_target_and_a_strong_attack_steers_it(monkeypatch):
     assert target.verdict == "met" and "2,000 validation rows alone" in target.reason
     assert len(logs["leak"]) == 20 and logs["leak"][0] > 0.4 and accuracy(base) > 0.96
     assert kmmd.audit(kmmd.feature_model(base, "features")(X[TEST]), GROUPS[TEST]).leak < 0.2
-    for (effort, leak), (following, _) in zip(efforts, efforts[1:], strict=False):
+    for (effort, leak), (following, _) in itertools.pairwise(efforts):
         assert effort is not gauge.QUICK or leak.low > 0.2 or following is gauge.FOCUSED
 
 
@@ -166,7 +170,9 @@ def test_harm_lowers_each_weight_that_has_risen(monkeypatch):
     monkeypatch.setattr(Progress, "is_wrecked", lambda self, snapshot: True)
     target, seen = LeakTarget(X[FEW], GROUPS[FEW], 0.01), []
     watch = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: vars(target._progress).update(peak_accuracy=2, peak_weights=[3, 1]),
+        on_epoch_begin=lambda *_: vars(target._progress).update(
+            peak_accuracy=2, peak_weights=[3, 1]
+        ),
         on_epoch_end=lambda *_: seen.extend(float(p.weight.numpy()) for p in (first, second)),
     )
     with pytest.warns(kmmd.MMDWarning):

@@ -41,7 +41,7 @@ def with_dict():
 def test_attach_and_strip(make, tmp_path):
     base = make()
     x, both = ({"x": X}, {"x": X, "groups": GROUPS}) if make is with_dict else (X, [X, GROUPS])
-    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(2.0))
+    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(2.0, "gaussian"))
     assert {id(w) for w in model.trainable_weights} == {id(w) for w in base.trainable_weights}
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from networks import dense
 
 import kmmd
-from kmmd.training.penalty import penalties
 from kmmd.estimators import Block, Fourier
 from kmmd.kernels import Gaussian, Laplacian, Linear, Matern
+from kmmd.training.penalty import penalties
 
 X, GROUPS = shifted_groups()
 MIXED = 0.5 * Laplacian() + 0.1 * Linear()

@@ -128,7 +128,7 @@ def test_linear_time_estimators_draw_anew_at_each_step(estimator):
 def test_labels_and_weights_in_the_layer():
     weight = np.linspace(0.1, 1, 50, dtype="float32")
     inputs = [keras.Input((6,)), keras.Input((3,)), keras.Input((2,)), keras.Input(())]
-    model = keras.Model(inputs, kmmd.MMDRegularization(2.0)(*inputs))
+    model = keras.Model(inputs, kmmd.MMDRegularization(2.0, "gaussian")(*inputs))
     model.compile(loss="mse")
     soft = np.eye(2)[Y] * 0.8 + 0.1
     logs = model.evaluate([X, np.eye(3)[GROUPS], soft, weight], X, 50, verbose=0, return_dict=True)

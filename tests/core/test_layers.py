@@ -65,7 +65,7 @@ def test_only_the_very_output_of_a_bottleneck_is_summed_by_its_cells(monkeypatch
     )
     h, groups = shifted_groups()
     base = keras.Sequential([keras.Input((6,)), kmmd.Bottleneck(2, 6, name="code")])
-    layer = kmmd.MMDRegularization(name="mmd")
+    layer = kmmd.MMDRegularization(kernel="gaussian", name="mmd")
     model = kmmd.attach(base, "code", layer)
     model.compile(loss="mse")
     logs = model.evaluate([h, groups], h[:, :2], 60, verbose=0, return_dict=True)

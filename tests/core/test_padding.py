@@ -34,7 +34,7 @@ def compilations(monkeypatch):
 
 
 def calls():
-    layer, loss = kmmd.MMDRegularization(), kmmd.MMDLoss()
+    layer, loss = kmmd.MMDRegularization(kernel="gaussian"), kmmd.MMDLoss()
     pairs, grouped = kmmd.metrics.MMD(capacity=200), kmmd.metrics.GroupMMD(capacity=200)
 
     def through_layer(h, ids):

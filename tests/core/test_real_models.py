@@ -31,10 +31,14 @@ def added_loss(model, *inputs):
     return sum(map(float, model.losses))
 
 
+def equation_3():
+    return kmmd.MMDRegularization(kernel="gaussian")
+
+
 def test_dan_and_dsan_are_one_call(tmp_path):
     base = network()
     a, b = (np.asarray(kmmd.feature_model(base, name)(X)) for name in "ab")
-    dan = kmmd.attach(base, ["a", "b"])
+    dan = kmmd.attach(base, ["a", "b"], equation_3())
     expected = sum(reference.group_mmd(h, GROUPS, Gaussian()) for h in (a, b))
     assert len(dan.inputs) == 2 and added_loss(dan, X, GROUPS) == pytest.approx(expected, 1e-4)
     with pytest.warns(kmmd.MMDWarning, match="those of 'a', not of 'b'"):
@@ -42,7 +46,8 @@ def test_dan_and_dsan_are_one_call(tmp_path):
 
     said = np.asarray(base(X))
     sure = said * (said.max(axis=1, keepdims=True) >= 0.55)
-    kmmd.attach(base, "b", labels="predicted", confidence=0.55).save(tmp_path / "dsan.keras")
+    dsan = kmmd.attach(base, "b", equation_3(), labels="predicted", confidence=0.55)
+    dsan.save(tmp_path / "dsan.keras")
     dsan = keras.saving.load_model(tmp_path / "dsan.keras")
     expected = reference.group_mmd(b, GROUPS, Gaussian(), labels=sure)
     assert not sure.all() and added_loss(dsan, X, GROUPS) == pytest.approx(expected, 1e-4)
@@ -70,7 +75,7 @@ def test_streams_of_unknown_length_with_dicts_and_two_outputs():
     base = keras.Model(
         inputs, {"class": dense(2, "softmax", "class")(h), "size": dense(1, None, "size")(h)}
     )
-    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(3.0, name="mmd"))
+    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(3.0, "gaussian", name="mmd"))
     model.compile(
         "adam",
         {"class": "sparse_categorical_crossentropy", "size": "mse"},
@@ -109,6 +114,7 @@ def test_balanced_batches_feed_a_labels_input_from_frames_and_dicts():
     model = kmmd.attach(
         keras.Sequential([keras.Input((6,)), keras.layers.Identity(name="h")]),
         "h",
+        equation_3(),
         labels=labels_input,
     )
     expected = reference.group_mmd(x, groups, Gaussian(), labels=labels)
@@ -183,7 +189,7 @@ def test_a_compiled_step_warns_of_what_an_eager_call_refuses():
 
 
 def test_the_true_cause_is_named():
-    layer, h = kmmd.MMDRegularization(), np.tile(X, (20, 1))
+    layer, h = kmmd.MMDRegularization(kernel="gaussian"), np.tile(X, (20, 1))
     for cell, sign, advice in (
         (np.nan, "not_finite", "missing values"),
         (1e6, "too_wide", "outlying"),
@@ -207,7 +213,7 @@ def test_padding_under_a_keras_mask_changes_nothing():
     for padding in (0.0, 50.0):
         embedding.build()
         embedding.set_weights([np.r_[[[padding] * 2], X[:3, :2]]])
-        layer = kmmd.MMDRegularization()
+        layer = kmmd.MMDRegularization(kernel="gaussian")
         layer(embedding(tokens), GROUPS)
         values.append(
             [float(layer.losses[0]), float(kmmd.MMDLoss()(X.reshape(48, 3, 2), embedding(tokens)))]

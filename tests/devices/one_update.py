@@ -39,11 +39,11 @@ def classifier(way):
 
 
 def every_term():
-    """Terms that are dealt out, and those that are not: the linear one, and the pairs i = j."""
+    """Terms that are dealt out, and those that are not: the linear one, sparsity, pairs i = j."""
     keras.utils.set_random_seed(0)
-    base = keras.Sequential([keras.Input((6,)), dense(4, "tanh", "hidden"), dense(1, None, "out")])
+    base = keras.Sequential([keras.Input((6,)), dense(4, "relu", "hidden"), dense(1, None, "out")])
     kernel = kmmd.kernels.Gaussian() + 0.1 * kmmd.kernels.Linear()
-    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(2, kernel))
+    model = kmmd.attach(base, "hidden", kmmd.MMDRegularization(2, kernel, sparsity=0.1))
     model.compile(keras.optimizers.SGD(0.5), "mse")
     return model
 

@@ -33,7 +33,9 @@ def test_contraction_is_the_squared_jacobian_and_a_linear_mmd():
 
 
 def test_the_autoencoder_loss_and_its_fresh_noise():
-    model = Autoencoder((8, 8), 5, denoise=True, penalty=kmmd.MMDRegularization(7.0, name="mmd"))
+    model = Autoencoder(
+        (8, 8), 5, denoise=True, penalty=kmmd.MMDRegularization(7.0, "gaussian", name="mmd")
+    )
     model.compile(keras.optimizers.SGD(0.0))
     noisy = np.asarray(model.corrupt(keras.ops.convert_to_tensor(IMAGES)))
     logs = model.fit(IMAGES, batch_size=120, epochs=2, **QUIET).history
@@ -92,7 +94,12 @@ def coded():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: Autoencoder((8, 8), 5, contraction=0.1, penalty=kmmd.MMDRegularization(50)), coded],
+    [
+        lambda: Autoencoder(
+            (8, 8), 5, contraction=0.1, penalty=kmmd.MMDRegularization(50, "gaussian")
+        ),
+        coded,
+    ],
 )
 def test_resuming_from_a_file_and_exporting(make, tmp_path):
     model = make()

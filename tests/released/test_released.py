@@ -18,6 +18,8 @@ from kmmd.experiments.autoencoder.recipes import Config
 FOLDER = Path(__file__).with_name("format_1")
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
 LATER = [json.loads((FOLDER.with_name(f"format_{n}") / "interface.json").read_text()) for n in "23"]
+#: With `kernel="gaussian"`, the upgrade step in CHANGELOG.md, these are as they were released.
+NEW_DEFAULTS = {("MMDRegularization", name) for name in ("kernel", "estimator", "standardize")}
 MODELS = json.loads((FOLDER / "models.json").read_text())
 
 
@@ -60,7 +62,8 @@ def test_a_released_call_means_the_same(name, released):
     for place, (parameter, kind, default) in enumerate(released):
         if kind == "POSITIONAL_OR_KEYWORD":
             assert now[place][:2] == [parameter, kind]
-        assert default is None or [parameter, kind, default] in now
+        is_changed = (name, parameter) in NEW_DEFAULTS
+        assert default is None or is_changed or [parameter, kind, default] in now
         assert parameter in [entry[0] for entry in now]
     known = [entry[0] for entry in released]
     assert all(default is not None for parameter, _, default in now if parameter not in known)

@@ -131,7 +131,7 @@ def search(output, trials):
 
 def fit_on_workers(folder, epochs):
     keras.utils.set_random_seed(0)
-    model = _compiled(kmmd.attach(_network(), "hidden"))
+    model = _compiled(kmmd.attach(_network(), "hidden", kmmd.MMDRegularization(kernel="gaussian")))
     batches = tf.data.Dataset.from_tensors(((X, GROUPS), Y))
     history = kmmd.workers.fit(model, batches, epochs=epochs, checkpoint=folder, verbose=False)
     return history, np.concatenate([w.numpy().ravel() for w in model.trainable_weights])

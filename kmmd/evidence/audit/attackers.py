@@ -158,7 +158,7 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
 
 
 def network(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
-    (x, target, _), shares = sample, sample.shares
+    x, shares = sample.x, sample.shares
     batch = min(len(x), int(np.clip(len(x) // 40, 256 if brief else 128, 512)))
     updates = np.clip(min(sample.rows // 3, 60 + len(x)), 40, 100 if brief else 1500)
     updates = min(updates, max(150_000 // batch, len(x) // 40))  # larger batches need fewer

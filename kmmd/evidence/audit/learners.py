@@ -58,7 +58,9 @@ def network(
             step = next(steps)
             step_size = rate * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
             gradients = _gradients(layers, x[rows], wanted[rows], weights[rows])
-            for layer, gradient, mean, square in zip(layers, gradients, means, squares, strict=True):
+            for layer, gradient, mean, square in zip(
+                layers, gradients, means, squares, strict=True
+            ):
                 gradient += 1e-15  # or idle units would sink to numbers that slow a CPU down
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (gradient * gradient - square)
