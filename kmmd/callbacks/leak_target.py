@@ -58,7 +58,8 @@ class LeakTarget(keras.callbacks.Callback):
         sample_weight: A weight for each row, which counts in the leak.
         layer: The name of one penalty layer. By default each is steered by its own leak.
         monitor: The log that is lowest for the best weights. By default the task's loss without the
-            penalty, on `fit`'s validation data if it has any.
+            penalty, on `fit`'s validation data if it has any; or, for a classifier with continuous
+            features and `y`, its error on the validation rows.
         checkpoint: A file for the callback's own state, the best weights included. With it, a run
             that resumes from a checkpoint of the model ends as if it had never stopped.
 
@@ -216,6 +217,9 @@ class LeakTarget(keras.callbacks.Callback):
             accuracy=look.predictions.accuracy,
             is_glimpsed=is_glimpsed,
         )
+        if not (look.is_code or self.monitor or look.predictions.truth is None):
+            # The logs are those of the latest parameters, and not of their average.
+            now = dataclasses.replace(now, loss=1 - now.accuracy, validated=True)
         if self._has_learnt:
             if now.accuracy > progress.peak_accuracy:
                 progress.tolerance = examiner.tolerance(look)
@@ -311,5 +315,5 @@ def _signs(
         unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
         is_near=check.leak.low <= aim,
         is_spent=value < 0,
-        is_code=look.is_code,
+        lag=1 if look.is_code else 2,  # an average trails the parameters
     )

@@ -12,8 +12,6 @@ LEAST_WEIGHT, MOST_WEIGHT = 1e-3, 1e6
 #: The weight may grow by these factors beyond the last one that helped: while the leak stays where
 #: it was, and while chance could explain it.
 ROOM_IN_STALL, ROOM_IN_NOISE = 30.0, 3.0
-#: The leak of continuous features answers the weight this many times more slowly than a code's.
-SLOWNESS = 5.0
 
 
 class Signs(NamedTuple):
@@ -27,7 +25,8 @@ class Signs(NamedTuple):
     is_near: bool = False
     #: Whether the training rows show no difference, so that more weight would only add noise.
     is_spent: bool = False
-    is_code: bool = True
+    #: For how many checks a leak that is falling will go on to fall.
+    lag: int = 1
 
 
 @dataclasses.dataclass
@@ -43,12 +42,11 @@ class Steering:
 
     def next_weight(self, weight: float, signs: Signs, max_leak: float) -> float:
         error = math.log(max(signs.leak, max_leak / 3) / (AIM * max_leak))
-        error *= 1 if signs.is_code else SLOWNESS
         # Crossing the aim calls for smaller steps, and staying on one side of it for larger ones.
         crossed = error * self.last_error < 0
         self.gain = max(0.7 * self.gain, 0.25) if crossed else min(1.15 * self.gain, 1.0)
         # A leak that is falling by itself needs less of a push, or the weight would overshoot.
-        push = max(error - max(self.last_error - error, 0), 0) if error > 0 else error
+        push = max(error - signs.lag * max(self.last_error - error, 0), 0) if error > 0 else error
         self.last_error = error
         factor = min(max(math.exp(self.gain * push), 1 / MOST_DOWN), MOST_UP)
         if weight == 0:
