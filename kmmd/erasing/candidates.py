@@ -1,106 +1,134 @@
-"""The autoencoders that one set of training rows gives: linear ones, and trained ones."""
+"""The autoencoders that one set of training rows gives: the input, a linear one, and networks."""
 
 import functools
 
 import numpy as np
 
-from kmmd.erasing import coding, targets
-from kmmd.erasing.coding import Autoencoder, Encoder
-from kmmd.erasing.design import LARGE, SMALL, Design
-from kmmd.erasing.training import Members, Trainer
+from kmmd.erasing import autoencoder, neighbours, preserving
+from kmmd.erasing.autoencoder import NEGLIGIBLE, Autoencoder, Encoder, axes, covariance
+from kmmd.erasing.preserving import Preserved
+from kmmd.erasing.training import LEAST_IN_GROUP, Trainer, finest_groups
+from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
 
-#: The network reads the principal components that hold this share of the variance.
-VARIANCE_READ = 0.97
-#: With fewer training rows in all, or in a group, a network would only memorise them.
-LEAST_ROWS, LEAST_IN_GROUP = 200, 10
-#: More rows than this would not improve a linear decoder.
-DECODER_ROWS = 20_000
+#: A network reads this many principal components at most, so that it has less to memorise.
+MOST_COMPONENTS, WIDEST = 96, 64
+#: With fewer training rows a network would only memorise them, and more would only take time.
+LEAST_ROWS, MOST_ROWS = 200, 24_000
+#: No column's spread counts for more than this many times the median one's, or less than its inverse.
+MOST_SCALE = 10
+#: What the preserved columns count for in the squared error, against 1 for the rest.
+PRESERVED_SHARE = 4
 
 
 class Candidates:
-    """Makes autoencoders of any width. With no judged rows there is nothing to hide."""
+    """Makes autoencoders of any width.
 
-    def __init__(
-        self,
-        matrix: np.ndarray,
-        judged: Rows | None,
-        weight: float,
-        seed: int,
-        design: Design = LARGE,
-    ) -> None:
-        self.matrix, self.weight, self.seed, self.design = matrix, weight, seed, design
-        self.centre = matrix.mean(axis=0, dtype=float)
-        self.covariance = coding.covariance(matrix, self.centre)
+    Args:
+        rows: Their features are a matrix with no missing value.
+        weight: That of the penalty, for the narrowest code.
+    """
+
+    def __init__(self, rows: Rows, weight: float, seed: int) -> None:
+        ids = finest_groups(rows) + 1 if rows.named else np.zeros(len(rows), int)
+        self.places = arrays.subsample(ids, MOST_ROWS, seed)
+        self.rows, self.weight, self.seed = rows.take(self.places), weight, seed
+        self.centre = rows.features.mean(axis=0, dtype=float)
+        self.covariance = covariance(rows.features, self.centre)
         if not self.covariance.any():
             raise ValueError("X must have a column that varies. Its training rows are all alike.")
-        self.groups = group_ids(judged) if judged else []
-        self.members = (
-            [_members(found.ids) for found in judged.nuisances.values()] if judged else []
-        )
+        self.white = autoencoder.whitening(self.covariance)
+        self.components = self._principal_components()
+        self.preserved: Preserved = {}
+        self.is_labelled = False
+
+    def preserve(self, preserved: Preserved, *, is_labelled: bool) -> None:
+        """Name what all later codes keep: the user's labels, or else clusters."""
+        points = self.components(self.rows.features)
+        self.preserved = preserving.filled(preserving.take(preserved, self.places), points)
+        self.rows = preserving.compared_within(self.rows, self.preserved)
+        self.is_labelled = is_labelled
+
+    @functools.cached_property
+    def input(self) -> Autoencoder:
+        """The rows as they are, turned to their principal axes."""
+        whole = self.rows.replace(named={}).over_all_classes()
+        return Autoencoder.around(Encoder.linear(self.centre, self.white), whole)
 
     @functools.cached_property
     def linear(self) -> Autoencoder:
         """Every direction but those in which the groups' means differ, much as LEACE keeps."""
-        white = coding.whitening(self.covariance)
-        rows, rank = len(self.matrix), white.shape[1]
+        matrix, rank, offsets = self.rows.features, self.white.shape[1], []
+        for stratum in self.rows.strata:
+            large = [stratum.rows[own] for own in stratum.members if len(own) >= LEAST_IN_GROUP]
+            sizes = np.array(list(map(len, large)))
+            if len(large) > 1:
+                centres = np.array([matrix[own].mean(axis=0, dtype=float) for own in large])
+                apart = centres - sizes @ centres / sizes.sum()
+                offsets += list(apart * np.sqrt(sizes / len(matrix))[:, None])
         # The squares of these add up to the share of each direction's variance between groups.
-        offsets = [
-            (self.matrix[group].mean(axis=0, dtype=float) - self.centre)
-            * (len(group) / rows) ** 0.5
-            for members in self.members
-            for group in members
-        ]
-        between = np.reshape(offsets, (-1, len(self.centre))) @ white
-        shares, directions = coding.axes(between.T @ between)
+        between = np.reshape(offsets, (-1, len(self.centre))) @ self.white
+        shares, directions = np.linalg.eigh(between.T @ between)
         # A wide code can spare the directions whose shares chance could explain.
-        by_chance = (rank**0.5 + len(offsets) ** 0.5) ** 2 / rows
+        by_chance = (rank**0.5 + len(offsets) ** 0.5) ** 2 / len(matrix)
         most = min(max(np.sum(shares > by_chance), -(-rank // 4)), rank - 1)
-        dropped = min(np.sum(shares > coding.NEGLIGIBLE), most)
-        return self._around(Encoder.linear(self.centre, white @ directions[:, dropped:]))
+        kept = directions[:, : rank - min(np.sum(shares > NEGLIGIBLE), most)]
+        return Autoencoder.around(Encoder.linear(self.centre, self.white @ kept), self.rows)
 
-    def trained(self, width: int) -> Autoencoder:
-        assert self.trainer
-        return self._around(self.trainer.trained(self._components, width))
+    @property
+    def widest_network(self) -> int:
+        """It is 0 if the rows are too few, or do not vary within their groups."""
+        return min(WIDEST, self.components.width, self._wanted.shape[1])
 
-    @functools.cached_property
-    def trainer(self) -> Trainer | None:
-        """None if the rows are too few, or do not vary within their groups."""
-        large = [[g for g in members if len(g) >= LEAST_IN_GROUP] for members in self.members]
-        compared = [members for members in large if len(members) > 1]
-        if not compared or len(self.matrix) < LEAST_ROWS:
-            return None
-        inputs = self._components(self.matrix)
-        varying = coding.within(inputs.astype(float), self.groups)
-        if varying.var() < coding.NEGLIGIBLE:
-            return None
-        # With the groups' means taken from its targets, the decoder in effect gets the group.
-        random = np.random.default_rng(self.seed)
-        wanted = targets.of(varying, self.groups[0], self.design.shares, random)
-        return Trainer(inputs, wanted, compared, self.design, self.weight, self.seed)
+    def network(self, width: int) -> Autoencoder:
+        """The penalty grows as the code narrows, so that one search finds both."""
+        weight = self.weight * (1 - width / (self.components.width + 1))
+        return Autoencoder.around(self._trainer.trained(self._inputs, width, weight), self.rows)
 
-    @functools.cached_property
-    def _components(self) -> Encoder:
+    def _principal_components(self) -> Encoder:
         """Scaled together, to a mean variance of 1."""
-        axes = coding.rescaled_axes(self.covariance, power=0)
-        variances = np.sum(axes * (self.covariance @ axes), axis=0)
-        needed = np.searchsorted(variances.cumsum(), VARIANCE_READ * variances.sum()) + 1
-        count = np.clip(needed, SMALL.components, self.design.components)
-        return Encoder.linear(self.centre, axes[:, :count] / variances[:count].mean() ** 0.5)
+        spreads = np.sqrt(np.diag(self.covariance))
+        usual = np.median(spreads[spreads > 0])
+        scales = np.clip(spreads, usual / MOST_SCALE, usual * MOST_SCALE)
+        scales = np.divide(scales, spreads, out=np.zeros_like(scales), where=spreads > 0)
+        variances, directions = axes(self.covariance * np.outer(scales, scales))
+        projection = directions[:, :MOST_COMPONENTS] / variances[:MOST_COMPONENTS].mean() ** 0.5
+        return Encoder.linear(self.centre, scales[:, None] * projection)
 
-    def _around(self, encoder: Encoder) -> Autoencoder:
-        rows = np.random.default_rng(self.seed).permutation(len(self.matrix))[:DECODER_ROWS]
-        return Autoencoder.around(encoder, self.matrix[rows], [ids[rows] for ids in self.groups])
+    @functools.cached_property
+    def _inputs(self) -> Encoder:
+        """The components, and the directions that predict the labels, which they might lack."""
+        if not self.is_labelled:
+            return self.components
+        wanted = _principal(preserving.targets(self.preserved), WIDEST)
+        ridge = np.diag(np.diag(self.covariance)) * len(self.centre) / len(wanted)
+        white = autoencoder.whitening(self.covariance + ridge)
+        slopes = white @ white.T @ ((self.rows.features - self.centre).T @ wanted)
+        slopes /= np.sqrt(np.sum(slopes * (self.covariance @ slopes), axis=0)) + 1e-300
+        return Encoder.linear(self.centre, np.hstack([self.components.projection, slopes]))
+
+    @functools.cached_property
+    def _wanted(self) -> np.ndarray:
+        """What a network's code must reconstruct. With no label, neighbourhoods stand in for one."""
+        points = self.components(self.rows.features).astype(float)
+        # With the groups' means taken from its targets, the decoder in effect gets the group.
+        varying = autoencoder.without_groups(points, self.rows)
+        if len(points) < LEAST_ROWS or varying.var() < NEGLIGIBLE:
+            return varying[:, :0]
+        if self.is_labelled:
+            parts = [autoencoder.with_variance(1, varying)]
+        else:
+            parts = [neighbours.targets(varying, finest_groups(self.rows))]
+        if self.preserved:
+            parts.append(PRESERVED_SHARE**0.5 * preserving.targets(self.preserved))
+        return _principal(np.hstack(parts), MOST_COMPONENTS)
+
+    @functools.cached_property
+    def _trainer(self) -> Trainer:
+        inputs = self.rows.replace(features=self._inputs(self.rows.features))
+        return Trainer(inputs, self._wanted, self.seed)
 
 
-def group_ids(judged: Rows) -> list[np.ndarray]:
-    """For each named nuisance. The rows that it leaves out are a group of their own."""
-    return [found.ids + 1 for found in judged.named.values()]
-
-
-def _members(ids: np.ndarray) -> Members:
-    order = np.argsort(ids, kind="stable")
-    names, starts = np.unique(ids[order], return_index=True)
-    return [
-        rows for name, rows in zip(names, np.split(order, starts[1:]), strict=True) if name >= 0
-    ]
+def _principal(matrix: np.ndarray, most: int) -> np.ndarray:
+    """The first principal components of centred rows."""
+    return matrix @ axes(covariance(matrix))[1][:, :most]

@@ -1,157 +1,176 @@
-"""Finding the widest code that meets a target on validation rows."""
+"""Finding the widest code that meets a target on validation rows, and judging a code."""
 
 import bisect
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from kmmd.erasing.candidates import Candidates, group_ids
-from kmmd.erasing.coding import Autoencoder
-from kmmd.erasing.training import WIDEST
-from kmmd.evidence import gauge
-from kmmd.evidence.leak import Leak
+from kmmd.erasing import autoencoder, preserving
+from kmmd.erasing.autoencoder import Autoencoder
+from kmmd.erasing.candidates import WIDEST, Candidates
+from kmmd.erasing.preserving import Preserved
+from kmmd.evidence import gauge, verdict
+from kmmd.evidence.audit.attackers import BRIEF, FAST
+from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
-from kmmd.evidence.verdict import Verdict, judge
 from kmmd.support import checks
 
-WIDTHS = (*range(1, 11), 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, WIDEST)
+WIDTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, WIDEST)
 #: A trained code of over `ALWAYS_TRIED` columns needs this many validation rows of a typical group
-#: for each of them.
+#: for each of them, or the attackers would miss a leak that more rows show.
 ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
-#: Boosted trees take most of the time of a thorough measurement.
-SCREENING = gauge.THOROUGH._replace(
-    attackers={name: fit for name, fit in gauge.THOROUGH.attackers.items() if name != "trees"}
-)
-
-Rule = Callable[[Verdict], bool]
-
-
-class Code(NamedTuple):
-    encoder: Literal["linear", "network"]
-    width: int
+#: A code has lost a preserved column if its score is this far under the input's.
+MOST_LOSS = 0.1
+#: A few quick attackers are enough to refuse a code. The code that is kept has faced them all.
+SCREENING = gauge.Effort({name: BRIEF[name] for name in ("network", "discriminant")}, 4000, 2000, 3)
+THOROUGH = gauge.Effort(FAST, 16_000, kernel_rows=3000, folds=3)
 
 
-class Trial(NamedTuple):
+def measure(encoder: Callable[[np.ndarray], np.ndarray], rows: Rows, training: Rows | None) -> Leak:
+    """The leak of the rows' codes to all attackers, who may have the training rows too."""
+    known = training and training.replace(features=encoder(training.features))
+    return gauge.measure(encoder(rows.features), rows, THOROUGH, known)
+
+
+def judge(
+    leak: Leak, max_leak: float, rows: Rows, training: Rows | None, lost: list[str]
+) -> verdict.Verdict:
+    """The verdict on a code, which misses its target too if it has `lost` a preserved column."""
+    if lost:
+        reason = f"The code has lost {listing(lost, repr)}, which it was to preserve."
+        return verdict.Verdict("missed", reason)
+    subject = "The leak among like rows" if rows.classes else "The leak"
+    measured = verdict.judge(leak, max_leak, rows.judged_count, subject)
+    return verdict.worst([*verdict.unjudged(rows.unjudged(training)), measured])
+
+
+@dataclasses.dataclass
+class Trial:
     """One code, and what the validation rows say of it."""
 
-    code: Code
+    encoder: str  # "input", "linear" or "network"
     autoencoder: Autoencoder
-    effort: gauge.Effort
-    leak: Leak
-    verdict: Verdict
     kept: float
+    lost: list[str]  # the preserved columns that can no longer be read
+    leak: Leak
+    is_examined: bool = False  # by all attackers
 
     @property
     def width(self) -> int:
         return self.autoencoder.encoder.width
 
-    def figures(self) -> dict[str, str | float]:
-        return {
-            "units": self.width,
-            "encoder": self.code.encoder,
-            "leak": self.leak.value,
-            "leak_low": self.leak.low,
-            "leak_high": self.leak.high,
-            "kept": self.kept,
-            "verdict": self.verdict.outcome,
-        }
-
 
 class Search:
     """Tries candidates on the validation rows.
 
-    A few quick attackers are enough to refuse a code. The code that is kept has faced them all.
+    Args:
+        rows: The validation rows, with the classes that the leak is to be taken within.
+        preserved: Their preserved columns.
+        tell: It is called with each new trial.
     """
 
     def __init__(
         self,
         candidates: Candidates,
-        matrix: np.ndarray,
-        judged: Rows,
+        rows: Rows,
+        preserved: Preserved,
         max_leak: float,
         tell: Callable[[Trial], object],
     ) -> None:
-        self.candidates, self.matrix, self.judged = candidates, matrix, judged
+        self.candidates, self.rows, self.preserved = candidates, rows, preserved
         self.max_leak, self.tell = max_leak, tell
-        self.trials: dict[Code, Trial] = {}
+        self.training = candidates.rows.compared_within(rows.within_class)
+        self.trials: list[Trial] = []
+        # A column may lose what only the groups told of it.
+        both = [each.over_all_classes() for each in (self.training, rows)]
+        given = self._scores(*(each.features for each in both))
+        apart = self._scores(*(autoencoder.within(each.features, each) for each in both))
+        self.least_scores = {name: min(given[name], apart[name]) - MOST_LOSS for name in given}
 
-    def widest(self) -> Trial:
-        """The widest code that meets the target, or else that passes it, or else leaks least."""
-        whole = self.candidates.linear.encoder.width
-        # Attackers see more in few columns, so a linear code must first pass at a network's width.
-        if first := self._accepted(Code("linear", min(whole, WIDEST)), _passes):
-            as_good = _is_met if _is_met(first.verdict) else _passes
-            halves = [whole >> times for times in range(whole.bit_length())]
-            wider = (self._accepted(Code("linear", n), as_good) for n in halves if n > WIDEST)
-            return next(filter(None, wider), first)
-        if trainer := self.candidates.trainer:
-            widths = [width for width in WIDTHS if width < trainer.widest] + [trainer.widest]
-            codes = [Code("network", w) for w in widths if w <= widest_to_judge(self.judged)]
-            if found := self._last_accepted(codes, _passes):
-                if _is_met(found.verdict) or gauge.resolution_warning(self.judged, self.max_leak):
-                    return found
-                return self._last_accepted(codes[: codes.index(found.code)], _is_met) or found
-        return self._examined(min(self.trials.values(), key=lambda trial: trial.leak.value).code)
+    def best(self, width: int | None = None) -> Trial:
+        """The first of the input, the linear code and the widest network to meet the aim.
 
-    def at(self, width: int) -> Trial:
-        """The code of that width: a linear one if that passes, or if no network is as wide."""
-        linear, whole = Code("linear", width), self.candidates.linear.encoder.width
-        if width <= whole and (found := self._accepted(linear, _passes)):
-            return found
-        trainer = self.candidates.trainer
-        if trainer and width <= trainer.widest:
-            return self._examined(Code("network", width))
-        checks.count("units", width, most=max(whole, trainer.widest if trainer else 0))
-        return self._examined(linear)
+        Where none does, it is the widest code that leaks about as little as any.
+        """
+        candidates = self.candidates
+        if width:
+            checks.count("units", width, most=candidates.input.encoder.width)
+        for name in ("input", "linear"):
+            whole = getattr(candidates, name)
+            if (width or 0) <= whole.encoder.width:
+                trial = self._try(name, whole.first(width) if width else whole)
+                if self._meets_aim(trial) and not trial.lost:
+                    return trial
+        if not width:
+            typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
+            most = min(candidates.widest_network, max(typical // ROWS_FOR_A_COLUMN, ALWAYS_TRIED))
+            widths = [each for each in WIDTHS if each < most] + [int(most)] * bool(most)
+            bisect.bisect(widths, False, key=self._is_too_wide)
+        elif width <= candidates.widest_network:
+            return self._examined(self._try("network", candidates.network(width)))
+        intact = [trial for trial in self.trials if not trial.lost] or self.trials
+        least = min((trial.leak for trial in intact), key=lambda leak: leak.value)
+        bearable = min(self.max_leak, least.high) if least.value <= self.max_leak else least.high
+        alike = [trial for trial in intact if trial.leak.value <= (least.value + bearable) / 2]
+        chosen = list(filter(self._meets_aim, intact)) or alike
+        return self._examined(max(chosen, key=lambda trial: trial.width))
 
-    def _last_accepted(self, codes: Sequence[Code], accepts: Rule) -> Trial | None:
-        """By bisection, since a wider code leaks more."""
-        count = bisect.bisect(codes, False, key=lambda c: not accepts(self._screened(c).verdict))
-        if count and not self._accepted(codes[count - 1], accepts):
-            narrower = codes[: count - 1]
-            count = bisect.bisect(narrower, False, key=lambda c: not self._accepted(c, accepts))
-        return self.trials[codes[count - 1]] if count else None
+    def verdict(self, trial: Trial) -> verdict.Verdict:
+        return judge(trial.leak, self.max_leak, self.rows, self.training, trial.lost)
 
-    def _accepted(self, code: Code, accepts: Rule) -> Trial | None:
-        is_accepted = accepts(self._screened(code).verdict) and accepts(
-            self._examined(code).verdict
-        )
-        return self.trials[code] if is_accepted else None
+    def table(self, chosen: Trial) -> list[dict[str, Any]]:
+        return [
+            {
+                "units": trial.width,
+                "encoder": trial.encoder,
+                "leak": trial.leak.value,
+                "leak_low": trial.leak.low,
+                "leak_high": trial.leak.high,
+                "kept": trial.kept,
+                "verdict": self.verdict(trial).verdict,
+                "chosen": trial is chosen,
+            }
+            for trial in self.trials
+        ]
 
-    def _screened(self, code: Code) -> Trial:
-        return self.trials.get(code) or self._try(code, SCREENING)
+    def _is_too_wide(self, width: int) -> bool:
+        trial = self._try("network", self.candidates.network(width))
+        return not (trial.lost or self._meets_aim(trial))
 
-    def _examined(self, code: Code) -> Trial:
-        trial = self.trials.get(code)
-        return (
-            trial if trial and trial.effort is gauge.THOROUGH else self._try(code, gauge.THOROUGH)
-        )
+    def _meets_aim(self, trial: Trial) -> bool:
+        """Whether the leak is far enough under the target for new rows to pass."""
+        leak = trial.leak
+        aim = verdict.aim(self.max_leak, (leak.high - leak.value) / 2)
+        if trial.encoder == "input":  # it is changed only if the rows show a need
+            return leak.value <= self.max_leak and leak.low <= aim
+        return leak.value <= aim
 
-    def _try(self, code: Code, effort: gauge.Effort) -> Trial:
-        if code in self.trials:
-            autoencoder = self.trials[code].autoencoder
-        elif code.encoder == "linear":
-            autoencoder = self.candidates.linear.first(code.width)
-        else:
-            autoencoder = self.candidates.trained(code.width)
-        leak = gauge.measure(autoencoder.encoder(self.matrix), self.judged, effort)
-        verdict = judge(leak, self.max_leak, len(self.matrix))
-        kept = autoencoder.kept(self.matrix, group_ids(self.judged))
-        self.trials[code] = Trial(code, autoencoder, effort, leak, verdict, kept)
-        self.tell(self.trials[code])
-        return self.trials[code]
+    def _try(self, name: str, model: Autoencoder) -> Trial:
+        code, lost = model.encoder(self.rows.features), []
+        if self.preserved and name != "input":
+            scores = self._scores(model.encoder(self.training.features), code)
+            lost = [column for column, least in self.least_scores.items() if scores[column] < least]
+        # Attackers see more in few columns, so a wide code must pass at a network's width too.
+        leak = gauge.measure(code[:, :WIDEST], self.rows, SCREENING)
+        trial = Trial(name, model, model.kept(self.rows), lost, leak)
+        if trial.width > WIDEST and self._meets_aim(trial):
+            trial.leak = _larger(leak, gauge.measure(code, self.rows, SCREENING))
+        self.trials.append(self._examined(trial) if self._meets_aim(trial) else trial)
+        self.tell(trial)
+        return trial
+
+    def _examined(self, trial: Trial) -> Trial:
+        if not trial.is_examined:
+            leak = measure(trial.autoencoder.encoder, self.rows, self.training)
+            trial.leak = _larger(leak, trial.leak) if trial.width > WIDEST else leak
+            trial.is_examined = True
+        return trial
+
+    def _scores(self, seen: np.ndarray, new: np.ndarray) -> dict[str, float]:
+        return preserving.scores(seen, self.candidates.preserved, new, self.preserved)
 
 
-def widest_to_judge(judged: Rows) -> float:
-    """Attackers with few rows for each column would miss a leak that more rows show."""
-    typical = min(np.median(stratum.independent) for stratum in judged.strata)
-    return max(typical / ROWS_FOR_A_COLUMN, ALWAYS_TRIED)
-
-
-def _passes(verdict: Verdict) -> bool:
-    return verdict.passes
-
-
-def _is_met(verdict: Verdict) -> bool:
-    return verdict.outcome == "met"
+def _larger(*leaks: Leak) -> Leak:
+    return max(leaks, key=lambda leak: leak.value)

@@ -1,149 +1,182 @@
-"""Training an encoder of any width, with one compilation for all widths."""
+"""Training an encoder: the error of its best linear decoder, plus the MMD between the groups.
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+It is written in NumPy, where a step on one thread gives the same bits on every run. Training would
+turn the rounding of a parallel sum into another code.
+"""
 
-import keras
+from collections.abc import Callable, Iterator, Sequence
+
 import numpy as np
-from keras import layers, ops
+from scipy import linalg
 
-from kmmd import estimators, kernels
-from kmmd.backend import Tensor
-from kmmd.engine.scaling import Scaling
-from kmmd.erasing import coding
-from kmmd.erasing.coding import Encoder
-from kmmd.erasing.design import Design
-from kmmd.support import checks
+from kmmd.erasing import neighbours
+from kmmd.erasing.autoencoder import Encoder, cell_ids, class_ids
+from kmmd.evidence.rows import Rows
 
-WIDEST = 64
-BATCH, LEARNING_RATE, WARM_UP, STEPS_AT_ONCE = 384, 0.015, 30, 50
-#: A batch compares this many groups at most, so that each has enough rows in it.
-MOST_GROUPS = 16
-#: Each unit of a wider code restores less, so the weight falls in proportion to the width.
-NARROW = 8
-#: Once the means and covariances match, what is left of a leak lies at short range.
-KERNEL = kernels.Gaussian(scale=[2 ** (-step / 2) for step in range(1, 5)])
+HIDDEN_UNITS, BATCH, LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 256, 768, 0.015, 0.3, 30
+#: There is a step for each few training rows, within these limits.
+ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS = 7, 200, 1200
+#: A smaller group takes no part in the penalty, since a code could only memorise it.
+LEAST_IN_GROUP = 10
+#: Classes share out a batch in lots of this many rows, and compare this many groups at most.
+LOT, MOST_GROUPS = 16, 16
+#: A row is moved by this share of the distances among its nearest neighbours, each time that it is
+#: drawn. Otherwise the encoder matches the groups on the training rows alone.
+JITTER, NEAREST = 0.3, 20
 
-#: For each group of one nuisance, the numbers of its rows.
-Members = Sequence[np.ndarray]
+#: The places of some rows of one class in a batch, with a row of this matrix for each group.
+Block = np.ndarray
+Backward = Callable[[np.ndarray], np.ndarray]
 
 
 class Trainer:
-    """Trains encoders on one set of rows. A narrower code is the widest with some units masked.
+    """Trains encoders on one set of rows. No width depends on another.
 
     Args:
-        inputs: The training rows' first principal components.
-        wanted: What the code must reconstruct, from `targets.of`.
-        compared: The groups of each nuisance. Batches take the nuisances in turn.
-        design: The network's size and decay.
-        weight: That of the penalty.
-        seed: For the first weights and the batches.
+        rows: Their features are the encoder's inputs, with a mean variance of about 1.
+        wanted: What the code must reconstruct, as principal components.
     """
 
-    def __init__(
-        self,
-        inputs: np.ndarray,
-        wanted: np.ndarray,
-        compared: Sequence[Members],
-        design: Design,
-        weight: float,
-        seed: int,
-    ) -> None:
-        random = np.random.default_rng(seed)
-        columns, self.steps = inputs.shape[1], STEPS_AT_ONCE * np.clip(len(inputs) // 200, 10, 80)
-        self.batches = _batches(inputs, wanted, *_draws(compared, self.steps, random))
-        # Training starts from the linear map that comes nearest to the best code with no penalty.
-        axes = coding.rescaled_axes(coding.covariance(wanted, np.zeros(wanted.shape[1])), power=1)
-        best = wanted @ axes[:, : min(WIDEST, columns)].astype("float32")
-        linear = np.linalg.lstsq(inputs, best, rcond=1e-4)[0]
-        self.widest = linear.shape[1]
-        self.start = [
-            random.normal(size=(columns, design.hidden_units)) / columns**0.5,
-            np.zeros(design.hidden_units),
-            np.vstack([linear, np.zeros((design.hidden_units, self.widest))]),
+    def __init__(self, rows: Rows, wanted: np.ndarray, seed: int) -> None:
+        self.inputs, self.wanted, self.seed = rows.features, wanted.astype("float32"), seed
+        self.members = [_members(rows, groups.ids) for groups in rows.nuisances.values()]
+        self.near = neighbours.by_id(self.inputs, cell_ids(rows, finest_groups(rows)), NEAREST)
+        self.steps = int(np.clip(len(rows) // ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS))
+
+    def trained(self, components: Encoder, width: int, weight: float) -> Encoder:
+        """An encoder behind the `components` that gave the inputs, by AdamW."""
+        random, columns = np.random.default_rng(self.seed), self.inputs.shape[1]
+        # It starts from the linear map that comes nearest to the best code with no penalty.
+        best = self.wanted[:, :width] / self.wanted[:, :width].std(axis=0)
+        linear = np.linalg.lstsq(self.inputs, best, rcond=1e-4)[0]
+        hidden_kernel, hidden_bias, code_kernel = parameters = [
+            random.standard_normal((columns, HIDDEN_UNITS), "float32") / columns**0.5,
+            np.zeros(HIDDEN_UNITS, "float32"),
+            np.pad(linear / (self.inputs @ linear).std(), [(0, HIDDEN_UNITS), (0, 0)]),
         ]
-        self.model = _network(columns, design.hidden_units, self.widest)
-        rate = keras.optimizers.schedules.CosineDecay(
-            0.0, int(self.steps) - WARM_UP, warmup_target=LEARNING_RATE, warmup_steps=WARM_UP
-        )
-        self.model.compile(
-            keras.optimizers.Adam(rate, beta_2=0.99, weight_decay=design.decay),
-            functools.partial(loss, weight=weight),
-            jit_compile=True,
-            steps_per_execution=STEPS_AT_ONCE,
-            auto_scale_loss=False,
-        )
+        moments = [(np.zeros_like(each), np.zeros_like(each)) for each in parameters]
+        for step, (x, wanted, blocks) in enumerate(self._batches(random), 1):
+            hidden = np.maximum(x @ hidden_kernel + hidden_bias, 0)
+            both = np.hstack([x, hidden])
+            of_code = loss_gradient(both @ code_kernel, wanted, blocks, weight)
+            of_hidden = of_code @ code_kernel[columns:].T * (hidden > 0)
+            gradients = x.T @ of_hidden, of_hidden.sum(axis=0), both.T @ of_code
+            rate = LEARNING_RATE * min(step / WARM_UP, 1)
+            rate *= float(1 + np.cos(np.pi * step / self.steps)) / 2
+            unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+            for values, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
+                mean += 0.1 * (gradient - mean)
+                square += 0.01 * (gradient**2 - square)
+                values -= rate * (WEIGHT_DECAY * values + unbiased * mean / (square**0.5 + 1e-8))
+        return Encoder(components.centre, components.projection, *parameters, np.zeros(width))
 
-    def trained(self, components: Encoder, width: int) -> Encoder:
-        """An encoder behind the `components` that gave the inputs. No width depends on another."""
-        self.model.set_weights([*self.start, np.diag(np.arange(self.widest) < width)])
-        for variable in self.model.optimizer.variables:
-            variable.assign(ops.zeros_like(variable))
-        self.model.fit(self.batches, shuffle=False, verbose=0)
-        hidden, bias, code, _ = (array.astype(float) for array in self.model.get_weights())
-        checks.has_not_diverged(code)
-        return Encoder(
-            components.centre, components.projection, hidden, bias, code[:, :width], np.zeros(width)
-        )
+    def _batches(
+        self, random: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Block]]]:
+        """Jittered inputs, their targets and their blocks. The nuisances take turns."""
+        x, size = self.inputs, min(BATCH, len(self.inputs))
+        reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
+        noise = random.standard_normal((10 * BATCH, x.shape[1]), "float32")
+        for step in range(self.steps):
+            drawn = _draw(self.members[step % len(self.members)], size, random)
+            rows = np.concatenate([each.ravel() for each in drawn])
+            places = np.split(np.arange(len(rows)), np.cumsum([each.size for each in drawn[:-1]]))
+            first, second = x[self.near[rows, random.integers(NEAREST, size=(2, len(rows)))]]
+            jitter = first - second + reach[rows] * random.choice(noise, len(rows))
+            blocks = [own.reshape(each.shape) for own, each in zip(places, drawn, strict=True)]
+            yield x[rows] + JITTER * jitter, self.wanted[rows], blocks
 
 
-def loss(truth: Tensor, code: Tensor, weight: float) -> Tensor:
-    """The squared error of the batch's best linear decoder, plus the weighted equation 3.
+def loss_gradient(
+    code: np.ndarray, wanted: np.ndarray, blocks: Sequence[Block], weight: float
+) -> np.ndarray:
+    """The gradient of the best linear decoder's squared error, plus `weight` times the penalty.
+
+    The penalty is the mean over the blocks, by their size, of `mmd_gradient`'s statistic. The code
+    is whitened within the classes, so that it cannot hide a leak in a unit of small variance, and
+    each block is scaled to a mean variance of 1, so that a tight class is looked at as closely.
+    """
+    white, backward = _whitened(code - code.mean(axis=0))
+    wanted = wanted - wanted.mean(axis=0)
+    gradient = backward(wanted @ (wanted.T @ white) * (-2 / len(code) ** 2))
+    white, backward = _whitened(np.vstack([_centred(code[block.ravel()]) for block in blocks]))
+    of_white = np.zeros_like(white)
+    for block in blocks:
+        if weight and len(block) > 1:
+            spread = np.sqrt(np.mean(white[block] ** 2)) + 1e-12
+            points = white[block] / spread
+            pull = mmd_gradient(points) * (block.size / len(code))
+            of_white[block] = (pull - points * np.mean(pull * points)) / spread
+    return gradient + weight * backward(of_white)
+
+
+def mmd_gradient(points: np.ndarray) -> np.ndarray:
+    """The gradient of the unbiased squared MMD, averaged over all pairs of groups.
+
+    The kernel is the mean of `exp(-r * d² / width)` for `r` of 1, 2 and 4. It is narrow because,
+    once the means and covariances match, what is left of a leak lies at short range.
 
     Args:
-        truth: Each row's target, and then its group, numbered from 0.
-        code: It is whitened, so that the encoder cannot hide a leak in a unit of small variance.
-        weight: That of the mean squared MMD between one group and the others, for a code of up to
-            `NARROW` units.
+        points: Of the shape `(groups, rows, width)`.
     """
-    wanted, ids = truth[:, :-1], truth[:, -1]
-    rows = code.shape[0]
-    white = Scaling.WHITEN.apply(code - ops.mean(code, axis=0), ops.full((rows,), 1 / rows))
-    decoder = ops.matmul(ops.transpose(white), wanted) / rows
-    error = 1 - ops.sum(ops.square(decoder))  # the targets' variances add up to 1
-    penalty = estimators.group_mmd(
-        white, ops.cast(ids, "int32"), kernel=KERNEL, estimator="unbiased"
-    )
-    groups = ops.max(ids) + 1
-    width = ops.stop_gradient(ops.sum(ops.square(white))) / rows
-    return (
-        error + weight * NARROW / ops.maximum(width, NARROW) * penalty * groups / (groups - 1) ** 2
-    )
+    groups, size, width = points.shape
+    flat = points.reshape(-1, width)
+    squares, ones = np.sum(flat**2, axis=1, keepdims=True), np.ones_like(flat[:, :1])
+    left, right = np.hstack([2 * flat, -squares, -ones]) / width, np.hstack([flat, ones, squares])
+    gradient = np.empty_like(flat)
+    for group in range(groups):
+        start, end = group * size, (group + 1) * size
+        factors = ones * (-2 / (groups * (groups - 1) * size**2))
+        factors[start:end] = 2 / (groups * size * (size - 1))
+        weighted = factors * right[:, :-1]
+        for first in range(start, end, 64):  # so that the kernel's values stay in the cache
+            tile = slice(first, min(first + 64, end))
+            kernel = np.exp(np.maximum(left[tile] @ right.T, -20))  # tinier numbers are slow
+            squared = kernel * kernel
+            sums = (kernel + squared * (2 + 4 * squared)) @ weighted
+            gradient[tile] = sums[:, :-1] - sums[:, -1:] * flat[tile]
+    return gradient.reshape(points.shape) * (4 / (3 * width))
 
 
-def _network(columns: int, hidden_units: int, width: int) -> keras.Model:
-    dense = functools.partial(layers.Dense, kernel_initializer="zeros", dtype="float32")
-    x = keras.Input((columns,), BATCH, "float32")
-    both = ops.concatenate([x, dense(hidden_units, "relu")(x)], axis=1)
-    mask = dense(width, use_bias=False, trainable=False)
-    return keras.Model(x, mask(dense(width, use_bias=False)(both)))
+def finest_groups(rows: Rows) -> np.ndarray:
+    """Those of the one nuisance, or the combinations of several."""
+    return list(rows.nuisances.values())[-1].ids
 
 
-def _draws(
-    compared: Sequence[Members], steps: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each batch its rows, equally many from each of its groups, and their groups."""
-    rows, ids = np.empty((2, steps, BATCH), "int32")
-    for step in range(steps):
-        members = compared[step % len(compared)]
-        chosen = random.permutation(len(members))[:MOST_GROUPS]
-        for place, group in enumerate(chosen):
-            slots = np.arange(place, BATCH, len(chosen))
-            rows[step, slots], ids[step, slots] = random.choice(members[group], len(slots)), place
-    return rows, ids
+def _centred(x: np.ndarray) -> np.ndarray:
+    return x - x.mean(axis=0)
 
 
-def _batches(inputs: np.ndarray, wanted: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> Any:
-    import tensorflow as tf  # on the JAX backend, only the batches need it
+def _whitened(x: np.ndarray) -> tuple[np.ndarray, Backward]:
+    """Centred rows, whitened, and the chain rule for a loss that no rotation of them changes."""
+    covariance = (x.T @ x).astype(float) / len(x)
+    covariance += (1e-5 * covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
+    root = linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0].astype(x.dtype)
+    white = x @ root.T
+    return white, lambda gradient: (gradient - white @ (white.T @ gradient / len(x))) @ root
 
-    with tf.device("CPU"):
-        x, y = (tf.constant(array, "float32") for array in (inputs, wanted))
 
-    def batch(rows: Any, ids: Any) -> Any:
-        return tf.gather(x, rows), tf.concat([tf.gather(y, rows), ids[:, None]], axis=1)
+def _members(rows: Rows, groups: np.ndarray) -> list[list[np.ndarray]]:
+    """For each class the rows of each group to compare. Any other rows of it come by themselves."""
+    every, classes = [], class_ids(rows)
+    for own in (np.flatnonzero(classes == each) for each in np.unique(classes)):
+        present, sizes = np.unique(groups[own], return_counts=True)
+        large = present[(present >= 0) & (sizes >= LEAST_IN_GROUP) & (classes[own[0]] >= 0)]
+        every += [[own[groups[own] == group] for group in large]]
+        every += [[own[~np.isin(groups[own], large)]]]
+    return [members for members in every if sum(map(len, members))]
 
-    options = tf.data.Options()
-    options.autotune.enabled = False  # closing the iterator would wait for the tuner to wake up
-    numbers = tf.data.Dataset.from_tensor_slices((rows, ids.astype("float32")))
-    return numbers.map(batch).prefetch(10).with_options(options)
+
+def _draw(
+    classes: Sequence[Sequence[np.ndarray]], size: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """For each class a matrix of rows, equally many from each group. Rare classes get more."""
+    ends = np.cumsum([sum(map(len, members)) ** 0.5 for members in classes])
+    lots = np.diff((ends / ends[-1] * max(size // LOT, 1) + random.random()).astype(int), prepend=0)
+    drawn = []
+    for place in np.flatnonzero(lots):
+        members = classes[place]
+        chosen = random.permutation(len(members))[: min(2 * lots[place], MOST_GROUPS)]
+        each = lots[place] * LOT // len(chosen)
+        drawn.append(np.array([random.choice(members[group], each) for group in chosen]))
+    return drawn

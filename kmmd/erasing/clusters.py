@@ -1,0 +1,93 @@
+"""Finding the kinds of row that groups share, with no label.
+
+Each group is shifted onto the others by its mutual nearest neighbours (Haghverdi and others, 2018).
+The shifted rows are cut into many pieces, and the pieces are joined until gaps part all that remain.
+"""
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+from kmmd.erasing.autoencoder import Encoder, means
+from kmmd.erasing.neighbours import links, nearest
+from kmmd.erasing.training import LEAST_IN_GROUP
+from kmmd.evidence import arrays
+from kmmd.inputs.categories import Categories
+
+MOST_ROWS, MOST_COMPONENTS, MOST_PIECES, LEAST_IN_CLUSTER = 3000, 50, 30, 20
+#: Clusters lie this many standard deviations apart. The halves of an even spread lie 3.5 apart.
+GAP = 4.0
+#: A group has a cluster if this share of its rows is in it. Fewer are taken for strays.
+STRAYS = 0.02
+
+#: Under "centres" the mean of each group in each cluster, and under "ids" the cluster of each mean.
+Clusters = dict[str, np.ndarray]
+
+
+def find(matrix: np.ndarray, components: Encoder, groups: np.ndarray, seed: int) -> Clusters:
+    rows = arrays.subsample(groups + 1, MOST_ROWS, seed)
+    points = _aligned(components(matrix[rows])[:, :MOST_COMPONENTS].astype(float), groups[rows])
+    count = np.clip(len(np.unique(points, axis=0)) // (2 * LEAST_IN_CLUSTER), 1, MOST_PIECES)
+    ids = _joined(points, KMeans(count, n_init=1, random_state=seed).fit_predict(points))
+    # The few rows of small groups are pooled or left out, so that no centre is a row's own.
+    cells = np.c_[ids, groups[rows]]
+    cells[_sizes(cells) < LEAST_IN_GROUP, 1] = -1
+    is_kept = _sizes(cells) >= min(LEAST_IN_GROUP, _sizes(cells).max())
+    distinct, numbers = np.unique(cells[is_kept], axis=0, return_inverse=True)
+    return {"centres": means(matrix[rows[is_kept]], numbers), "ids": distinct[:, 0]}
+
+
+def assign(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Categories:
+    """The cluster of the centre nearest to each row, or -1 for a stray."""
+    ids = clusters["ids"][nearest(matrix, clusters["centres"].astype(matrix.dtype), 1)[:, 0]]
+    is_stray = _sizes(np.c_[ids, groups]) < STRAYS * _sizes(groups[:, None])
+    names = [f"cluster {number + 1}" for number in range(clusters["ids"].max() + 1)]
+    return Categories(np.where(is_stray, -1, ids), names)
+
+
+def _sizes(cells: np.ndarray) -> np.ndarray:
+    """For each row the number of rows that equal it."""
+    _, numbers, sizes = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    return sizes[numbers]
+
+
+def _aligned(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each group shifted onto those before it. The most varied one is first."""
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    members = [rows for rows in members if len(rows) >= LEAST_IN_GROUP]
+    members.sort(key=lambda rows: -points[rows].var(axis=0).sum())
+    for place, rows in enumerate(members[1:], 1):
+        own, others = points[rows], points[np.concatenate(members[:place])]
+        near, near_error = _shifted(own, others)
+        # A shift that is larger than the gaps shows only from the means. But a group of one kind
+        # fits any cluster from there, so that start must be far better to win.
+        far, far_error = _shifted(own - own.mean(axis=0) + others.mean(axis=0), others)
+        points[rows] = far if far_error < 0.7 * near_error else near
+    return points
+
+
+def _shifted(own: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rows at the end of their shift, and their mean squared distance from the others."""
+    for _ in range(6):
+        forth, back = nearest(own, others, 10), nearest(others, own, 10)
+        first, second = links(forth, len(others)).multiply(links(back, len(own)).T).nonzero()
+        own = own + np.mean(others[second] - own[first], axis=0)
+    return own, float(np.mean((own - others[forth[:, 0]]) ** 2))
+
+
+def _joined(points: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The pieces, with the two least apart joined for as long as no gap parts them."""
+    while True:
+        _, ids, sizes = np.unique(ids, return_inverse=True, return_counts=True)
+        centres = means(points, ids)
+        along = (points - centres[ids]) @ centres.T
+        # The variance of each piece along the line to each other one, times that line's square.
+        spreads = means((along - along[np.arange(len(ids)), ids, None]) ** 2, ids)
+        squares = np.sum((centres[:, None] - centres) ** 2, axis=2)
+        gaps = squares / np.sqrt((spreads + spreads.T) / 2 + 1e-300)
+        np.fill_diagonal(gaps, np.inf)
+        first, second = np.unravel_index(gaps.argmin(), gaps.shape)
+        if gaps[first, second] > GAP:
+            if len(sizes) == 1 or sizes.min() >= LEAST_IN_CLUSTER:
+                return ids
+            first, second = sizes.argmin(), gaps[sizes.argmin()].argmin()
+        ids[ids == first] = second

@@ -1,0 +1,190 @@
+"""One fit, from the rows that were read to the attributes of the fitted eraser."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kmmd.erasing import autoencoder, clusters, preserving, search
+from kmmd.erasing.autoencoder import Autoencoder
+from kmmd.erasing.candidates import LEAST_ROWS, Candidates
+from kmmd.erasing.clusters import Clusters
+from kmmd.erasing.preserving import Preserved
+from kmmd.erasing.search import Search, Trial
+from kmmd.erasing.training import finest_groups
+from kmmd.evidence import gauge, verdict
+from kmmd.evidence.leak import Leak
+from kmmd.evidence.rows import Rows
+from kmmd.evidence.verdict import Verdict
+from kmmd.frames import schema
+from kmmd.frames.schema import Column
+from kmmd.support import checks
+from kmmd.support.progress import progress
+from kmmd.workflow import screening, splitting
+
+#: Attackers learn most from the validation rows, so they need a large share of a small table.
+VALIDATION_SHARE, MOST_VALIDATION_ROWS = 0.3, 8000
+MOST_GROUPS = 1000
+KEPT_APART = (
+    "The groups hold different shares of the data's clusters, which were kept apart. To judge the "
+    "leak among like rows, name a column in `preserve`, or set `preserve_clusters=True`. With "
+    "`preserve_clusters=False` they may be merged."
+)
+
+
+def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, Any]:
+    """`options` is the estimator, and `names` the columns of the rows' frame to preserve."""
+    max_leak = checks.share("max_leak", options.max_leak)
+    weight = checks.number("weight", options.weight, zero=True)
+    width = None if options.units is None else checks.count("units", options.units)
+    if names and options.preserve_clusters:
+        raise ValueError("`preserve_clusters` is for rows with no label. Give it or `preserve`.")
+    are_numbers = {name: preserving.holds_numbers(rows.features[name]) for name in names}
+    columns = _numeric_columns(rows.features.drop(columns=names))
+    parts = _parts(rows, are_numbers, options.validation_fraction, seed)
+    matrices = _filled([schema.as_matrix(columns, part.features) for part in parts])
+    candidates = Candidates(parts[0].replace(features=matrices[0]), weight, seed)
+    learnt = {"columns": columns, "preserved_": are_numbers, "clusters_": None, "lost_": []}
+    if not rows.named:
+        whole = candidates.input
+        model = whole.first(checks.count("units", width, most=whole.encoder.width)) if width else whole
+        return learnt | _figures(model, candidates.rows, None, verdict.NOTHING_HIDDEN, [])
+
+    is_within = True
+    if not names and options.preserve_clusters is not False:
+        own = candidates.rows
+        found = clusters.find(own.features, candidates.components, finest_groups(own), seed)
+        uneven = _leak_of_clusters(found, own)
+        learnt["clusters_"] = found if options.preserve_clusters or uneven else None
+        # Where the clusters alone leak too much, only a code that merged them could do better.
+        is_within = bool(options.preserve_clusters) or uneven > max_leak
+    (_, known), (held, truth) = (
+        with_preserved(part.replace(features=matrix), part.features, are_numbers, learnt["clusters_"])
+        for part, matrix in zip(parts, matrices, strict=True)
+    )
+    if known:
+        candidates.preserve(known, is_labelled=bool(names))
+    held = held if is_within else held.over_all_classes()
+    require_groups(held, list(known) * is_within, "The validation rows")
+
+    with progress(0, "codes tried", shown=options.verbose) as bar:
+        bar.bar_format = "{desc}: {n} in {elapsed}{postfix}"
+
+        def tell(trial: Trial) -> None:
+            bar.set_postfix_str(f"{trial.width} units leak {trial.leak.value:.2f}", False)
+            bar.update()
+
+        finder = Search(candidates, held, truth, max_leak, tell)
+        chosen = finder.best(width)
+    leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
+    if held.classes and not (names or options.preserve_clusters):
+        overall, training = held.over_all_classes(), finder.training.over_all_classes()
+        leak = search.measure(model.encoder, overall, training)
+        judged = search.judge(leak, max_leak, overall, training, chosen.lost)
+    reason = f"{judged.reason} That is on the validation rows."
+    if not judged.is_met:
+        reason += advice(learnt["clusters_"], options.preserve_clusters)
+        reason += f" A network needs {LEAST_ROWS} training rows." * (len(parts[0]) < LEAST_ROWS)
+    judged = Verdict(judged.verdict, reason)
+    return learnt | {"lost_": chosen.lost} | _figures(model, held, leak, judged, finder.table(chosen))
+
+
+def with_preserved(
+    rows: Rows, frame: pd.DataFrame, are_numbers: Mapping[str, bool], found: Clusters | None
+) -> tuple[Rows, Preserved]:
+    """Rows whose features are a matrix, with the classes of the frame's columns or of clusters."""
+    preserved = preserving.read(frame, are_numbers)
+    if found:
+        preserved = {"cluster": clusters.assign(found, rows.features, finest_groups(rows))}
+    return preserving.compared_within(rows, preserved), preserved
+
+
+def advice(found: Clusters | None, preserve_clusters: bool | None) -> str:
+    """What to add to the reason for a target that was not met."""
+    return f" {KEPT_APART}" if found and not preserve_clusters else ""
+
+
+def _numeric_columns(features: pd.DataFrame) -> list[Column]:
+    if not features.shape[1]:
+        raise ValueError("X must have a column beside the hidden and the preserved ones.")
+    columns = schema.infer(features)
+    if text := [column.name for column in columns if column.vocabulary is not None]:
+        raise ValueError(
+            f"The column {text[0]!r} holds text, and an eraser takes numbers. Hide it, preserve "
+            "it, or leave it out (--ignore or --features)."
+        )
+    schema.as_matrix(columns, features)  # names a bad value's own row
+    return columns
+
+
+def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -> Sequence[Rows]:
+    """The training rows and, if anything is hidden, the validation rows."""
+    parts: Sequence[Rows] = [rows]
+    if rows.named:
+        screening.check_groups(rows, MOST_GROUPS)
+        rows = preserving.compared_within(rows, preserving.read(rows.features, are_numbers))
+        require_groups(rows, list(are_numbers), "The rows")
+        share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows)) if share is None else share
+        parts = splitting.split(splitting.in_own_order(splitting.with_copies(rows)), share, seed)
+    if len(parts[0]) <= (columns := rows.features.shape[1] - len(are_numbers)):
+        raise ValueError(
+            f"X has too few rows for its {columns:,} columns: {len(rows):,} "
+            f"sample{'s' * (len(rows) > 1)}. Unless the training rows outnumber the columns, any "
+            "code can hide a group on those rows alone. Give more rows, or reduce the columns "
+            "first, as with PCA."
+        )
+    return [part.replace(labels=None, within_class=False) for part in parts]
+
+
+def require_groups(rows: Rows, preserved: list[str], subject: str) -> None:
+    for name in rows.named.keys() - {stratum.nuisance for stratum in rows.strata}:
+        if not preserved:
+            raise ValueError(
+                f"{subject} hold one group of {name!r} only, so they can show no leak. Give more "
+                "rows, or more units, of the small groups."
+            )
+        raise ValueError(
+            f"{subject} that are alike in the preserved {' and '.join(map(repr, preserved))} are "
+            f"always of one group of the hidden {name!r}. To keep the one is to keep the other, so "
+            "nothing can be erased. Give rows of one kind from two groups."
+        )
+
+
+def _filled(matrices: list[np.ndarray]) -> list[np.ndarray]:
+    """With the first one's means for missing values. A column that few rows have is blanked."""
+    for column in np.flatnonzero(np.any([np.isnan(x).any(axis=0) for x in matrices], axis=0)):
+        known = matrices[0][~np.isnan(matrices[0][:, column]), column]
+        is_rare = len(known) < schema.LEAST_UNITS
+        for matrix in matrices:
+            matrix[np.isnan(matrix[:, column]) | is_rare, column] = 0 if is_rare else known.mean()
+    return matrices
+
+
+def _leak_of_clusters(found: Clusters, rows: Rows) -> float:
+    """What a row's cluster alone tells of its group, where that is beyond chance; or else 0.
+
+    It is 0 too if most rows are in clusters of one group, which are then likely the nuisance itself.
+    """
+    groups = finest_groups(rows)
+    ids = clusters.assign(found, rows.features, groups).ids
+    is_shared = (ids >= 0) & (np.abs(autoencoder.centred(groups.astype(float), ids)) > 1e-6)
+    check = gauge.check_cells(ids + 1, rows)
+    return 0.0 if check.within_noise or np.isin(ids, ids[is_shared]).mean() < 0.5 else check.leak.value
+
+
+def _figures(
+    model: Autoencoder, rows: Rows, leak: Leak | None, judged: Verdict, trials: list[Any]
+) -> dict[str, Any]:
+    return {
+        "arrays_": model.arrays(),
+        "units_": model.encoder.width,
+        "kept_": model.kept(rows),
+        "leak_": leak.value if leak else math.nan,
+        "leak_interval_": (leak.low, leak.high) if leak else (math.nan, math.nan),
+        "verdict_": judged.verdict,
+        "reason_": judged.reason,
+        "target_met_": judged.is_met,
+        "trials_": pd.DataFrame(trials),
+    }
