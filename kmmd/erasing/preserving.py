@@ -60,7 +60,8 @@ def compared_within(rows: Rows, preserved: Preserved) -> Rows:
         name: values if isinstance(values, Categories) else _quarters(name, values)
         for name, values in preserved.items()
     }
-    return rows.replace(labels=nuisances.intersection(classes)[1], within_class=True)
+    labels = nuisances.intersection(classes)[1] if len(classes) > 1 else classes.popitem()[1]
+    return rows.replace(labels=labels, within_class=True)
 
 
 def targets(preserved: Preserved) -> np.ndarray:
