@@ -7,7 +7,7 @@ import numpy as np
 
 import kmmd
 
-SIZES = {"small": (10_000, 384), "large": (100_000, 768)}
+SIZES = {"small": (1500, 384), "medium": (10_000, 384), "large": (100_000, 768)}
 SITES, TOPICS, LATENT = 3, 20, 48
 
 

@@ -1,13 +1,15 @@
-"""Erases the site from digits and the language from sentence embeddings, beside simpler methods.
+"""Erases a batch from cells, a site from digits and a language from sentences, beside other methods.
 
-Labels only score the finished codes, on test rows. docs/erasing.md has the figures.
+Codes are scored on test rows. The peers need `pip install harmonypy neuroCombat`. docs/erasing.md
+has the figures.
 """
 
 import argparse
 import functools
 import gzip
+import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from scipy import linalg
 from sklearn.linear_model import LogisticRegression
 
 import kmmd
+from kmmd.erasing.neighbours import share_kept
 
 
 class Part(NamedTuple):
@@ -26,22 +29,19 @@ class Part(NamedTuple):
     labels: np.ndarray
     units: np.ndarray | None = None
 
-    def once(self) -> "Part":
-        """With the first row of each unit in each group. Units of one size audit much faster."""
-        if self.units is None:
-            return self
-        rows = np.unique(np.c_[self.units, self.groups], axis=0, return_index=True)[1]
-        return Part(self.x[rows], self.groups[rows], self.labels[rows], self.units[rows])
+
+#: From the training and the test rows to the features of each.
+Method = Callable[[Part, Part], tuple[np.ndarray, np.ndarray]]
 
 
-class Study(NamedTuple):
-    read: Callable[[Path, int], tuple[Part, Part]]  # the training and the test rows, for a seed
-    max_leaks: tuple[float, ...]
-    widths: tuple[int, ...]
-
-
-#: From training rows to a function that gives the features of any rows.
-Method = Callable[[Part], Callable[[Part], np.ndarray]]
+def cells(folder: Path, seed: int) -> tuple[Part, Part]:
+    """1400 of Harmony's 2370 cells train. They are rescaled together, from a spread near 0.01."""
+    with np.load(folder / "cell_lines.npz") as arrays:
+        x = (arrays["x"] / arrays["x"].std()).astype("float32")
+        ids = [pd.factorize(arrays[name], sort=True)[0] for name in ("batch", "kind")]
+    places = np.split(np.random.default_rng(seed).permutation(len(x)), [1400])
+    training, test = (Part(*(array[rows] for array in (x, *ids))) for rows in places)
+    return training, test
 
 
 def digits(folder: Path, seed: int) -> tuple[Part, Part]:
@@ -78,13 +78,7 @@ def xsid(folder: Path, seed: int) -> tuple[Part, Part]:
     return training, test
 
 
-STUDIES = {
-    "digits": Study(digits, (0.3, 0.15), (8, 16)),
-    "xsid": Study(xsid, (0.35,), (16, 32)),
-}
-
-
-def leace(training: Part) -> Callable[[Part], np.ndarray]:
+def leace(training: Part, test: Part) -> tuple[np.ndarray, np.ndarray]:
     """The least change of the rows that leaves no linear leak (Belrose and others, 2023)."""
     mean = training.x.mean(axis=0, dtype=float)
     centred, one_hot = training.x - mean, np.eye(training.groups.max() + 1)[training.groups]
@@ -93,59 +87,84 @@ def leace(training: Part) -> Callable[[Part], np.ndarray]:
     axes, spreads = axes[:, spanned], np.sqrt(variances[spanned])
     leaking = linalg.orth((centred @ axes / spreads).T @ one_hot, rcond=1e-6)
     removal = (axes / spreads) @ leaking @ leaking.T @ (axes * spreads).T
-    return lambda part: part.x - (part.x - mean) @ removal
+    seen, new = (part.x - (part.x - mean) @ removal for part in (training, test))
+    return seen, new
 
 
-def without_group_means(training: Part) -> Callable[[Part], np.ndarray]:
-    """Unlike the others, it needs the group of each new row."""
-    means = pd.DataFrame(training.x).groupby(training.groups).mean().to_numpy()
-    return lambda part: part.x - means[part.groups]
+def on_all_rows(correct: Callable[[np.ndarray, pd.DataFrame], np.ndarray]) -> Method:
+    """A method that is fitted on the test rows too, and is told their batches."""
+
+    def method(training: Part, test: Part) -> tuple[np.ndarray, np.ndarray]:
+        x, batch, label = (
+            np.concatenate(both) for both in zip(training[:3], test[:3], strict=True)
+        )
+        corrected = correct(x.astype(float), pd.DataFrame({"batch": batch, "label": label}))
+        return corrected[: len(training.x)], corrected[len(training.x) :]
+
+    return method
 
 
-def eraser(training: Part, **options: Any) -> Callable[[Part], np.ndarray]:
-    with warnings.catch_warnings():
-        if "units" in options:  # a fixed width has no target to miss
-            warnings.filterwarnings("ignore", "max_leak=.* was not met")
-        fitted = kmmd.Eraser(**options)
-        fitted.fit(training.x, nuisance=training.groups, units=training.units)
-    return lambda part: fitted.transform(part.x)
+def harmony(x: np.ndarray, about: pd.DataFrame) -> np.ndarray:
+    import harmonypy
+
+    return harmonypy.run_harmony(x, about[["batch"]].astype(str), "batch", verbose=False).Z_corr
 
 
-def methods(study: Study, table: str, seed: int) -> Iterator[tuple[str, Method]]:
-    seeded = functools.partial(eraser, random_state=seed)
-    if table == "targets":
-        for max_leak in study.max_leaks:
-            yield f"max_leak={max_leak}", functools.partial(seeded, max_leak=max_leak)
-    elif table == "baselines":
-        yield "no erasure", lambda training: lambda part: part.x
-        yield "LEACE", leace
-        yield "group means subtracted", without_group_means
-    else:
-        control = {"weight": 0} if table == "control" else {}
-        for width in study.widths:
-            yield f"units={width}", functools.partial(seeded, units=width, **control)
+def combat(x: np.ndarray, about: pd.DataFrame, preserved: list[str]) -> np.ndarray:
+    from neuroCombat import neuroCombat
+
+    return neuroCombat(x.T, about[["batch", *preserved]], "batch", preserved)["data"].T
 
 
-def score(method: Method, training: Part, test: Part, seed: int, brief: bool) -> dict[str, float]:
-    """The full audit's leak, and a linear model's accuracy in percent.
+def eraser(
+    training: Part, test: Part, *, preserve: bool = False, **options: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    model, labels = kmmd.Eraser(**options), training.labels if preserve else None
+    with warnings.catch_warnings(action="ignore", category=kmmd.MMDWarning):
+        model.fit(training.x, nuisance=training.groups, preserve=labels, units=training.units)
+    print(f"Verdict: {model.verdict_}. {model.reason_}")
+    return model.transform(training.x), model.transform(test.x)
 
-    For transfer, the model is fitted on one group and scored on the others, each group in turn.
-    With `brief`, the method and the audit take a repeated sentence once.
+
+#: For each data set, what reads it and the target for the leak.
+STUDIES = {"cells": (cells, 0.2), "digits": (digits, 0.3), "xsid": (xsid, 0.35)}
+#: The arguments of `eraser`.
+ERASERS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "preserve": {"preserve": True},
+    "clusters": {"preserve_clusters": True},
+}
+PEERS: dict[str, Method] = {
+    "none": lambda training, test: (training.x, test.x),
+    "leace": leace,
+    "harmony": on_all_rows(harmony),
+    "combat": on_all_rows(functools.partial(combat, preserved=[])),
+    "combat-labels": on_all_rows(functools.partial(combat, preserved=["label"])),
+}
+
+
+def score(method: Method, training: Part, test: Part, within: bool, seed: int) -> dict[str, float]:
+    """The full audit's leak, and in percent a logistic model's accuracy and what is kept.
+
+    The variance is that within groups, and within classes if the leak is, that a linear map restores.
     """
-    features = method(training.once() if brief else training)
-    audited = test.once() if brief else test
-    seen, unseen = features(training), features(test)
+    start = time.perf_counter()
+    seen, new = method(training, test)
+    seconds, labels = time.perf_counter() - start, test.labels if within else None
 
-    def accuracy(sources: np.ndarray, targets: np.ndarray) -> float:
-        model = LogisticRegression(max_iter=1000).fit(seen[sources], training.labels[sources])
-        return 100 * model.score(unseen[targets], test.labels[targets])
+    def varying(x: np.ndarray, part: Part) -> np.ndarray:
+        return x - pd.DataFrame(x).groupby([part.groups, part.labels * within]).transform("mean")
 
-    transfers = [accuracy(training.groups == g, test.groups != g) for g in np.unique(test.groups)]
+    decoder = np.linalg.lstsq(varying(seen, training), varying(training.x, training))[0]
+    errors = varying(test.x - new @ decoder, test)
+    model = LogisticRegression(max_iter=1000).fit(seen, training.labels)
     return {
         "columns": seen.shape[1],
-        "leak": kmmd.audit(features(audited), audited.groups, units=audited.units, seed=seed).leak,
-        "task": accuracy(training.groups >= 0, test.groups >= 0),
-        "transfer": float(np.mean(transfers)),
+        "leak": kmmd.audit(new, test.groups, labels=labels, units=test.units, seed=seed).leak,
+        "accuracy": 100 * model.score(new, test.labels),
+        "variance": 100 * (1 - errors.var().sum() / varying(test.x, test).var().sum()),
+        "neighbours": 100 * share_kept(test.x, new, test.groups),
+        "seconds": seconds,
     }
 
 
@@ -153,25 +172,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("study", choices=STUDIES)
-    add("tables", nargs="+", choices=["targets", "baselines", "curve", "control"])
-    add("--data", type=Path, required=True, metavar="DIR", help="holds mnist/ and usps/, or xsid/")
-    add("--seeds", type=int, nargs="+", default=[0], metavar="N", help="default: 0")
-    add("--max-leaks", type=float, nargs="+", metavar="LEAK", help="in place of the study's")
+    add("methods", nargs="+", choices=[*ERASERS, *PEERS])
+    add("--data", type=Path, required=True, help="holds cell_lines.npz, mnist/ and usps/, or xsid/")
+    add("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="N", help="default: 0 1 2")
+    add("--width", type=int, help="the eraser's width, in place of its search")
+    add("--weight", type=float, default=kmmd.Eraser().weight, help="0 gives the control")
     given = parser.parse_args()
-    study, rows = STUDIES[given.study], []
-    study = study._replace(max_leaks=tuple(given.max_leaks or study.max_leaks))
+    (read, max_leak), rows = STUDIES[given.study], []
     for seed in given.seeds:
         try:
-            training, test = study.read(given.data, seed)
+            training, test = read(given.data, seed)
         except (OSError, EOFError, ValueError) as error:
             parser.error(f"check --data and --seeds: {error}")
-        for table in given.tables:
-            for name, method in methods(study, table, seed):
-                figures = score(method, training, test, seed, brief=table != "targets")
-                rows.append({"table": table, "method": name, **figures})
-                told = ", ".join(f"{key} {value:.3g}" for key, value in figures.items())
-                print(f"{table}, {name}, seed {seed}: {told}", flush=True)
-    print(pd.DataFrame(rows).groupby(["table", "method"], sort=False).mean().round(2).to_string())
+        options = {"max_leak": max_leak, "units": given.width, "weight": given.weight}
+        ours = functools.partial(eraser, **options, random_state=seed)
+        for name in given.methods:
+            method = PEERS.get(name) or functools.partial(ours, **ERASERS[name])
+            figures = score(
+                method, training, test, given.study == "cells" or name == "preserve", seed
+            )
+            rows.append({"method": name, **figures})
+            told = ", ".join(f"{key} {value:.3g}" for key, value in figures.items())
+            print(f"{name}, seed {seed}: {told}", flush=True)
+    print(pd.DataFrame(rows).groupby("method", sort=False).mean().round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -204,7 +204,7 @@ def _eraser(arrays: dict[str, np.ndarray], columns: list[Any], given: Any, by_na
         raise ValueError("its columns and its weights differ in number")
     model = _new("Eraser")
     model.arrays_, model.units_ = {name: arrays[name] for name in _ARRAYS}, len(arrays["code_bias"])
-    model.preserved_, model.clusters_ = [], None
+    model.preserved_, model.clusters_, model.lost_ = {}, None, []
     complete = [dataclasses.replace(column, is_complete=True) for column in columns]
     return _with_columns(model, complete, given, by_name)
 

@@ -37,5 +37,7 @@ def run(
     groups = [name for name in [*hidden, *unit] if name not in cut]
     table = source.read([*chosen, *named], groups, complete=unit)
     options |= {"continuous": cut, "preserve": preserved, "units": unit[0] if unit else None}
-    result = erase(table, hidden, ignore=[n for n in ignored if n in named], verbose=True, **options)
+    result = erase(
+        table, hidden, ignore=[n for n in ignored if n in named], verbose=True, **options
+    )
     return jobs.finish(result, output, overwrite)

@@ -71,7 +71,7 @@ class Candidates:
         shares, directions = np.linalg.eigh(between.T @ between)
         # A wide code can spare the directions whose shares chance could explain.
         by_chance = (rank**0.5 + len(offsets) ** 0.5) ** 2 / len(matrix)
-        most = min(max(np.sum(shares > by_chance), -(-rank // 4)), rank - 1)
+        most = min(max(np.sum(shares > by_chance), rank // 8), rank - 1)
         kept = directions[:, : rank - min(np.sum(shares > NEGLIGIBLE), most)]
         return Autoencoder.around(Encoder.linear(self.centre, self.white @ kept), self.rows)
 

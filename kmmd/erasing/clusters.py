@@ -18,6 +18,8 @@ MOST_ROWS, MOST_COMPONENTS, MOST_PIECES, LEAST_IN_CLUSTER = 3000, 50, 30, 20
 GAP = 4.0
 #: A group has a cluster if this share of its rows is in it. Fewer are taken for strays.
 STRAYS = 0.02
+#: A cluster with this share of all rows is part of the data's main structure, whoever has it.
+LARGE = 0.1
 
 #: Under "centres" the mean of each group in each cluster, and under "ids" the cluster of each mean.
 Clusters = dict[str, np.ndarray]
@@ -44,6 +46,23 @@ def assign(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Catego
     return Categories(np.where(is_stray, -1, ids), names)
 
 
+def main_ones(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Clusters | None:
+    """Those that half of the groups share, or that are large; or None if they are not two.
+
+    A small cluster of one group may well be the nuisance itself. So may large ones, where most rows
+    are in no shared cluster.
+    """
+    ids = assign(clusters, matrix, groups).ids + 1
+    shares = np.bincount(ids, minlength=clusters["ids"].max() + 2)[1:] / len(ids)
+    holders = np.bincount(np.unique(np.c_[ids, groups], axis=0)[:, 0], minlength=len(shares) + 1)
+    is_shared = holders[1:] >= max(len(np.unique(groups)) / 2, 2)
+    is_kept = (is_shared | (shares >= LARGE))[clusters["ids"]]
+    distinct, numbers = np.unique(clusters["ids"][is_kept], return_inverse=True)
+    if len(distinct) < 2 or shares[holders[1:] > 1].sum() < 0.5:
+        return None
+    return {"centres": clusters["centres"][is_kept], "ids": numbers}
+
+
 def _sizes(cells: np.ndarray) -> np.ndarray:
     """For each row the number of rows that equal it."""
     _, numbers, sizes = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
@@ -61,16 +80,17 @@ def _aligned(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         # A shift that is larger than the gaps shows only from the means. But a group of one kind
         # fits any cluster from there, so that start must be far better to win.
         far, far_error = _shifted(own - own.mean(axis=0) + others.mean(axis=0), others)
-        points[rows] = far if far_error < 0.7 * near_error else near
+        points[rows] = far if far_error < near_error / 2 else near
     return points
 
 
 def _shifted(own: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, float]:
     """The rows at the end of their shift, and their mean squared distance from the others."""
-    for _ in range(6):
-        forth, back = nearest(own, others, 10), nearest(others, own, 10)
-        first, second = links(forth, len(others)).multiply(links(back, len(own)).T).nonzero()
-        own = own + np.mean(others[second] - own[first], axis=0)
+    for share in (0.2, 0.2, 0.2, 0.1, 0.05, 0.02):  # many neighbours move it far, and few, exactly
+        count = int(np.clip(share * min(len(own), len(others)), 5, 150))
+        forth, back = nearest(own, others, count), nearest(others, own, count)
+        pairs = links(forth, len(others)).multiply(links(back, len(own)).T)
+        own = own + (pairs.sum(axis=0) @ others - pairs.sum(axis=1) @ own) / pairs.sum()
     return own, float(np.mean((own - others[forth[:, 0]]) ** 2))
 
 

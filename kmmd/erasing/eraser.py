@@ -48,8 +48,8 @@ class Eraser(TransformerMixin, Estimator):
             no features, and may be missing in some rows. The groups are then matched, and the leak
             is judged, among rows that are alike in them.
         preserve_clusters: True finds the clusters that the groups share, and preserves those. By
-            default, clusters are kept apart where the groups hold different shares of them, and
-            the leak is still judged over all rows. False lets the eraser merge them.
+            default the main clusters are kept apart too, but the
+            leak is still judged over all rows. False lets the eraser merge them.
         continuous: The nuisances to cut at their quartiles, by name, or True for all. Fractional
             numbers of many values always are. A column that is named here is hidden.
         units: The code's width, in place of the search. The verdict still judges it.
@@ -110,7 +110,13 @@ class Eraser(TransformerMixin, Estimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any = None, *, nuisance: Any = None, preserve: Any = None, units: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        nuisance: Any = None,
+        preserve: Any = None,
+        units: Any = None,
     ) -> Self:
         """Find the code. Where the target is not met, it warns and keeps one that leaks little.
 
@@ -133,13 +139,20 @@ class Eraser(TransformerMixin, Estimator):
         """
         hiding = {"hide": self.hide, "continuous": self.continuous, "nuisance": nuisance}
         rows, layout = reading.read(X, **hiding, units=units)
-        X, beside = to_pandas(X), {} if preserve is None else nuisances.by_name(preserve, "preserve")
+        X, beside = (
+            to_pandas(X),
+            {} if preserve is None else nuisances.by_name(preserve, "preserve"),
+        )
         require_one_order([("X", X), *beside.items()])
         frame = selecting.as_frame(X)
-        columns = {name: frame[name] for name in selecting.chosen("preserve", self.preserve, X, frame)}
+        columns = {
+            name: frame[name] for name in selecting.chosen("preserve", self.preserve, X, frame)
+        }
         for name, values in beside.items():
             values = np.asarray(values)
-            values = np.where(values.any(1), values.argmax(1), None) if values[0:1].size > 1 else values
+            values = (
+                np.where(values.any(1), values.argmax(1), None) if values[0:1].size > 1 else values
+            )
             checks.same_rows(str(name), values.size, len(rows))
             columns[str(name)] = values.ravel()
         self.fit_rows(rows.replace(features=rows.features.assign(**columns)), layout, list(columns))
@@ -257,7 +270,9 @@ class Eraser(TransformerMixin, Estimator):
         leak = search.measure(encoder, rows, None)
         if (self.preserved_ or self.preserve_clusters) and not rows.classes:
             alike = listing(list(self.preserved_) or ["cluster"], repr)
-            reason = f"It would take rows of two groups that are alike in {alike} to judge the leak."
+            reason = (
+                f"It would take rows of two groups that are alike in {alike} to judge the leak."
+            )
             return leak, verdict.Verdict("undecided", reason)
         return leak, search.judge(leak, self.max_leak, rows, None, self.lost_)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmmd.erasing import autoencoder, clusters, preserving, search
+from kmmd.erasing import clusters, preserving, search
 from kmmd.erasing.autoencoder import Autoencoder
 from kmmd.erasing.candidates import LEAST_ROWS, Candidates
 from kmmd.erasing.clusters import Clusters
@@ -49,25 +49,26 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     learnt = {"columns": columns, "preserved_": are_numbers, "clusters_": None, "lost_": []}
     if not rows.named:
         whole = candidates.input
-        model = whole.first(checks.count("units", width, most=whole.encoder.width)) if width else whole
+        model = (
+            whole.first(checks.count("units", width, most=whole.encoder.width)) if width else whole
+        )
         return learnt | _figures(model, candidates.rows, None, verdict.NOTHING_HIDDEN, [])
 
-    is_within = True
+    found, is_unasked = None, not names and not options.preserve_clusters
     if not names and options.preserve_clusters is not False:
-        own = candidates.rows
-        found = clusters.find(own.features, candidates.components, finest_groups(own), seed)
-        uneven = _leak_of_clusters(found, own)
-        learnt["clusters_"] = found if options.preserve_clusters or uneven else None
-        # Where the clusters alone leak too much, only a code that merged them could do better.
-        is_within = bool(options.preserve_clusters) or uneven > max_leak
+        matrix, groups = candidates.rows.features, finest_groups(candidates.rows)
+        found = clusters.find(matrix, candidates.components, groups, seed)
+        found = clusters.main_ones(found, matrix, groups) if is_unasked else found
     (_, known), (held, truth) = (
-        with_preserved(part.replace(features=matrix), part.features, are_numbers, learnt["clusters_"])
+        with_preserved(part.replace(features=matrix), part.features, are_numbers, found)
         for part, matrix in zip(parts, matrices, strict=True)
     )
     if known:
         candidates.preserve(known, is_labelled=bool(names))
-    held = held if is_within else held.over_all_classes()
-    require_groups(held, list(known) * is_within, "The validation rows")
+    # Where the clusters alone leak too much, only a code that merged them could meet the target.
+    if is_unasked and _leak_of_classes(candidates.rows) <= max_leak:
+        held = held.over_all_classes()
+    require_groups(held, list(known), "The validation rows")
 
     with progress(0, "codes tried", shown=options.verbose) as bar:
         bar.bar_format = "{desc}: {n} in {elapsed}{postfix}"
@@ -79,16 +80,17 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         finder = Search(candidates, held, truth, max_leak, tell)
         chosen = finder.best(width)
     leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
-    if held.classes and not (names or options.preserve_clusters):
+    if held.classes and is_unasked:
         overall, training = held.over_all_classes(), finder.training.over_all_classes()
         leak = search.measure(model.encoder, overall, training)
         judged = search.judge(leak, max_leak, overall, training, chosen.lost)
     reason = f"{judged.reason} That is on the validation rows."
     if not judged.is_met:
-        reason += advice(learnt["clusters_"], options.preserve_clusters)
+        reason += advice(candidates.rows, max_leak) * is_unasked
         reason += f" A network needs {LEAST_ROWS} training rows." * (len(parts[0]) < LEAST_ROWS)
     judged = Verdict(judged.verdict, reason)
-    return learnt | {"lost_": chosen.lost} | _figures(model, held, leak, judged, finder.table(chosen))
+    learnt |= {"clusters_": found, "lost_": chosen.lost}
+    return learnt | _figures(model, held, leak, judged, finder.table(chosen))
 
 
 def with_preserved(
@@ -101,9 +103,9 @@ def with_preserved(
     return preserving.compared_within(rows, preserved), preserved
 
 
-def advice(found: Clusters | None, preserve_clusters: bool | None) -> str:
-    """What to add to the reason for a target that was not met."""
-    return f" {KEPT_APART}" if found and not preserve_clusters else ""
+def advice(rows: Rows, max_leak: float) -> str:
+    """What to add to the reason for a target not met, if the rows' clusters are much of the cause."""
+    return f" {KEPT_APART}" if _leak_of_classes(rows) > max_leak / 2 else ""
 
 
 def _numeric_columns(features: pd.DataFrame) -> list[Column]:
@@ -122,13 +124,14 @@ def _numeric_columns(features: pd.DataFrame) -> list[Column]:
 def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -> Sequence[Rows]:
     """The training rows and, if anything is hidden, the validation rows."""
     parts: Sequence[Rows] = [rows]
-    if rows.named:
+    columns = rows.features.shape[1] - len(are_numbers)
+    if rows.named and len(rows) > columns:
         screening.check_groups(rows, MOST_GROUPS)
         rows = preserving.compared_within(rows, preserving.read(rows.features, are_numbers))
         require_groups(rows, list(are_numbers), "The rows")
         share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows)) if share is None else share
         parts = splitting.split(splitting.in_own_order(splitting.with_copies(rows)), share, seed)
-    if len(parts[0]) <= (columns := rows.features.shape[1] - len(are_numbers)):
+    if len(parts[0]) <= columns:
         raise ValueError(
             f"X has too few rows for its {columns:,} columns: {len(rows):,} "
             f"sample{'s' * (len(rows) > 1)}. Unless the training rows outnumber the columns, any "
@@ -140,7 +143,7 @@ def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -
 
 def require_groups(rows: Rows, preserved: list[str], subject: str) -> None:
     for name in rows.named.keys() - {stratum.nuisance for stratum in rows.strata}:
-        if not preserved:
+        if not rows.classes:
             raise ValueError(
                 f"{subject} hold one group of {name!r} only, so they can show no leak. Give more "
                 "rows, or more units, of the small groups."
@@ -162,16 +165,11 @@ def _filled(matrices: list[np.ndarray]) -> list[np.ndarray]:
     return matrices
 
 
-def _leak_of_clusters(found: Clusters, rows: Rows) -> float:
-    """What a row's cluster alone tells of its group, where that is beyond chance; or else 0.
-
-    It is 0 too if most rows are in clusters of one group, which are then likely the nuisance itself.
-    """
-    groups = finest_groups(rows)
-    ids = clusters.assign(found, rows.features, groups).ids
-    is_shared = (ids >= 0) & (np.abs(autoencoder.centred(groups.astype(float), ids)) > 1e-6)
-    check = gauge.check_cells(ids + 1, rows)
-    return 0.0 if check.within_noise or np.isin(ids, ids[is_shared]).mean() < 0.5 else check.leak.value
+def _leak_of_classes(rows: Rows) -> float:
+    """What a row's class alone tells of its group."""
+    return (
+        gauge.check_cells(rows.target + 1, rows.over_all_classes()).leak.value if rows.labels else 0
+    )
 
 
 def _figures(

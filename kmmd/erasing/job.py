@@ -87,8 +87,8 @@ def erase(
         "seed": seed,
         "seconds": round(time.monotonic() - start),
     }
-    shown = report.summary(), report.page()
-    return Result("erase", model, report.verdict, metrics, *shown, training.features)
+    shown, expected = (report.summary(), report.page()), training.one_of_each_unit().features
+    return Result("erase", model, report.verdict, metrics, *shown, expected)
 
 
 def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> Report:
@@ -98,17 +98,18 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
         )
         for rows in (training, test)
     )
-    alone, kept = preserving.only_in_one_group(training), model.autoencoder().kept(test)
+    alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(test)
+    advice = ""
     if not (model.preserved_ or model.preserve_clusters):
+        advice = fitting.advice(training, model.max_leak)
         training, test = training.over_all_classes(), test.over_all_classes()
-    fitting.require_groups(test, list(known) * bool(test.classes), "The test rows")
+    fitting.require_groups(test, list(known), "The test rows")
     for text in test.small_groups():
         warn(text)
     encoder = model.autoencoder().encoder
     leak = search.measure(encoder, test, training)
     judged = search.judge(leak, model.max_leak, test, training, model.lost_)
     if not judged.is_met:
-        advice = fitting.advice(model.clusters_, model.preserve_clusters)
         judged = dataclasses.replace(judged, reason=judged.reason + advice)
 
     def measured(seen: Any, new: Any, own: Any) -> Measured:

@@ -1,5 +1,6 @@
 """The columns that must stay readable: as classes to compare within, as targets, and as scores."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -109,12 +110,12 @@ def scores(
     return result
 
 
-def only_in_one_group(rows: Rows) -> list[str]:
-    """A phrase for each class that one group of some nuisance has to itself."""
-    phrases = []
-    for name, (ids, names) in rows.named.items() if rows.classes else ():
-        for number, label in enumerate(rows.labels.names):
-            present = np.unique(ids[(rows.labels.ids == number) & (ids >= 0)])
+def only_in_one_group(rows: Rows, preserved: Preserved) -> list[str]:
+    """A phrase for each preserved class that one group of some nuisance has to itself."""
+    phrases, classes = [], [each for each in preserved.values() if isinstance(each, Categories)]
+    for (name, (ids, names)), labels in itertools.product(rows.named.items(), classes):
+        for number, label in enumerate(labels.names):
+            present = np.unique(ids[(labels.ids == number) & (ids >= 0)])
             if len(present) == 1:
                 phrases.append(f"{label} (only where {name} is {names[present[0]]})")
     return phrases

@@ -138,7 +138,9 @@ class Report(NamedTuple):
 
     def _views(self) -> list[Picture]:
         pictures, shown = [], list(self.test.named.items())[:_MOST_VIEWS]
-        for name, (ids, names) in shown + [("preserved", self.test.labels)] * bool(self.test.labels):
+        for name, (ids, names) in shown + [("preserved", self.test.labels)] * bool(
+            self.test.labels
+        ):
             rows = arrays.subsample(ids, _MOST_POINTS, 0)
             for when, part in (("as given", self.before), ("in the code", self.after)):
                 points = arrays.project(part.features[rows])

@@ -64,7 +64,9 @@ class Trainer:
             rate = LEARNING_RATE * min(step / WARM_UP, 1)
             rate *= float(1 + np.cos(np.pi * step / self.steps)) / 2
             unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-            for values, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
+            for values, gradient, (mean, square) in zip(
+                parameters, gradients, moments, strict=True
+            ):
                 mean += 0.1 * (gradient - mean)
                 square += 0.01 * (gradient**2 - square)
                 values -= rate * (WEIGHT_DECAY * values + unbiased * mean / (square**0.5 + 1e-8))

@@ -22,6 +22,16 @@ def stretched(rows, seed):
     return x, site, topic
 
 
+def typed(shares, rows=1500, seed=0, shift=3.0, columns=6):
+    """Types lie far apart, and each batch is shifted. `shares` has each batch's mix of types."""
+    random = np.random.default_rng(seed)
+    batch = np.arange(rows) % len(shares)
+    kind = (random.random(rows)[:, None] > np.cumsum(shares, axis=1)[batch]).sum(axis=1)
+    x = random.normal(size=(rows, columns)) + 8 * np.eye(columns)[kind]
+    x[:, -1] += shift * batch
+    return x, batch, kind
+
+
 def table(rows=900, seed=0):
     x, site = shifted(rows, seed=seed)
     frame = pd.DataFrame(x, columns=["class", "b b", "c", "d", "e", "f"])

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import sklearn
 import tensorflow as tf
+import threadpoolctl
 from embeddings import shifted, stretched, table
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -16,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmmd
-from kmmd.erasing import estimator
+from kmmd.erasing import fitting
 from kmmd.frames.selecting import as_frame
 
 
@@ -35,7 +36,7 @@ def trained():
 
 @pytest.fixture(scope="module")
 def linear():
-    return kmmd.Eraser(["site"], 0.25, random_state=0).fit(table())
+    return kmmd.Eraser(["site"], 0.25, random_state=0).fit(table(1500))
 
 
 def test_it_hides_what_no_linear_code_can_on_new_rows(trained):
@@ -44,8 +45,8 @@ def test_it_hides_what_no_linear_code_can_on_new_rows(trained):
     assert trained.verdict_ == "met" and trained.leak_ <= 0.25
     assert leak_of_spread(x, site) > 0.8 and leak_of_spread(code, site) < 0.25
     assert LogisticRegression().fit(code, topic).score(code, topic) > 0.9
-    first, chosen = trained.trials_.iloc[0], trained.trials_.query("chosen").iloc[0]
-    assert (first.encoder, first.verdict) == ("linear", "missed")
+    first, chosen = trained.trials_[:2], trained.trials_.query("chosen").iloc[0]
+    assert list(first.encoder) == ["input", "linear"] and set(first.verdict) == {"missed"}
     assert (chosen.encoder, chosen.units, chosen.leak) == ("network", code.shape[1], trained.leak_)
 
 
@@ -93,18 +94,18 @@ def test_several_nuisances_and_a_continuous_one():
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_pipeline_hands_on_the_nuisance_and_units_stay_on_one_side(routing, monkeypatch):
     x, site = shifted(120)
-    unit, seen, search = np.arange(120) // 4, [], estimator.Search
+    unit, seen, search = np.arange(120) // 4, [], fitting.Search
 
-    def watched(candidates, matrix, *more):
-        seen.extend([candidates.matrix, matrix])
-        return search(candidates, matrix, *more)
+    def watched(candidates, rows, *more):
+        seen.extend([candidates.rows.features, rows.features])
+        return search(candidates, rows, *more)
 
-    monkeypatch.setattr(estimator, "Search", watched)
+    monkeypatch.setattr(fitting, "Search", watched)
     prefix = "" if routing else "eraser__"
     pipeline = make_pipeline(StandardScaler(), kmmd.Eraser(max_leak=1), LogisticRegression())
     with sklearn.config_context(enable_metadata_routing=routing):
         pipeline.fit(x, x[:, 1] > 0, **{f"{prefix}nuisance": site, f"{prefix}units": unit})
-    assert pipeline.score(x, x[:, 1] > 0) > 0.9 and pipeline[1].units_ == 5
+    assert pipeline.score(x, x[:, 1] > 0) > 0.9 and pipeline[1].units_ == 6
     marks = pipeline[0].transform(x)[:, 1].astype("float32")
     training, validation = (set(unit[np.isin(marks, part[:, 1])]) for part in seen)
     assert not training & validation and len(training | validation) == 30
@@ -112,7 +113,7 @@ def test_a_pipeline_hands_on_the_nuisance_and_units_stay_on_one_side(routing, mo
 
 def test_where_no_width_meets_the_target_it_says_what_was_reached():
     x, site, _ = stretched(270, 0)
-    with pytest.warns(kmmd.MMDWarning, match="No width met.*The leak is 0.*needs 200 training"):
+    with pytest.warns(kmmd.MMDWarning, match="was missed. The leak is 0.*needs 200 training"):
         eraser = kmmd.Eraser(max_leak=0.1, random_state=0).fit(x, nuisance=site)
     assert eraser.verdict_ == "missed" and not eraser.target_met_ and eraser.leak_ > 0.5
 
@@ -135,6 +136,45 @@ def test_the_saved_model_agrees(trained, tmp_path):
     np.testing.assert_allclose(served.serve(x), trained.transform(x), atol=1e-3)
 
 
+def test_missing_values_count_as_the_mean_in_the_saved_model_too(tmp_path):
+    x, site = shifted(1500)
+    x[::7, 3] = np.nan
+    eraser = kmmd.Eraser(max_leak=0.25, random_state=0).fit(x, nuisance=site)
+    code = eraser.transform(x[:50])
+    assert eraser.target_met_ and eraser.units_ == 5
+    assert np.abs(eraser.inverse_transform(code)[::7, 3]).max() < 0.2
+    eraser.export(tmp_path / "eraser")
+    served = tf.saved_model.load(tmp_path / "eraser")
+    np.testing.assert_allclose(served.serve(x[:50].astype("float32")), code, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
+def test_neither_threads_nor_the_order_of_the_rows_change_the_code():
+    x, site, _ = stretched(400, 0)
+    x, codes = np.c_[x, np.random.default_rng(0).normal(size=(400, 100))], []
+    for threads, order in ((1, slice(None)), (2, slice(None, None, -1))):
+        with threadpoolctl.threadpool_limits(threads):
+            eraser = kmmd.Eraser(max_leak=0.01, units=3, random_state=0)
+            codes.append(eraser.fit(x[order], nuisance=site[order]).transform(x))
+        assert eraser.trials_.query("chosen").encoder.item() == "network"
+    np.testing.assert_allclose(*codes, atol=1e-6)
+
+
+def test_batches_of_one_row_cost_no_dimension_and_are_named():
+    x, site = shifted(900, 24)
+    site[:5] = np.arange(2, 7)
+    with pytest.warns(kmmd.MMDWarning, match="No rows could judge the group"):
+        eraser = kmmd.Eraser(max_leak=0.3, random_state=0).fit(x, nuisance=site)
+    assert eraser.units_ == 23 and eraser.verdict_ == "undecided"
+
+
+def test_many_small_groups_with_spreads_of_their_own_do_not_pass():
+    random, site = np.random.default_rng(0), np.arange(1100) % 20
+    x = random.normal(size=(1100, 8)) * random.lognormal(sigma=0.5, size=(20, 8))[site]
+    with pytest.warns(kmmd.MMDWarning, match="max_leak=0.2"):
+        assert not kmmd.Eraser(units=8, random_state=0).fit(x, nuisance=site).target_met_
+
+
 def with_value(value):
     x = shifted(100)[0]
     x[7, 2] = value
@@ -144,9 +184,8 @@ def with_value(value):
 @pytest.mark.parametrize(
     ("x", "nuisance", "options", "message"),
     [
-        (with_value(np.nan), None, {}, r"'x2' has a missing value \(NaN\) in row 7"),
         (with_value(np.inf), None, {}, "'x2' must hold finite numbers.*inf.* in row 7"),
-        (with_value(0), ["a"] * 100, {}, "at least two groups.*one group only"),
+        (with_value(0), ["a"] * 100, {}, "at least two groups.*one group, 'a'"),
         (with_value(0), [0, 1] * 20, {}, "100"),
         (shifted(100, 80)[0], None, {}, "too few rows for its 80 columns"),
         (np.ones((100, 3)), None, {}, "a column that varies"),
@@ -172,13 +211,13 @@ def test_new_rows_of_another_shape_are_named(linear):
         linear.inverse_transform(np.zeros((2, 6)))
 
 
-def test_a_site_given_as_y_and_an_id_among_the_features_are_warned_of():
+def test_a_site_given_as_y_is_warned_of_and_an_id_is_left_out():
     x, site = shifted()
     with pytest.warns(kmmd.MMDWarning) as caught:
         eraser = kmmd.Eraser().fit(np.c_[x, np.arange(len(x))], site)
     text = " ".join(str(warning.message) for warning in caught)
-    assert "Nothing is hidden" in text and "'x6' holds nearly all the variance" in text
-    assert not eraser.target_met_
+    assert "Nothing is hidden" in text and "'x6' numbers the rows" in text
+    assert not eraser.target_met_ and eraser.units_ == 6
 
 
 class WithSites(kmmd.Eraser):
