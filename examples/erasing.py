@@ -1,4 +1,4 @@
-"""Erases a batch from cells, a site from digits and a language from sentences, beside other methods.
+"""Erases a batch from cells, a site from digits and a language from sentences, beside peers.
 
 Codes are scored on test rows. The peers need `pip install harmonypy neuroCombat`. docs/erasing.md
 has the figures.
@@ -146,7 +146,7 @@ PEERS: dict[str, Method] = {
 def score(method: Method, training: Part, test: Part, within: bool, seed: int) -> dict[str, float]:
     """The full audit's leak, and in percent a logistic model's accuracy and what is kept.
 
-    The variance is that within groups, and within classes if the leak is, that a linear map restores.
+    The variance is what a linear map restores within groups, and within classes if the leak is.
     """
     start = time.perf_counter()
     seen, new = method(training, test)

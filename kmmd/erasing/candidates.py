@@ -15,7 +15,7 @@ from kmmd.evidence.rows import Rows
 MOST_COMPONENTS, WIDEST = 96, 64
 #: With fewer training rows a network would only memorise them, and more would only take time.
 LEAST_ROWS, MOST_ROWS = 200, 24_000
-#: No column's spread counts for more than this many times the median one's, or less than its inverse.
+#: A network sees each column's spread within this factor of the median column's.
 MOST_SCALE = 10
 #: What the preserved columns count for in the squared error, against 1 for the rest.
 PRESERVED_SHARE = 4
@@ -109,7 +109,7 @@ class Candidates:
 
     @functools.cached_property
     def _wanted(self) -> np.ndarray:
-        """What a network's code must reconstruct. With no label, neighbourhoods stand in for one."""
+        """What a network's code must reconstruct. Neighbourhoods stand in for a label."""
         points = self.components(self.rows.features).astype(float)
         # With the groups' means taken from its targets, the decoder in effect gets the group.
         varying = autoencoder.without_groups(points, self.rows)

@@ -1,7 +1,7 @@
 """Finding the kinds of row that groups share, with no label.
 
 Each group is shifted onto the others by its mutual nearest neighbours (Haghverdi and others, 2018).
-The shifted rows are cut into many pieces, and the pieces are joined until gaps part all that remain.
+The shifted rows are cut into many pieces, which are joined until gaps part all that remain.
 """
 
 import numpy as np

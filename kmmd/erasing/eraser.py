@@ -19,6 +19,7 @@ from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows, require_one_order
 from kmmd.frames import selecting
 from kmmd.frames.columns import is_frame, to_pandas
+from kmmd.inputs import categories
 from kmmd.support import checks, files
 from kmmd.support.warning import warn
 from kmmd.workflow import reading, serving
@@ -139,22 +140,7 @@ class Eraser(TransformerMixin, Estimator):
         """
         hiding = {"hide": self.hide, "continuous": self.continuous, "nuisance": nuisance}
         rows, layout = reading.read(X, **hiding, units=units)
-        X, beside = (
-            to_pandas(X),
-            {} if preserve is None else nuisances.by_name(preserve, "preserve"),
-        )
-        require_one_order([("X", X), *beside.items()])
-        frame = selecting.as_frame(X)
-        columns = {
-            name: frame[name] for name in selecting.chosen("preserve", self.preserve, X, frame)
-        }
-        for name, values in beside.items():
-            values = np.asarray(values)
-            values = (
-                np.where(values.any(1), values.argmax(1), None) if values[0:1].size > 1 else values
-            )
-            checks.same_rows(str(name), values.size, len(rows))
-            columns[str(name)] = values.ravel()
+        columns = self._preserved_columns(to_pandas(X), preserve)
         self.fit_rows(rows.replace(features=rows.features.assign(**columns)), layout, list(columns))
         if not rows.named:
             warn("Nothing is hidden: name columns in `hide`, or call fit(X, nuisance=...).")
@@ -275,6 +261,20 @@ class Eraser(TransformerMixin, Estimator):
             )
             return leak, verdict.Verdict("undecided", reason)
         return leak, search.judge(leak, self.max_leak, rows, None, self.lost_)
+
+    def _preserved_columns(self, X: Any, beside: Any) -> dict[str, Any]:
+        """Those of X that `preserve` names, and those that came beside it."""
+        frame = selecting.as_frame(X)
+        columns = {n: frame[n].array for n in selecting.chosen("preserve", self.preserve, X, frame)}
+        for name, values in (
+            {} if beside is None else nuisances.by_name(beside, "preserve")
+        ).items():
+            require_one_order([("X", X), (name, values)])
+            array = categories.as_array(values)
+            array = nuisances.from_model_ids(array) if array.ndim > 1 < array.shape[1] else array
+            checks.same_rows(str(name), array.size, len(frame))
+            columns[str(name)] = values.array if isinstance(values, pd.Series) else array.ravel()
+        return columns
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

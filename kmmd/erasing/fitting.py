@@ -46,7 +46,12 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     parts = _parts(rows, are_numbers, options.validation_fraction, seed)
     matrices = _filled([schema.as_matrix(columns, part.features) for part in parts])
     candidates = Candidates(parts[0].replace(features=matrices[0]), weight, seed)
-    learnt = {"columns": columns, "preserved_": are_numbers, "clusters_": None, "lost_": []}
+    learnt: dict[str, Any] = {
+        "columns": columns,
+        "preserved_": are_numbers,
+        "clusters_": None,
+        "lost_": [],
+    }
     if not rows.named:
         whole = candidates.input
         model = (
@@ -104,7 +109,7 @@ def with_preserved(
 
 
 def advice(rows: Rows, max_leak: float) -> str:
-    """What to add to the reason for a target not met, if the rows' clusters are much of the cause."""
+    """What to add to the reason for a target not met, if the clusters are much of the cause."""
     return f" {KEPT_APART}" if _leak_of_classes(rows) > max_leak / 2 else ""
 
 

@@ -64,7 +64,11 @@ def erase(
             what is preserved gives a hidden column away, or if there are under 100 rows.
     """
     start = time.monotonic()
-    options = {"preserve_clusters": preserve_clusters, "units": width, "verbose": verbose}
+    options: dict[str, Any] = {
+        "preserve_clusters": preserve_clusters,
+        "units": width,
+        "verbose": verbose,
+    }
     options["random_state"] = checks.count("seed", seed, 0)
     with collected() as warnings:
         roles = Roles(frame, hide=hide, continuous=continuous, ignore=ignore, units=units)

@@ -25,7 +25,9 @@ def read(frame: pd.DataFrame, are_numbers: Mapping[str, bool]) -> Preserved:
     def column(values: pd.Series, is_number: bool) -> Categories | np.ndarray:
         if is_number:
             return pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
-        ids, names = pd.factorize(np.where(values.notna(), as_text(values), None), sort=True)
+        ids, names = pd.factorize(
+            pd.Series(as_text(values)).mask(values.isna().to_numpy()), sort=True
+        )
         return Categories(ids, names.tolist())
 
     return {name: column(frame[name], is_number) for name, is_number in are_numbers.items()}

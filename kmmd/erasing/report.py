@@ -102,8 +102,8 @@ class Report(NamedTuple):
             rows.append([f"{name}, {measure}", *(percent(part.scores[name]) for part in both)])
         caption = (
             f"{len(self.test):,} test rows, set aside first. A leak of 0 is chance, and 1 is "
-            "certainty; the brackets hold its 95% interval. The variance is that within groups, and "
-            "the neighbours are each row's ten nearest in its own group."
+            "certainty; the brackets hold its 95% interval. The variance is that within groups, "
+            "and the neighbours are each row's ten nearest in its own group."
         )
         return Table(["", "as given", "erased"], rows, caption)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmmd.erasing import autoencoder, preserving
-from kmmd.erasing.autoencoder import Autoencoder
+from kmmd.erasing.autoencoder import Autoencoder, Encoder
 from kmmd.erasing.candidates import WIDEST, Candidates
 from kmmd.erasing.preserving import Preserved
 from kmmd.evidence import gauge, verdict
@@ -28,7 +28,7 @@ SCREENING = gauge.Effort({name: BRIEF[name] for name in ("network", "discriminan
 THOROUGH = gauge.Effort(FAST, 16_000, kernel_rows=3000, folds=3)
 
 
-def measure(encoder: Callable[[np.ndarray], np.ndarray], rows: Rows, training: Rows | None) -> Leak:
+def measure(encoder: Encoder, rows: Rows, training: Rows | None) -> Leak:
     """The leak of the rows' codes to all attackers, who may have the training rows too."""
     known = training and training.replace(features=encoder(training.features))
     return gauge.measure(encoder(rows.features), rows, THOROUGH, known)

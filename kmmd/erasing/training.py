@@ -70,7 +70,8 @@ class Trainer:
                 mean += 0.1 * (gradient - mean)
                 square += 0.01 * (gradient**2 - square)
                 values -= rate * (WEIGHT_DECAY * values + unbiased * mean / (square**0.5 + 1e-8))
-        return Encoder(components.centre, components.projection, *parameters, np.zeros(width))
+        layers = hidden_kernel, hidden_bias, code_kernel, np.zeros(width)
+        return Encoder(components.centre, components.projection, *layers)
 
     def _batches(
         self, random: np.random.Generator
@@ -176,7 +177,7 @@ def _draw(
     ends = np.cumsum([sum(map(len, members)) ** 0.5 for members in classes])
     lots = np.diff((ends / ends[-1] * max(size // LOT, 1) + random.random()).astype(int), prepend=0)
     drawn = []
-    for place in np.flatnonzero(lots):
+    for place in np.flatnonzero(lots).tolist():
         members = classes[place]
         chosen = random.permutation(len(members))[: min(2 * lots[place], MOST_GROUPS)]
         each = lots[place] * LOT // len(chosen)
