@@ -63,7 +63,7 @@ def test_a_code_that_loses_the_class_is_not_chosen():
 
 
 def test_the_job_keeps_a_class_and_a_number_and_names_a_type_of_one_batch(tmp_path):
-    x, batch, kind = typed([[0.4, 0.3, 0.3], [0.5, 0.5, 0]], 900)
+    x, batch, kind = typed([[0.4, 0.3, 0.3], [0.5, 0.5, 0]], 1500)
     age = np.random.default_rng(0).normal(50 + 5 * batch, 10)
     x[:, 3] += age / 2
     frame = pd.DataFrame({"e": list(x), "batch": batch, "age": age})
