@@ -29,7 +29,7 @@ def run(*arguments):
 def test_hide_then_predict(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     table(3000, 0).to_csv("train.csv", sep=";", index=False)
-    test = table(1500, 1)
+    test = table(6000, 1)
     test.to_parquet("test.parquet")
     (tmp_path / "out").mkdir()
     (tmp_path / "out/notes.txt").write_text("mine")
@@ -54,9 +54,9 @@ def test_hide_then_predict(tmp_path, monkeypatch, capsys):
 
     new.assign(**{"past pay": new["past pay"].where(new.index % 3 > 0)}).to_csv("blank.csv")
     assert run("predict", "out", "blank.csv", "--output", "blank.tsv") == 0
-    assert "In 500 of the 1,500 rows" in capsys.readouterr().err
+    assert "In 2,000 of the 6,000 rows" in capsys.readouterr().err
     flags = pd.read_csv("blank.tsv", sep="\t").blank_columns
-    assert flags.tolist() == [1, 0, 0] * 500
+    assert flags.tolist() == [1, 0, 0] * 2000
     scored.to_csv("copy.csv", index=False)  # as another model's predictions would look
     assert run("predict", "out", "new.csv", "--output", "copy.csv") == 2
     assert run("predict", "out", "new.csv", "--output", "copy.csv", "--overwrite") == 0

@@ -115,7 +115,9 @@ def test_a_stated_share_is_flagged_by_the_code_alone(tmp_path):
     frame, new = table(6000), table(20_000, 1)
     result = kmmd.hide(frame, "hired", "sex", 0.04, rate=0.2, positive="hired", test=new)
     is_flagged = pd.Series(result.model.predict(new.drop(columns="sex")) == "hired")
-    assert is_flagged.mean() == pytest.approx(0.2, abs=0.015) == result.metrics["flagged"]
+    assert np.mean(result.model.predict(frame) == "hired") == pytest.approx(0.2, abs=0.001)
+    assert is_flagged.mean() == pytest.approx(result.metrics["flagged"])
+    assert is_flagged.mean() == pytest.approx(0.2, abs=0.025)  # 6000 rows fix it to about 0.006
     assert np.ptp(is_flagged.groupby(new.sex).mean()) < 0.04 < result.metrics["plain_parity_gap"]
     assert (new.hired[is_flagged] == "hired").mean() == pytest.approx(result.metrics["precision"])
     assert is_flagged.groupby(result.model.transform(new)[:, 0]).nunique().max() == 1
