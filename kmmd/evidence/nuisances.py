@@ -22,7 +22,9 @@ Continuous = bool | str | Sequence[Any] | None
 FEW_VALUES = 20
 
 
-def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Categories]:
+def read(
+    groups: Any, rows: int, continuous: Continuous = None, weights: np.ndarray | None = None
+) -> dict[Any, Categories]:
     """The groups of each nuisance. `groups` is one nuisance, or a frame or a dict of several."""
     named = by_name(groups)
     if isinstance(continuous, bool | None):
@@ -34,19 +36,22 @@ def read(groups: Any, rows: int, continuous: Continuous = None) -> dict[Any, Cat
                 f"`continuous` must name nuisances among {list(named)}, or be True for all of "
                 f"them. Received: {name!r}"
             )
-    return {name: _groups(str(name), values, rows, name in cut) for name, values in named.items()}
+    weights = np.ones(rows) if weights is None else weights
+    return {name: _groups(str(name), x, weights, name in cut) for name, x in named.items()}
 
 
-def _groups(name: str, values: Any, rows: int, is_cut: bool) -> Categories:
-    array = categories.as_array(values)
+def _groups(name: str, values: Any, weights: np.ndarray, is_cut: bool) -> Categories:
+    """A row of weight 0 is in no group."""
+    array, rows = categories.as_array(values), len(weights)
     checks.same_rows(name, len(array) if array.ndim else 1, rows)
     is_known = ~(categories.missing(array) if array.dtype == object else pd.isna(array))
-    is_known = is_known.reshape(rows, -1).all(axis=1)
+    is_known = is_known.reshape(rows, -1).all(axis=1) & (weights > 0)
     if not is_known.any():
         raise ValueError(f"`{name}` must hold a group in some rows. Received: all are missing")
     column = categories.column(name, array[is_known])
     is_varied = is_fractional(column) and len(np.unique(column)) > min(FEW_VALUES, rows // 5)
-    known = quartiles(name, column) if is_cut or is_varied else each_value(name, column)
+    is_cut = is_cut or is_varied
+    known = quartiles(name, column, weights[is_known]) if is_cut else each_value(name, column)
     ids = np.full(rows, -1, "int32")
     ids[is_known] = known.ids
     return Categories(ids, known.names)
@@ -79,8 +84,8 @@ def is_fractional(column: np.ndarray) -> bool:
     return bool(np.any(np.isfinite(column) & (column != np.round(column))))
 
 
-def quartiles(name: str, column: np.ndarray) -> Categories:
-    """Four groups of about equal size, or fewer where many rows share a value.
+def quartiles(name: str, column: np.ndarray, weights: np.ndarray | None = None) -> Categories:
+    """Four groups of about equal weight, or fewer where many rows share a value.
 
     They are named by the borders between them, which are no row's value.
     """
@@ -94,7 +99,7 @@ def quartiles(name: str, column: np.ndarray) -> Categories:
     if column.dtype.kind == "f":
         checks.every_row(name, np.isfinite(column), "finite numbers", column)
     distinct, ranks = np.unique(column, return_inverse=True)
-    ends = np.quantile(ranks, [0.25, 0.5, 0.75], method="lower")
+    ends = np.quantile(ranks, [0.25, 0.5, 0.75], method="inverted_cdf", weights=weights)
     ends = np.unique(np.clip(ends, 0, max(len(distinct) - 2, 0)))[: len(distinct) - 1]
     borders = [_border(distinct[end], distinct[end + 1]) for end in ends]
     spans = [f"{low} to {high}" for low, high in itertools.pairwise(borders)]

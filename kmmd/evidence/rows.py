@@ -59,11 +59,12 @@ class Rows:
             raise ValueError(f"There may be {MOST_NUISANCES} nuisances. Received: {len(given)}")
         others = {"labels": labels, "units": units, "sample_weight": weights}
         require_one_order([*(beside or {}).items(), *given.items(), *others.items()])
+        weights = None if weights is None else _read_weights(weights, count)
         rows = cls(
-            nuisances.read(given, count, continuous) if given else {},
+            nuisances.read(given, count, continuous, weights) if given else {},
             None if labels is None else _read_classes(labels, count),
             None if units is None else _read_units(units, count),
-            None if weights is None else _read_weights(weights, count),
+            weights,
         )
         if rows.weights is not None:
             counted = {

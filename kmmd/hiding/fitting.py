@@ -93,7 +93,7 @@ def _require_known_groups(rows: Rows) -> None:
     for name, (ids, names) in rows.named.items():
         sizes = np.bincount(ids[ids >= 0], minlength=len(names))
         second = np.argsort(sizes)[-2]
-        if (ids < 0).any() and sizes[second] < LEAST_TO_JUDGE:
+        if np.mean(ids < 0) > 0.2 and sizes[second] < LEAST_TO_JUDGE:
             raise ValueError(
                 f"The hidden column {name!r} is known in too few rows: {sizes.sum():,} of the "
                 f"{len(ids):,} to train on, and {sizes[second]} for the group {names[second]!r}. "

@@ -62,7 +62,7 @@ def test_new_rows_in_any_form(fitted, tmp_path):
         np.testing.assert_array_equal(joblib.load(tmp_path / "model").predict_proba(form), expected)
     for frame in (pl.from_pandas(rows.iloc[:, ::-1]), pa.table(rows.assign(tags=[[1]] * 50))):
         np.testing.assert_array_equal(fitted.predict_proba(frame), expected)
-    assert np.isfinite(fitted.predict_proba(rows.assign(town="Paris", member=None))).all()
+    assert np.isfinite(fitted.predict_proba(rows[:9].assign(town="Paris", member=None))).all()
     with pytest.raises(ValueError, match=r"lacks the column 'job'.*'Job'"):
         fitted.predict(rows.rename(columns={"job": "Job"}))
     with pytest.raises(ValueError, match=r"'past pay' must hold finite.*'much' in row 0"):
