@@ -66,12 +66,6 @@ class Rows:
             None if units is None else _read_units(units, count),
             weights,
         )
-        if rows.weights is not None:
-            counted = {
-                name: Categories(np.where(rows.weights > 0, ids, -1), names)
-                for name, (ids, names) in rows.named.items()
-            }
-            rows = rows.replace(named=counted)
         is_plain = labels is None and within_class is True
         return rows if is_plain else rows.compared_within(within_class)
 

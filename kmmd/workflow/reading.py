@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows, require_one_order
 from kmmd.frames import selecting
-from kmmd.frames.columns import to_pandas
+from kmmd.frames.columns import as_text, to_pandas
 from kmmd.inputs.categories import Categories
 from kmmd.support import checks
 from kmmd.workflow import screening
@@ -62,6 +62,8 @@ def read(
         raise ValueError(
             f"X must have a column beside the hidden ones. It has {len(left_out)} feature(s)."
         )
+    for name in hidden:
+        as_text(frame[name])  # it refuses lists and dicts
     groups = {name: frame[name].array for name in hidden} | beside
     rows = Rows.read(groups or None, len(frame), cut, None, units, weights, {"X": X})
     if labels is not None:

@@ -43,6 +43,8 @@ def _is_an_id(name: str, values: pd.Series) -> bool:
 
 
 def check_groups(rows: Rows, most: int) -> None:
+    if len(rows) < 2:
+        raise ValueError("There must be two rows at least. Received: 1 sample")
     for name, (ids, names) in rows.named.items():
         names = [names[number] for number in np.unique(ids[ids >= 0])]
         if len(names) < 2:

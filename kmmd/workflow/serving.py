@@ -8,6 +8,7 @@ import numpy as np
 from keras import layers
 
 from kmmd.backend import backend
+from kmmd.editing.exporting import write_saved_model
 from kmmd.frames.schema import Column
 from kmmd.support import files
 from kmmd.workflow.layers import Centring
@@ -33,10 +34,6 @@ def export(
         endpoints: A network of the matrix for each, with "serve" first.
         columns: With these it takes a dict of raw columns, and with None the matrix itself.
     """
-    path = files.local_path(path)
-    is_occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
-    if is_occupied and not (path / "saved_model.pb").exists():
-        raise FileExistsError(f"{path} exists and is not a SavedModel. Export to another path.")
     if columns is None:
         inputs = matrix = keras.Input(endpoints["serve"].input_shape[1:], name="rows")
     else:
@@ -62,8 +59,7 @@ def export(
     archive = keras.export.ExportArchive()
     for endpoint in endpoints.items():
         add(*endpoint)
-    with files.replacing(path) as scratch:
-        archive.write_out(str(scratch), verbose=False)
+    write_saved_model(archive, path)
 
 
 def _raw_columns(columns: Sequence[Column]) -> tuple[dict[str, Any], Any]:

@@ -154,9 +154,10 @@ def test_groups_as_pandas_holds_them(form):
 @pytest.mark.parametrize("container", [list, pd.Series, lambda x: np.array(x, object)])
 def test_a_missing_group_is_named(absent, container):
     groups = container(["a", "b", absent, "a"])
-    for call in (kmmd.group_mmd, kmmd.audit, lambda x, g: kmmd.balanced_batches(x, x, g)):
+    for call in (kmmd.group_mmd, lambda x, g: kmmd.balanced_batches(x, x, g)):
         with pytest.raises(ValueError, match=r"`groups`.*row 2"):
             call(X[:4], groups)
+    assert kmmd.certify([0, 1, 0, 1], groups).rows == 3  # to the evidence, that group is unknown
 
 
 def test_frames_masks_and_dummies():
