@@ -161,7 +161,7 @@ def _rows(old: Any, classes: list[Any] | None) -> Any:
     from kmmd.evidence.rows import Rows
     from kmmd.inputs.categories import Categories
 
-    codes, target, groups, weights, units = (*old.fields, None, None)[:5]
+    codes, target, groups, weights, units = old.fields + (None,) * (5 - len(old.fields))
     labels = None if classes is None else Categories(target, classes)
     return Rows(dict(groups), labels, units, weights, classes is not None, codes)
 

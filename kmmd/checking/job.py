@@ -143,7 +143,8 @@ class Saved:
         if not rows.strata:
             return [*unknown, Verdict("undecided", "The new rows hold one group only.")][0], {}
         if hasattr(self.model, "judge_rows"):
-            (leak, judged), figures = self.model.judge_rows(rows, others), {}
+            leak, judged = self.model.judge_rows(rows, others)
+            figures: dict[str, Any] = {}
         else:
             rows = self._with_labels(rows, others)
             if self.model.within_class and not (rows.classes and rows.strata):

@@ -52,7 +52,7 @@ class CheckResult:
         drift: Drift | None,
         earlier: dict[str, Any],
     ) -> None:
-        self.verdict = verdict and verdict.verdict
+        self.verdict: str | None = verdict.verdict if verdict else None
         self.reason = verdict.reason if verdict else "This model makes no claim about a leak."
         self.drift, self._earlier = drift, earlier
         judged = verdict_keys(verdict) if verdict else {"verdict": None, "reason": self.reason}
@@ -95,7 +95,7 @@ class CheckResult:
 
     def _lead(self) -> str:
         said = [self.reason]
-        if "leak" in self.metrics:
+        if self.verdict and "leak" in self.metrics:
             bound = "certified leak" if "certified_leak" in self._earlier else "target"
             outcome = {"met": "holds", "missed": "no longer holds", "undecided": "is undecided"}
             said.insert(

@@ -56,8 +56,10 @@ class Scorers(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         product = ops.matmul if training else _product
         hidden = ops.relu(product(inputs, self.kernel) + self.bias)
-        towers = zip(ops.split(hidden, self.towers, axis=1), ops.unstack(self.head), strict=True)
-        logits = ops.stack([product(*each) for each in towers], axis=1) + self.head_bias
+        # The towers' heads as the blocks of one matrix.
+        heads = self.head[:, :, None] * np.eye(self.towers, dtype="float32")[:, None, :, None]
+        logits = product(hidden, ops.reshape(heads, (self.towers * self.hidden, -1)))
+        logits = ops.reshape(logits, (-1, *self.head_bias.shape)) + self.head_bias
         task, groups = logits[..., : self.outputs], logits[..., self.outputs :]
         parts = [ops.softmax(task) if self.outputs > 1 else task]
         return ops.concatenate([*parts, ops.softmax(groups)], axis=-1) if self.groups else parts[0]

@@ -226,6 +226,10 @@ class _Invariant(TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
+    @property
+    def _hides_columns(self) -> bool:
+        return self.hide is not None and np.size(self.hide) > 0
+
     def _outputs(self, X: Any) -> np.ndarray:
         matrix = self._matrix(X)
         return network.outputs_of(self.network_, network.codes_of(self.network_, matrix))
@@ -374,7 +378,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.poor_score = np.size(self.hide) > 0  # it may decide the label
+        tags.classifier_tags.poor_score = self._hides_columns  # it may decide the label
         return tags
 
     def _endpoints(self) -> dict[str, keras.Model]:
@@ -450,7 +454,7 @@ class InvariantRegressor(RegressorMixin, _Invariant):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = np.size(self.hide) > 0
+        tags.regressor_tags.poor_score = self._hides_columns
         return tags
 
     def _labels(self, y: Any) -> Any:

@@ -85,9 +85,9 @@ def hide(
     """
     start = time.monotonic()
     objective = checks.choice("objective", objective, OBJECTIVES)
-    named = {"hide": hide, "continuous": continuous, "ignore": ignore}
+    named: dict[str, Any] = {"hide": hide, "continuous": continuous, "ignore": ignore}
     targets = checks.share("max_leak", max_leak), *_targets(curve)
-    options = {"within_class": within_class, "levels": levels, "verbose": verbose}
+    options: dict[str, Any] = {"within_class": within_class, "levels": levels, "verbose": verbose}
     options["random_state"] = checks.count("seed", seed, 0)
     if objective == "regression" and (rate is not None or positive is not None):
         raise ValueError(

@@ -194,8 +194,8 @@ class Report:
         return [Section("Each group", "For the hidden model.", tables)] if tables else []
 
     def _distributions(self) -> Section:
-        panels = {"Columns only dropped": self.plain, "Hidden": self.hidden}
-        panels = {title: self._distribution(each) for title, each in panels.items()}
+        models = {"Columns only dropped": self.plain, "Hidden": self.hidden}
+        panels = {title: self._distribution(each) for title, each in models.items()}
         classes = self.tested.test.within_class
         within = ", within the classes that are compared" * (not isinstance(classes, bool))
         caption = f"Each group of {self.tested.model.hidden_[0]}{within}."

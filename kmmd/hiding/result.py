@@ -27,6 +27,7 @@ class HideResult(Result):
         tested, texts = report.tested, (report.summary(), report.page())
         super().__init__("hide", tested.model, tested.verdict, metrics, *texts, features)
         self.certificate, self._curve = tested.certificate, report.curve and vars(report.curve)
+        assert tested.assessment.leak and tested.predictions.codes is not None
         self._leak = tested.assessment.leak
         self._counts = counted_rows.count(tested.predictions.codes, tested.test)
 

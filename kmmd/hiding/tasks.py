@@ -217,12 +217,12 @@ class Numbers(NamedTuple):
     def error(self, outputs: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
         return float(np.mean(rows.sample_weight * np.square(outputs[:, 0] - rows.target)))
 
-    def score(self, outputs: np.ndarray, rows: Rows, flagging: None) -> float:
+    def score(self, outputs: np.ndarray, rows: Rows, flagging: Flagging | None) -> float:
         """R²."""
         guess = np.full((1, 1), np.average(rows.target, weights=rows.sample_weight))
         return 1 - self.error(outputs, rows) / (self.error(guess, rows) or 1.0)
 
-    def is_constant(self, outputs: np.ndarray, flagging: None) -> bool:
+    def is_constant(self, outputs: np.ndarray, flagging: Flagging | None) -> bool:
         return not np.ptp(outputs)
 
     def truth(self, target: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ class Estimator(Stored, BaseEstimator):
         self.hidden_, self.n_features_in_ = layout.hidden, len(layout.names)
         if layout.by_name:
             self.feature_names_in_ = np.array(layout.names, object)
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
 
     def _features(self, X: Any) -> pd.DataFrame:
         """A frame's columns go by name. An array has all columns, or all but the hidden ones."""

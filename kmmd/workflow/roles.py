@@ -48,8 +48,8 @@ class Roles:
         is_flag = isinstance(continuous, bool)
         self.continuous = hidden * bool(continuous) if is_flag else named("continuous", continuous)
         self.hidden = list(dict.fromkeys(hidden + self.continuous))
-        single = {"label": label, "weights": weights, "units": units}
-        single = {role: named(role, [name])[0] for role, name in single.items() if name is not None}
+        asked = {"label": label, "weights": weights, "units": units}
+        single = {role: named(role, [name])[0] for role, name in asked.items() if name is not None}
         self.label, self.weights, self.units = map(single.get, ("label", "weights", "units"))
         ignored, roles = named("ignore", ignore), dict.fromkeys(self.hidden, "hidden")
         if both := [name for name in (*self.hidden, self.label) if name in ignored]:

@@ -63,6 +63,7 @@ def with_copies_as_weights(rows: Rows) -> Rows:
         return in_own_order(rows)
     kinds = _kinds(rows)
     merged = rows.take(np.unique(kinds, return_index=True)[1])
+    assert merged.units is not None
     are_related = len(np.unique(merged.units)) < len(merged)
     weights = np.bincount(kinds, rows.weights).astype(float)
     return merged.replace(weights=weights, units=merged.units if are_related else None, copies=None)
@@ -82,7 +83,7 @@ def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> 
     is_natural = pd.Series(seen).duplicated(keep=False) & (training_copies.copies is None)
     natural = min(is_natural.mean() + 4 * is_natural.sem(ddof=0), 1)
     is_shared &= stats.binom.sf(is_shared.sum() - 1, len(new), natural) < 0.001
-    if training.units is not None:
+    if training.units is not None and test.units is not None:
         is_shared |= np.isin(test.units, training.units)
     if is_shared.any() and np.sum(~is_shared) < max(LEAST_TEST_ROWS, 0.01 * len(new)):
         raise ValueError(
