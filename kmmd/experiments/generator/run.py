@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from kmmd import auditing
 from kmmd.datasets import mnist
-from kmmd.evidence.audit import auditing
 from kmmd.experiments import results
 from kmmd.experiments.generator import page, sample_quality
 from kmmd.experiments.generator.methods import train, train_autoencoder
