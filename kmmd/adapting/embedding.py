@@ -1,0 +1,149 @@
+"""One space for all domains: a few principal components, and a kernel on them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.neighbors import kneighbors_graph
+
+from kmmd import kernels
+from kmmd.adapting import inputs
+from kmmd.adapting.inputs import Matrix
+
+COMPONENTS = 48
+LANDMARKS, FEATURES = 600, 400
+NEIGHBOURS = 10
+#: Points have a length near 1, so this bandwidth is the usual distance between two of them.
+KERNEL = kernels.Gaussian(2**0.5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedding:
+    """The principal components of the rows, after each domain was centred and scaled by itself.
+
+    Attributes:
+        source, target: The components of each row.
+        projection, offset: Those of a target row are `inputs @ projection - offset`.
+        slack: What `shortened` takes for these components.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    projection: np.ndarray
+    offset: np.ndarray
+    slack: float
+
+    @classmethod
+    def of(
+        cls, source: Matrix, sources: np.ndarray, target: Matrix, *, are_counts: bool, seed: int
+    ) -> Self:
+        """`sources` numbers the source domain of each row, from 0."""
+        places = [np.flatnonzero(sources == number) for number in range(sources.max() + 1)]
+        domains = [*([source[rows] for rows in places] if len(places) > 1 else [source]), target]
+        means, variances = zip(*map(inputs.moments, domains), strict=True)
+        if are_counts:  # so that a word which only one domain uses counts for little in both
+            variances = (np.max(variances, axis=0),) * len(domains)
+        scales = list(map(inputs.scales, variances))
+        basis = _principal_axes(domains, means, scales, seed)
+        projections = [scale[:, None] * basis for scale in scales]
+        parts = [x @ p - mean @ p for x, p, mean in zip(domains, projections, means, strict=True)]
+        in_order = np.concatenate(parts[:-1])[np.argsort(np.concatenate(places))]
+        # Among many columns a row's direction tells its class. Among few, so does its length.
+        is_narrow = source.shape[1] < COMPONENTS
+        slack = float(np.mean(in_order**2) * basis.shape[1]) * is_narrow + 1e-12
+        return cls(in_order, parts[-1], projections[-1], means[-1] @ projections[-1], slack)
+
+    def with_shares(self, classes: np.ndarray, sources: np.ndarray, shares: np.ndarray) -> Self:
+        """The domains moved back by as much as their shares of the classes explain of their means.
+
+        Args:
+            classes: For each source row, 1 in the column of its class.
+            shares: The target's share of each class.
+        """
+        design = np.column_stack([classes, np.eye(sources.max() + 1, dtype="float32")[sources]])
+        ridge = np.diag(np.repeat([1e-6, 1e-2], [len(shares), sources.max() + 1]))
+        effects = linalg.solve(design.T @ design + ridge, design.T @ self.source).astype("float32")
+        of_class, of_source = np.split(effects, [len(shares)])
+        move = shares.astype("float32") @ of_class - self.target.mean(axis=0)
+        moved = {"source": self.source - of_source[sources], "target": self.target + move}
+        return dataclasses.replace(self, **moved, offset=self.offset - move)
+
+
+def _principal_axes(
+    domains: Sequence[Matrix], means: Sequence[np.ndarray], scales: Sequence[np.ndarray], seed: int
+) -> np.ndarray:
+    """By subspace iteration, which needs no centred copy of the rows, so sparse ones stay sparse."""
+
+    def times_scatter(basis: np.ndarray) -> np.ndarray:
+        total = np.zeros_like(basis)
+        for x, mean, scale in zip(domains, means, scales, strict=True):
+            scaled = scale[:, None] * basis
+            points = x @ scaled - mean @ scaled
+            points /= np.square(points).sum(axis=1, keepdims=True) + 1e-12  # rows have equal say
+            total += scale[:, None] * (x.T @ points - np.outer(mean, points.sum(axis=0)))
+        return total
+
+    product = np.random.default_rng(seed).standard_normal((len(means[0]), 2 * COMPONENTS), "f")
+    for _ in range(6):
+        basis = linalg.qr(product, mode="economic")[0]
+        product = times_scatter(basis)
+    return basis @ linalg.eigh(basis.T @ product)[1][:, ::-1][:, :COMPONENTS]
+
+
+def shortened(components: np.ndarray, slack: float) -> np.ndarray:
+    """Points of length 1 or, with slack, within that length."""
+    return components / np.sqrt(np.square(components).sum(axis=1, keepdims=True) + slack)
+
+
+def similarities(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    return np.asarray(KERNEL(points, landmarks))
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """Nyström features, whose dot products approximate the kernel.
+
+    The landmarks are random points with the rows' spread, so a model holds no row.
+
+    Attributes:
+        source, target: Each row's `similarities` to the landmarks, times `whitening`.
+        roughness: For weights `w`, `w @ roughness @ w` is the mean over the rows of how much
+            the output differs between neighbours.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    roughness: np.ndarray
+    landmarks: np.ndarray
+    whitening: np.ndarray
+
+    @classmethod
+    def of(cls, embedding: Embedding, seed: int) -> Self:
+        random = np.random.default_rng(seed)
+        components = np.concatenate([embedding.source, embedding.target])
+        draws = random.standard_normal((LANDMARKS, components.shape[1]), "f")
+        landmarks = shortened(draws * components.std(axis=0), embedding.slack)
+        values, vectors = linalg.eigh(similarities(landmarks, landmarks).astype(float))
+        is_kept = values > max(values[-FEATURES - 1], 1e-4)
+        whitening = (vectors[:, is_kept] / np.sqrt(values[is_kept])).astype("float32")
+
+        # Neighbours are sought within random blocks, so that the time is linear in the rows.
+        points, count = shortened(components, embedding.slack), len(components)
+        features = np.empty((count, whitening.shape[1]), "float32")
+        roughness = np.zeros((whitening.shape[1],) * 2)
+        for rows in np.array_split(random.permutation(count), len(inputs.blocks(count))):
+            features[rows] = similarities(points[rows], landmarks) @ whitening
+            roughness += _roughness(points[rows], features[rows]) / count
+        source, target = np.split(features, [len(embedding.source)])
+        return cls(source, target, roughness, landmarks, whitening)
+
+
+def _roughness(points: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """The features' quadratic form in the Laplacian of the graph of nearest neighbours."""
+    links = kneighbors_graph(points, min(NEIGHBOURS, len(points) - 1))
+    links = links.maximum(links.T).astype("float32")
+    evenly = sparse.diags(np.asarray(links.sum(axis=1)).ravel() ** -0.5)
+    centred = features - features.mean(axis=0)
+    return centred.T @ (centred - evenly @ links @ evenly @ centred)

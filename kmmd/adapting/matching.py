@@ -1,0 +1,95 @@
+"""Kernel ridge regression on the classes, with the MMD between the domains' outputs as a penalty.
+
+The objective is that of Long and others (2014), with the target's predicted classes in the loss.
+For given predictions it is quadratic, so each round is one linear solve.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+ROUNDS = 12
+#: The weight of the target's rows, under their predicted classes, against the source's.
+SELF_TRAINING = 0.3
+#: How soft the predicted classes are, where outputs run from 0 to 1.
+SOFTNESS = 0.11
+
+
+class Setting(NamedTuple):
+    """The weights of the objective's terms."""
+
+    mmd: float
+    neighbours: float
+    ridge: float
+
+
+class Linear(NamedTuple):
+    """A linear function of the features, with an output for each class."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weights + self.bias
+
+
+class Problem:
+    """Labelled and unlabelled features, with the sums that every setting needs.
+
+    Args:
+        classes: For each labelled row, 1 in the column of its class.
+        roughness: That of `embedding.Features`.
+    """
+
+    def __init__(
+        self, labelled: np.ndarray, classes: np.ndarray, others: np.ndarray, roughness: np.ndarray
+    ) -> None:
+        self.centre, self.shares = labelled.mean(axis=0), classes.mean(axis=0)
+        labelled, self.others = labelled - self.centre, others - self.centre
+        self.count = len(labelled)
+        self.class_means = class_means(labelled, classes)
+        self.products = labelled.T @ classes
+        self.scatter = labelled.T @ labelled
+        self.others_scatter = self.others.T @ self.others
+        self.roughness = roughness * (len(labelled) + len(others))
+
+    def solve(self, setting: Setting) -> Linear:
+        """Start from the labelled rows alone, then predict the others and refit, in turn."""
+        form = self.scatter + setting.neighbours * self.roughness
+        form += setting.ridge * np.eye(len(form))
+        weights = _solve(form, self.products)
+        trust = SELF_TRAINING * self.count / len(self.others)
+        form += trust * self.others_scatter
+        for _ in range(ROUNDS):
+            predicted = soft_classes(self.others @ weights + self.shares)
+            gaps = class_gaps(self.class_means, self.others, predicted)
+            products = self.products + trust * self.others.T @ (predicted - self.shares)
+            weights = _solve(form + setting.mmd * self.count * gaps.T @ gaps, products)
+        return Linear(weights, self.shares - self.centre @ weights)
+
+
+def class_means(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return classes.T @ features / (classes.sum(axis=0)[:, None] + 1e-6)
+
+
+def class_gaps(source_means: np.ndarray, target: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """The matrix for which `sum((gaps @ weights) ** 2)` is the penalty.
+
+    That is the squared MMD between the domains' outputs within each class, under the linear kernel,
+    weighted by the class's share of the target. The domains as wholes are not matched, since that
+    does harm where their shares of the classes differ.
+    """
+    return (class_means(target, predicted) - source_means) * predicted.mean(axis=0)[:, None] ** 0.5
+
+
+def soft_classes(outputs: np.ndarray) -> np.ndarray:
+    """Each row's membership of each class. The outputs are first spread as widely as labels are."""
+    classes = outputs.shape[1]
+    stretch = (classes - 1) ** 0.5 / classes / (outputs.std(axis=1).mean() + 1e-9)
+    return special.softmax(outputs * (stretch / SOFTNESS), axis=1)
+
+
+def _solve(form: np.ndarray, products: np.ndarray) -> np.ndarray:
+    factor = linalg.cho_factor(form, check_finite=False)
+    return linalg.cho_solve(factor, products, check_finite=False).astype("float32")
