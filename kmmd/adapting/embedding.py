@@ -12,11 +12,15 @@ from kmmd import kernels
 from kmmd.adapting import inputs
 from kmmd.adapting.inputs import Matrix
 
-COMPONENTS = 48
-LANDMARKS, FEATURES = 600, 400
-NEIGHBOURS = 10
+#: The kernel is a sum: a linear one on all the components, and a Gaussian on the leading ones.
+COMPONENTS, LEADING = 160, 32
 #: Points have a length near 1, so this bandwidth is the usual distance between two of them.
-KERNEL = kernels.Gaussian(2**0.5)
+GAUSSIAN = kernels.Gaussian(2**0.5)
+#: The factor on the linear kernel's features.
+LINEAR = 0.5
+#: The Gaussian is approximated from this many landmarks, by this many features at most.
+LANDMARKS, GAUSSIAN_FEATURES = 400, 256
+NEIGHBOURS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Embedding:
         parts = [x @ p - mean @ p for x, p, mean in zip(domains, projections, means, strict=True)]
         in_order = np.concatenate(parts[:-1])[np.argsort(np.concatenate(places))]
         # Among many columns a row's direction tells its class. Among few, so does its length.
-        is_narrow = source.shape[1] < COMPONENTS
+        is_narrow = source.shape[1] < LEADING
         slack = float(np.mean(in_order**2) * basis.shape[1]) * is_narrow + 1e-12
         return cls(in_order, parts[-1], projections[-1], means[-1] @ projections[-1], slack)
 
@@ -85,8 +89,8 @@ def _principal_axes(
             total += scale[:, None] * (x.T @ points - np.outer(mean, points.sum(axis=0)))
         return total
 
-    product = np.random.default_rng(seed).standard_normal((len(means[0]), 2 * COMPONENTS), "f")
-    for _ in range(6):
+    product = np.random.default_rng(seed).standard_normal((len(means[0]), COMPONENTS + 32), "f")
+    for _ in range(5):
         basis = linalg.qr(product, mode="economic")[0]
         product = times_scatter(basis)
     return basis @ linalg.eigh(basis.T @ product)[1][:, ::-1][:, :COMPONENTS]
@@ -97,8 +101,10 @@ def shortened(components: np.ndarray, slack: float) -> np.ndarray:
     return components / np.sqrt(np.square(components).sum(axis=1, keepdims=True) + slack)
 
 
-def similarities(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    return np.asarray(KERNEL(points, landmarks))
+def expanded(components: np.ndarray, slack: float, landmarks: np.ndarray) -> np.ndarray:
+    """The Gaussian kernel with each landmark, and then the features of the linear kernel."""
+    near = np.asarray(GAUSSIAN(shortened(components[:, :LEADING], slack), landmarks))
+    return np.column_stack([near, shortened(components, slack)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +114,7 @@ class Features:
     The landmarks are random points with the rows' spread, so a model holds no row.
 
     Attributes:
-        source, target: Each row's `similarities` to the landmarks, times `whitening`.
+        source, target: What `expanded` gives for each row, times `whitening`.
         roughness: For weights `w`, `w @ roughness @ w` is the mean over the rows of how much
             the output differs between neighbours.
     """
@@ -121,29 +127,36 @@ class Features:
 
     @classmethod
     def of(cls, embedding: Embedding, seed: int) -> Self:
-        random = np.random.default_rng(seed)
+        random, slack = np.random.default_rng(seed), embedding.slack
         components = np.concatenate([embedding.source, embedding.target])
-        draws = random.standard_normal((LANDMARKS, components.shape[1]), "f")
-        landmarks = shortened(draws * components.std(axis=0), embedding.slack)
-        values, vectors = linalg.eigh(similarities(landmarks, landmarks).astype(float))
-        is_kept = values > max(values[-FEATURES - 1], 1e-4)
-        whitening = (vectors[:, is_kept] / np.sqrt(values[is_kept])).astype("float32")
+        (count, width), leading = components.shape, components[:, :LEADING]
+        draws = random.standard_normal((LANDMARKS, leading.shape[1]), "f")
+        landmarks = shortened(draws * leading.std(axis=0), slack)
+        values, vectors = linalg.eigh(np.asarray(GAUSSIAN(landmarks), float))
+        is_kept = values > max(values[-GAUSSIAN_FEATURES - 1], 1e-3)
+        whitening = linalg.block_diag(
+            vectors[:, is_kept] / np.sqrt(values[is_kept]), LINEAR * np.eye(width)
+        ).astype("float32")
 
         # Neighbours are sought within random blocks, so that the time is linear in the rows.
-        points, count = shortened(components, embedding.slack), len(components)
         features = np.empty((count, whitening.shape[1]), "float32")
         roughness = np.zeros((whitening.shape[1],) * 2)
         for rows in np.array_split(random.permutation(count), len(inputs.blocks(count))):
-            features[rows] = similarities(points[rows], landmarks) @ whitening
-            roughness += _roughness(points[rows], features[rows]) / count
+            features[rows] = expanded(components[rows], slack, landmarks) @ whitening
+            roughness += _roughness(neighbours(components[rows], slack), features[rows]) / count
         source, target = np.split(features, [len(embedding.source)])
         return cls(source, target, roughness, landmarks, whitening)
 
 
-def _roughness(points: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """The features' quadratic form in the Laplacian of the graph of nearest neighbours."""
+def neighbours(components: np.ndarray, slack: float) -> sparse.csr_matrix:
+    """A matrix with 1 where either of two rows is among the other's nearest."""
+    points = shortened(components[:, :LEADING], slack)
     links = kneighbors_graph(points, min(NEIGHBOURS, len(points) - 1))
-    links = links.maximum(links.T).astype("float32")
+    return links.maximum(links.T).astype("float32")
+
+
+def _roughness(links: sparse.csr_matrix, features: np.ndarray) -> np.ndarray:
+    """The features' quadratic form in the graph's normalised Laplacian."""
     evenly = sparse.diags(np.asarray(links.sum(axis=1)).ravel() ** -0.5)
     centred = features - features.mean(axis=0)
     return centred.T @ (centred - evenly @ links @ evenly @ centred)

@@ -46,7 +46,7 @@ def encodings(columns: Sequence[Column], domains: Sequence[Matrix]) -> list[Enco
         and all(rows.min() >= 0 for rows in domains)
         and np.count_nonzero(source) < 0.75 * source.size
     )
-    return [{"roots": True}] * are_counts + [_for_table(columns, domains)]
+    return [{"roots": True}] * bool(are_counts) + [_for_table(columns, domains)]
 
 
 def _for_table(columns: Sequence[Column], domains: Sequence[np.ndarray]) -> Encoding:

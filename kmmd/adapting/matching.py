@@ -11,9 +11,9 @@ from scipy import linalg, special
 
 ROUNDS = 12
 #: The weight of the target's rows, under their predicted classes, against the source's.
-SELF_TRAINING = 0.3
+SELF_TRAINING = 0.6
 #: How soft the predicted classes are, where outputs run from 0 to 1.
-SOFTNESS = 0.11
+SOFTNESS = 0.13
 
 
 class Setting(NamedTuple):
