@@ -59,6 +59,10 @@ class Embedding:
         slack = float(np.mean(in_order**2) * basis.shape[1]) * is_narrow + 1e-12
         return cls(in_order, parts[-1], projections[-1], means[-1] @ projections[-1], slack)
 
+    def take(self, source_rows: np.ndarray, target_rows: np.ndarray) -> Self:
+        source, target = self.source[source_rows], self.target[target_rows]
+        return dataclasses.replace(self, source=source, target=target)
+
     def with_shares(self, classes: np.ndarray, sources: np.ndarray, shares: np.ndarray) -> Self:
         """The domains moved back by as much as their shares of the classes explain of their means.
 

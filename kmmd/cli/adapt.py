@@ -1,0 +1,51 @@
+"""`kmmd adapt`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from kmmd.adapting import job
+from kmmd.cli import jobs
+from kmmd.frames import schema, selecting
+from kmmd.frames.columns import as_text
+from kmmd.frames.conversion import Hints
+from kmmd.frames.reading import TableFile, respelt, split_names
+
+
+def run(
+    source: Path,
+    target: Path,
+    rows: Path | None,
+    label: str,
+    domain: str | None,
+    features: str | None,
+    ignore: str | None,
+    test: Path | None,
+    output: Path,
+    overwrite: bool,
+    seed: int,
+    hints: Hints,
+) -> int:
+    jobs.require_tensorflow("adapt")
+    jobs.require_room("adapt", output, overwrite)
+    flagged = [name for flag in (label, domain, features, ignore) for name in split_names(flag)]
+    file = TableFile(source, flagged, hints, rows=rows)
+    label, domain = file.find(label), domain and file.find(domain)
+    roles = [name for name in (label, domain) if name]
+    taken = [*roles, *file.find_all(ignore)]
+    names = [name for name in file.find_all(features) if name not in taken] or file.others(taken)
+    labelled = file.read([*names, *roles], groups=roles, complete=[label])
+    labelled[label] = as_text(labelled[label])  # classes are stored and predicted as text
+    columns = schema.infer(selecting.as_frame(labelled[names]))
+
+    def read(path: Path, *beside: str) -> pd.DataFrame:
+        """The source's features, read as they were there, and no other column but `beside`."""
+        other = TableFile(path, [*(column.name for column in columns), *beside], hints)
+        table = other.read([*columns, *beside], groups=beside, complete=beside)
+        for name in [*(column.name for column in columns if column.kind == "text"), *beside]:
+            table[name] = respelt(table[name], labelled[name].unique())
+        return table
+
+    held = test and read(test, label)
+    result = job.adapt(labelled, read(target), label, domain=domain, test=held, seed=seed)
+    return jobs.finish(result, output, overwrite)
