@@ -1,0 +1,64 @@
+"""`AdaptiveClassifier` with its defaults on public pairs of domains, beside its controls.
+
+The target's labels are read only to score. docs/domain-adaptation.md has the figures.
+"""
+
+import argparse
+import collections
+import warnings
+from pathlib import Path
+
+import numpy as np
+from domains import SHIFTED, UNSHIFTED, Domain
+
+import kmmd
+from kmmd.adapting import choosing, predicting
+
+#: For the figure on new rows, a second fit sees only this share of the target.
+SEEN = 0.7
+
+
+def accuracies(source: Domain, target: Domain, seed: int) -> tuple[dict[str, float], str]:
+    """The control is the same search among the candidates that have no penalty."""
+    model = kmmd.AdaptiveClassifier(random_state=seed)
+    search = model.fit_candidates(*source, target.x, None)
+    table, matrix = search.table, model.matrix(target.x)
+    names = {
+        "source only": table.name[0],
+        "control": choosing.best(table[table.mmd_weight == 0]),
+        "chosen": search.chosen,
+    }
+    scores = {}
+    for column, name in names.items():
+        chances = predicting.probabilities(search.encoding, search.models[name], matrix)
+        scores[column] = np.mean(model.classes_[chances.argmax(axis=1)] == target.y)
+    return scores, search.chosen
+
+
+def on_new_rows(source: Domain, target: Domain, seed: int) -> float:
+    seen, new = target.split(SEEN, np.random.default_rng(seed))
+    return kmmd.AdaptiveClassifier(random_state=seed).fit(*source, target=seen.x).score(*new)
+
+
+def main() -> None:
+    benchmarks = SHIFTED | UNSHIFTED
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(benchmarks), help=", ".join(benchmarks))
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--new-rows", action="store_true", help="score rows outside the fit")
+    given = parser.parse_args()
+    warnings.filterwarnings("ignore", "The class .* has one row", kmmd.MMDWarning)
+    for name in given.names:
+        tasks = benchmarks[name](given.data, np.random.default_rng(given.seed))
+        if given.new_rows:
+            mean = np.mean([on_new_rows(*task, given.seed) for task in tasks])
+            print(f"{name}: new rows {mean:.1%}", flush=True)
+            continue
+        scores, chosen = zip(*(accuracies(*task, given.seed) for task in tasks), strict=True)
+        means = [f"{key} {np.mean([each[key] for each in scores]):.1%}" for key in scores[0]]
+        print(f"{name}: {', '.join(means)}", dict(collections.Counter(chosen)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""SKADA's methods on the tasks of `adapting.py`. It needs `pip install skada`.
+
+Each method ends in a logistic regression, whose penalty is cross-validated on the source. It runs
+on two preparations of the rows, and the better mean is printed. That choice is made by the target's
+labels, so it favours SKADA.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import skada
+from domains import SHIFTED, Domain
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.preprocessing import normalize
+
+from kmmd.adapting import inputs
+from kmmd.adapting.embedding import Embedding
+from kmmd.frames.schema import Column
+
+METHODS: dict[str, Callable[[Any], Any]] = {
+    "CORAL": skada.CORAL,
+    "subspace alignment": lambda final: skada.SubspaceAlignment(final, n_components=40),
+    "linear OT": skada.LinearOTMapping,
+    "exact OT": skada.OTMapping,
+    "entropic OT": lambda final: skada.EntropicOTMapping(final, reg_e=0.1),
+}
+
+
+def preparations(source: Domain, target: Domain) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """kmmd's own encoding, with each domain standardised; and kmmd's principal components."""
+    rows = [each.x.astype("float32") for each in (source, target)]
+    encoding = inputs.encodings([Column(str(i)) for i in range(rows[0].shape[1])], rows)[0]
+    x, other = (inputs.encode(encoding, each) for each in rows)
+    if not sparse.issparse(x):
+        a, b = (normalize((r - r.mean(axis=0)) * inputs.scales(r.var(axis=0))) for r in (x, other))
+        yield "columns", a, b
+    one_source = np.zeros(len(source.y), int)
+    embedded = Embedding.of(x, one_source, other, are_counts="roots" in encoding, seed=0)
+    yield "components", normalize(embedded.source), normalize(embedded.target)
+
+
+def accuracies(source: Domain, target: Domain) -> dict[tuple[str, str], float]:
+    scores = {}
+    domains = np.repeat([1, -1], [len(source.y), len(target.y)])
+    y = np.concatenate([source.y.astype(int), np.full(len(target.y), -1)])
+    for preparation, x, other in preparations(source, target):
+        folds = KFold(3, shuffle=True, random_state=0)
+        tuned = GridSearchCV(LogisticRegression(), {"C": [1, 10, 100]}, cv=folds, refit=False)
+        final = LogisticRegression(**tuned.fit(x, source.y).best_params_)
+        for name, method in METHODS.items():
+            model = method(final).fit(np.vstack([x, other], dtype=float), y, sample_domain=domains)
+            scores[name, preparation] = np.mean(model.predict(other.astype(float)) == target.y)
+    return scores
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(SHIFTED), help=", ".join(SHIFTED))
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name in given.names:
+        tasks = SHIFTED[name](given.data, np.random.default_rng(given.seed))
+        scores = pd.concat([pd.Series(accuracies(*task)) for task in tasks], axis=1)
+        means = scores.mean(axis=1).groupby(level=0).max()
+        print(f"{name}:", ", ".join(f"{key} {x:.1%}" for key, x in means.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
