@@ -217,7 +217,7 @@ def _by_domain(X: Any, y: Any, target: Any, sample_domain: Any) -> tuple[Any, An
 
 
 def _classes(y: Any) -> Categories:
-    if np.size(y) and pd.isna(np.asarray(y)).all():
+    if (is_missing := pd.isna(np.asarray(y))).size and is_missing.all():
         raise ValueError("The source has no labels: every one is missing, or NaN.")
     labels = reading.classes(y)
     if len(labels.names) == 1:

@@ -1,0 +1,94 @@
+"""Choosing among the candidates with no target label."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from kmmd.adapting import embedding, inputs
+from kmmd.adapting.embedding import Embedding
+from kmmd.adapting.inputs import Matrix
+from kmmd.evidence.two_sample import two_sample_test
+
+#: The domains differ if the two-sample test's p-value is under this.
+LEVEL = 0.01
+#: That test takes this many rows of each domain at most, and this many principal components.
+MOST_COMPARED, COMPARED_COMPONENTS = 1000, 64
+BY_SHIFT = "its reverse accuracy and its cohesion"
+BY_SOURCE = "its accuracy on held-out source rows, since the target is like the source"
+
+
+class Comparison(NamedTuple):
+    """The two-sample test between the domains, and the points of each that it took."""
+
+    statistic: float
+    pvalue: float
+    points: list[np.ndarray]
+
+    @property
+    def differ(self) -> bool:
+        return self.pvalue < LEVEL
+
+
+class Trial(NamedTuple):
+    """A candidate's classes for held-out source rows, for those on the way back, and the target."""
+
+    held_out: np.ndarray
+    returned: np.ndarray
+    target: np.ndarray
+
+
+def sample(rows: int, most: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
+def compare(source: Matrix, target: Matrix, seed: int) -> Comparison:
+    """The components do not depend on which row is in which domain, so the level stays exact."""
+    parts = [inputs.dense(x[sample(x.shape[0], MOST_COMPARED, seed)]) for x in (source, target)]
+    pooled = np.concatenate(parts)
+    pooled -= pooled.mean(axis=0)
+    pooled *= inputs.scales(pooled.var(axis=0))
+    axes = randomized_svd(pooled, COMPARED_COMPONENTS, n_iter=2, random_state=seed)[2]
+    points = np.split(pooled @ axes.T, [len(parts[0])])
+    return Comparison(*two_sample_test(*points, permutations=255, seed=seed), points)
+
+
+def judge(
+    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool
+) -> pd.DataFrame:
+    """A row of measures for each candidate. The first is the source-only model."""
+    links = embedding.neighbours(embedded.target, embedded.slack)
+    rows = [
+        {
+            "name": name,
+            "source_accuracy": np.mean(trial.held_out == truth),
+            "reverse_accuracy": np.mean(trial.returned == truth),
+            "cohesion": cohesion(links, trial.target),
+        }
+        for name, trial in trials.items()
+    ]
+    table = pd.DataFrame(rows)
+    table["score"] = (
+        (table.reverse_accuracy + table.cohesion) / 2 if differ else table.source_accuracy
+    )
+    return table.assign(chosen=table.name == best(table))
+
+
+def best(table: pd.DataFrame) -> str:
+    return table.name[table.score.idxmax()]
+
+
+def cohesion(links: sparse.csr_matrix, classes: np.ndarray) -> float:
+    """Cohen's kappa between the classes of neighbours: 0 by chance, and 1 if all agree."""
+    first, second = links.nonzero()
+    chance = np.square(np.bincount(classes[first]) / len(first)).sum()
+    return float((np.mean(classes[first] == classes[second]) - chance) / (1 - chance + 1e-9))
+
+
+def gain(is_right: np.ndarray, is_right_before: np.ndarray) -> tuple[float, float]:
+    """The difference between two accuracies on the same rows, and its standard error."""
+    differences = is_right.astype(float) - is_right_before
+    return differences.mean(), differences.std() / len(differences) ** 0.5

@@ -1,0 +1,116 @@
+"""The parts of adaptation, against independent references."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from shifts import blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score
+
+import kmmd
+from kmmd.adapting import choosing, embedding, inputs, logistic, matching
+from kmmd.adapting.embedding import Embedding, Features
+
+CLASSES = np.eye(3, dtype="float32")
+
+
+def embedded(source, target, sources=None):
+    sources = np.zeros(len(source), int) if sources is None else sources
+    source, target = source.astype("float32"), target.astype("float32")
+    return Embedding.of(source, sources, target, are_counts=False, seed=0)
+
+
+def test_the_penalty_is_the_mmd_between_the_outputs_within_each_class():
+    (source, y), (target, predicted) = blobs(), blobs(200, shares=(5, 2, 1), shift=0.5, seed=1)
+    weights = np.random.default_rng(0).normal(size=(8, 3))
+    means = matching.class_means(source, CLASSES[y])
+    gaps = matching.class_gaps(means, target, CLASSES[predicted])
+    expected = sum(
+        np.mean(predicted == c)
+        * float(
+            kmmd.mmd(source[y == c] @ weights, target[predicted == c] @ weights, kernel="linear")
+        )
+        for c in range(3)
+    )
+    assert np.sum((gaps @ weights) ** 2) == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
+    (source, y), (target, _) = blobs(), blobs(200, shift=0.1, seed=1)
+    monkeypatch.setattr(matching, "ROUNDS", 60)
+    problem = matching.Problem(source, CLASSES[y], target, np.eye(8) / 500)
+    fitted = problem.solve(matching.Setting(mmd=2.0, neighbours=3.0, ridge=5.0))
+    predicted = matching.soft_classes(fitted(target))
+
+    def objective(weights):
+        own, other = ((x - source.mean(0)) @ weights + CLASSES[y].mean(0) for x in (source, target))
+        gaps = [np.average(other, 0, predicted[:, c]) - own[y == c].mean(0) for c in range(3)]
+        return (
+            np.sum((own - CLASSES[y]) ** 2) / 300
+            + matching.SELF_TRAINING * np.sum((other - predicted) ** 2) / 200
+            + 2 * predicted.mean(0) @ np.square(gaps).sum(1)
+            + (3 + 5) * np.sum(weights**2) / 300
+        )
+
+    for step in 1e-3 * np.random.default_rng(0).normal(size=(5, 8, 3)):
+        up, down = objective(fitted.weights + step), objective(fitted.weights - step)
+        assert abs(up - down) < 0.01 * (up + down - 2 * objective(fitted.weights))
+
+
+def test_the_features_approximate_the_sum_of_the_two_kernels():
+    space = embedded(blobs()[0], blobs(seed=1)[0])
+    features, points = Features.of(space, 0).source, embedding.shortened(space.source, space.slack)
+    exact = np.exp(-cdist(points, points, "sqeuclidean") / 2) + points @ points.T / 4
+    np.testing.assert_allclose(features @ features.T, exact, atol=0.01)
+
+
+def test_the_embedding_undoes_a_shift_and_a_gain_but_not_other_class_shares():
+    (source, y), (target, truth) = blobs(3000), blobs(3000, shares=(8, 1, 1), shift=1, seed=1)
+    plain = embedded(source, 3 * source + 7)
+    np.testing.assert_allclose(plain.source, plain.target, atol=1e-3)
+    np.testing.assert_allclose(
+        (3 * source + 7) @ plain.projection - plain.offset, plain.target, atol=1e-3
+    )
+
+    def gap(space):
+        means = [
+            matching.class_means(x, CLASSES[c])
+            for x, c in ((space.source, y), (space.target, truth))
+        ]
+        return np.linalg.norm(CLASSES[truth].mean(0) @ (means[0] - means[1]))
+
+    centred = embedded(source, target)
+    moved = centred.with_shares(CLASSES[y], np.zeros(3000, int), CLASSES[truth].mean(0))
+    assert gap(moved) < 0.01 < 1 < gap(centred)
+
+
+def test_sparse_rows_give_what_dense_ones_do():
+    x = np.random.default_rng(0).poisson(0.4, size=(90, 40)).astype("float32")
+    x[0] = 0
+    roots = inputs.encode({"kept": np.arange(40), "roots": True}, sparse.csr_matrix(x))
+    expected = np.sqrt(x / np.maximum(x.sum(axis=1, keepdims=True), 1))
+    np.testing.assert_allclose(roots.toarray(), expected, atol=1e-6)
+    np.testing.assert_allclose(inputs.encode({"roots": True}, x), expected, atol=1e-6)
+    spaces = [
+        Embedding.of(rows[:50], np.zeros(50, int), rows[50:], are_counts=True, seed=0).target
+        for rows in (roots, expected)
+    ]
+    np.testing.assert_allclose(*(each @ each.T for each in spaces), atol=1e-2)
+
+
+def test_the_source_only_model_is_a_logistic_regression():
+    x, y = blobs(columns=2)
+    fitted = logistic.fit(x.astype("float32"), CLASSES[y], ridge=1.0)
+    scaled = x * inputs.scales(x.var(axis=0))
+    scaled /= np.sqrt(scaled.var(axis=0).sum())
+    expected = LogisticRegression(C=1.0).fit(scaled, y).decision_function(scaled)
+    np.testing.assert_allclose(fitted(x), expected, atol=0.1)
+
+
+def test_cohesion_is_cohens_kappa_between_neighbours():
+    x, y = blobs(columns=2)
+    links = embedding.neighbours(x, slack=10.0)
+    first, second = links.nonzero()
+    assert choosing.cohesion(links, y) == pytest.approx(cohen_kappa_score(y[first], y[second]))
+    assert choosing.cohesion(links, 0 * y) == 0
