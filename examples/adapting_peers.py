@@ -42,7 +42,7 @@ def preparations(source: Domain, target: Domain) -> Iterator[tuple[str, np.ndarr
         a, b = (normalize((r - r.mean(axis=0)) * inputs.scales(r.var(axis=0))) for r in (x, other))
         yield "columns", a, b
     one_source = np.zeros(len(source.y), int)
-    embedded = Embedding.of(x, one_source, other, are_counts="roots" in encoding, seed=0)
+    embedded = Embedding.of(x, one_source, other, is_table=False, seed=0)
     yield "components", normalize(embedded.source), normalize(embedded.target)
 
 

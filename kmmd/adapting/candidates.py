@@ -20,10 +20,10 @@ from kmmd.frames.schema import Column
 SOURCE_ONLY = "source only"
 #: A local model gives neighbours like outputs, and a broad one has a large ridge instead.
 SETTINGS = {
-    "broad control": Setting(mmd=0.0, neighbours=0.0, ridge=2.0),
-    "broad with MMD": Setting(mmd=1.0, neighbours=0.0, ridge=2.0),
-    "local control": Setting(mmd=0.0, neighbours=0.4, ridge=0.05),
-    "local with MMD": Setting(mmd=2.0, neighbours=0.4, ridge=0.05),
+    "broad control": Setting(mmd=0.0, neighbours=0.0, ridge=2.0, self_training=1.0),
+    "broad with MMD": Setting(mmd=1.0, neighbours=0.0, ridge=2.0, self_training=1.0),
+    "local control": Setting(mmd=0.0, neighbours=0.3, ridge=0.04, self_training=0.45),
+    "local with MMD": Setting(mmd=3.0, neighbours=0.3, ridge=0.04, self_training=0.45),
 }
 #: The candidates are judged on this many rows of each domain at most, and fitted on all.
 MOST_JUDGED = 4000
@@ -108,7 +108,8 @@ def search(
     trials = {SOURCE_ONLY: Trial(held_out, labels.joined(returned), plain(target[some]).argmax(1))}
 
     sources = np.zeros(len(ids), int) if sources is None else sources
-    embedding = Embedding.of(source, sources, target, are_counts="roots" in encoding, seed=seed)
+    is_table = inputs.is_table(columns, encoding)
+    embedding = Embedding.of(source, sources, target, is_table=is_table, seed=seed)
     embedding = embedding.with_shares(labels.classes, sources, _shares(embedding, labels, seed))
     features = Features.of(embedding, seed)
     problem = Problem(features.source, labels.classes, features.target, features.roughness)
@@ -122,7 +123,9 @@ def search(
         models[name] = {**space, "landmarks": features.landmarks, "weights": weights, "bias": bias}
 
     before = choosing.compare(source, target, seed)
-    table = choosing.judge(trials, labels.truth, embedding.take(labels.judged, some), before.differ)
+    weight = choosing.COHESION_WEIGHT_IN_TABLES if is_table else choosing.COHESION_WEIGHT
+    judged = embedding.take(labels.judged, some)
+    table = choosing.judge(trials, labels.truth, judged, before.differ, weight)
     table.insert(1, "mmd_weight", [0.0, *(setting.mmd for setting in SETTINGS.values())])
     return Search(encoding, models, table, before, embedding)
 

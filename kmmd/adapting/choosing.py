@@ -17,7 +17,10 @@ from kmmd.evidence.two_sample import two_sample_test
 LEVEL = 0.01
 #: That test takes this many rows of each domain at most, and this many principal components.
 MOST_COMPARED, COMPARED_COMPONENTS = 1000, 64
-BY_SHIFT = "its reverse accuracy and its cohesion"
+#: The weight of lost cohesion. Images, texts and embeddings cluster by class. A table's rows may
+#: not, and its shift is often a real change in the population, which adapting would wrongly undo.
+COHESION_WEIGHT, COHESION_WEIGHT_IN_TABLES = 2.0, 0.25
+BY_SHIFT = "its reverse accuracy and the cohesion that it keeps"
 BY_SOURCE = "its accuracy on held-out source rows, since the target is like the source"
 
 
@@ -57,28 +60,35 @@ def compare(source: Matrix, target: Matrix, seed: int) -> Comparison:
 
 
 def judge(
-    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool
+    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool, weight: float
 ) -> pd.DataFrame:
-    """A row of measures for each candidate. The first is the source-only model."""
-    links = embedding.neighbours(embedded.target, embedded.slack)
-    rows = [
+    """A row of measures for each candidate. The first is the source-only model.
+
+    Reverse validation alone favours a rigid model, whose errors are undone on the way back. Such a
+    model cuts through the target's clusters, so its loss of cohesion counts too, by `weight`.
+    """
+    links = [embedding.neighbours(x, embedded.slack) for x in (embedded.source, embedded.target)]
+    table = pd.DataFrame(
         {
             "name": name,
             "source_accuracy": np.mean(trial.held_out == truth),
             "reverse_accuracy": np.mean(trial.returned == truth),
-            "cohesion": cohesion(links, trial.target),
+            "cohesion_lost": max(
+                cohesion(links[0], trial.held_out) - cohesion(links[1], trial.target), 0.0
+            ),
         }
         for name, trial in trials.items()
-    ]
-    table = pd.DataFrame(rows)
-    table["score"] = (
-        (table.reverse_accuracy + table.cohesion) / 2 if differ else table.source_accuracy
     )
+    accuracy = table.reverse_accuracy if differ else table.source_accuracy
+    table["score"] = accuracy - differ * weight * table.cohesion_lost
+    table["error"] = np.sqrt(accuracy * (1 - accuracy) / len(truth))
     return table.assign(chosen=table.name == best(table))
 
 
 def best(table: pd.DataFrame) -> str:
-    return table.name[table.score.idxmax()]
+    """The highest score, if it beats the source-only model's by more than its standard error."""
+    top = table.score.idxmax()
+    return table.name[top if table.score[top] > table.score[0] + table.error[0] else 0]
 
 
 def cohesion(links: sparse.csr_matrix, classes: np.ndarray) -> float:

@@ -13,11 +13,11 @@ from kmmd.adapting import inputs
 from kmmd.adapting.inputs import Matrix
 
 #: The kernel is a sum: a linear one on all the components, and a Gaussian on the leading ones.
-COMPONENTS, LEADING = 160, 32
+COMPONENTS, LEADING = 160, 40
 #: Points have a length near 1, so this bandwidth is the usual distance between two of them.
 GAUSSIAN = kernels.Gaussian(2**0.5)
 #: The factor on the linear kernel's features.
-LINEAR = 0.5
+LINEAR = 0.6
 #: The Gaussian is approximated from this many landmarks, by this many features at most.
 LANDMARKS, GAUSSIAN_FEATURES = 400, 256
 NEIGHBOURS = 10
@@ -25,7 +25,9 @@ NEIGHBOURS = 10
 
 @dataclasses.dataclass(frozen=True)
 class Embedding:
-    """The principal components of the rows, after each domain was centred and scaled by itself.
+    """The principal components of the rows, after each domain was centred by itself.
+
+    A table's columns are also scaled in each domain by itself, and other columns alike in all.
 
     Attributes:
         source, target: The components of each row.
@@ -41,13 +43,13 @@ class Embedding:
 
     @classmethod
     def of(
-        cls, source: Matrix, sources: np.ndarray, target: Matrix, *, are_counts: bool, seed: int
+        cls, source: Matrix, sources: np.ndarray, target: Matrix, *, is_table: bool, seed: int
     ) -> Self:
         """`sources` numbers the source domain of each row, from 0."""
         places = [np.flatnonzero(sources == number) for number in range(sources.max() + 1)]
         domains = [*([source[rows] for rows in places] if len(places) > 1 else [source]), target]
         means, variances = zip(*map(inputs.moments, domains), strict=True)
-        if are_counts:  # so that a word which only one domain uses counts for little in both
+        if not is_table:  # so that a word which only one domain uses counts for little in both
             variances = (np.max(variances, axis=0),) * len(domains)
         scales = list(map(inputs.scales, variances))
         basis = _principal_axes(domains, means, scales, seed)

@@ -25,8 +25,8 @@ Encoding = dict[str, Any]
 
 #: Of a sparse matrix, this many of the most frequent columns are used.
 MOST_KEPT = 20_000
-#: Fewer columns than this are not taken for counts.
-LEAST_COUNTED = 32
+#: Fewer columns than these are not taken for counts, or for an embedding.
+LEAST_COUNTED, LEAST_EMBEDDED = 32, 100
 #: A number is cut off this many standard deviations from the means of both domains.
 REACH = 6
 #: The rows that are handled at a time, which bounds the memory.
@@ -47,6 +47,12 @@ def encodings(columns: Sequence[Column], domains: Sequence[Matrix]) -> list[Enco
         and np.count_nonzero(source) < 0.75 * source.size
     )
     return [{"roots": True}] * bool(are_counts) + [_for_table(columns, domains)]
+
+
+def is_table(columns: Sequence[Column], encoding: Encoding) -> bool:
+    """Whether the columns are of different kinds, unlike counts, pixels or an embedding."""
+    has_text = any(column.vocabulary is not None for column in columns)
+    return "table" in encoding and (has_text or len(columns) < LEAST_EMBEDDED)
 
 
 def _for_table(columns: Sequence[Column], domains: Sequence[np.ndarray]) -> Encoding:

@@ -10,18 +10,17 @@ import numpy as np
 from scipy import linalg, special
 
 ROUNDS = 12
-#: The weight of the target's rows, under their predicted classes, against the source's.
-SELF_TRAINING = 0.6
 #: How soft the predicted classes are, where outputs run from 0 to 1.
 SOFTNESS = 0.13
 
 
 class Setting(NamedTuple):
-    """The weights of the objective's terms."""
+    """The weights of the objective's terms, beside the source's squared error."""
 
     mmd: float
     neighbours: float
     ridge: float
+    self_training: float  # the target's squared error, under its predicted classes
 
 
 class Linear(NamedTuple):
@@ -59,7 +58,7 @@ class Problem:
         form = self.scatter + setting.neighbours * self.roughness
         form += setting.ridge * np.eye(len(form))
         weights = _solve(form, self.products)
-        trust = SELF_TRAINING * self.count / len(self.others)
+        trust = setting.self_training * self.count / len(self.others)
         form += trust * self.others_scatter
         for _ in range(ROUNDS):
             predicted = soft_classes(self.others @ weights + self.shares)

@@ -18,17 +18,18 @@ _LISTED = 20
 _MEASURES = {
     "source_accuracy": "Source accuracy",
     "reverse_accuracy": "Reverse accuracy",
-    "cohesion": "Cohesion",
+    "cohesion_lost": "Cohesion lost",
     "score": "Score",
     "test_accuracy": "Test accuracy",
 }
 _CANDIDATES = (
-    "The source-only model is a logistic regression. The others centre and scale each domain by "
+    "The source-only model is a logistic regression. The others centre each domain by "
     "itself, and also learn from their own predictions for the target. Each control is the "
     "candidate below it without the MMD penalty. Source accuracy is on held-out source rows. "
     "Reverse accuracy is that of a second model on those rows, which learnt only from the "
-    "candidate's predictions for the target. Cohesion is how far neighbouring target rows get the "
-    "same class, beyond chance."
+    "candidate's predictions for the target. Cohesion is how far neighbouring rows get the "
+    "same class, and it is lost if it is lower in the target than in the source. The highest score "
+    "wins if it beats the source-only model's by more than a standard error."
 )
 
 

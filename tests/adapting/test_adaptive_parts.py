@@ -18,7 +18,7 @@ CLASSES = np.eye(3, dtype="float32")
 def embedded(source, target, sources=None):
     sources = np.zeros(len(source), int) if sources is None else sources
     source, target = source.astype("float32"), target.astype("float32")
-    return Embedding.of(source, sources, target, are_counts=False, seed=0)
+    return Embedding.of(source, sources, target, is_table=True, seed=0)
 
 
 def test_the_penalty_is_the_mmd_between_the_outputs_within_each_class():
@@ -40,7 +40,7 @@ def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
     (source, y), (target, _) = blobs(), blobs(200, shift=0.1, seed=1)
     monkeypatch.setattr(matching, "ROUNDS", 60)
     problem = matching.Problem(source, CLASSES[y], target, np.eye(8) / 500)
-    fitted = problem.solve(matching.Setting(mmd=2.0, neighbours=3.0, ridge=5.0))
+    fitted = problem.solve(matching.Setting(mmd=2.0, neighbours=3.0, ridge=5.0, self_training=0.6))
     predicted = matching.soft_classes(fitted(target))
 
     def objective(weights):
@@ -48,7 +48,7 @@ def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
         gaps = [np.average(other, 0, predicted[:, c]) - own[y == c].mean(0) for c in range(3)]
         return (
             np.sum((own - CLASSES[y]) ** 2) / 300
-            + matching.SELF_TRAINING * np.sum((other - predicted) ** 2) / 200
+            + 0.6 * np.sum((other - predicted) ** 2) / 200
             + 2 * predicted.mean(0) @ np.square(gaps).sum(1)
             + (3 + 5) * np.sum(weights**2) / 300
         )
@@ -61,7 +61,7 @@ def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
 def test_the_features_approximate_the_sum_of_the_two_kernels():
     space = embedded(blobs()[0], blobs(seed=1)[0])
     features, points = Features.of(space, 0).source, embedding.shortened(space.source, space.slack)
-    exact = np.exp(-cdist(points, points, "sqeuclidean") / 2) + points @ points.T / 4
+    exact = np.exp(-cdist(points, points, "sqeuclidean") / 2) + 0.36 * points @ points.T
     np.testing.assert_allclose(features @ features.T, exact, atol=0.01)
 
 
@@ -93,7 +93,7 @@ def test_sparse_rows_give_what_dense_ones_do():
     np.testing.assert_allclose(roots.toarray(), expected, atol=1e-6)
     np.testing.assert_allclose(inputs.encode({"roots": True}, x), expected, atol=1e-6)
     spaces = [
-        Embedding.of(rows[:50], np.zeros(50, int), rows[50:], are_counts=True, seed=0).target
+        Embedding.of(rows[:50], np.zeros(50, int), rows[50:], is_table=False, seed=0).target
         for rows in (roots, expected)
     ]
     np.testing.assert_allclose(*(each @ each.T for each in spaces), atol=1e-2)
