@@ -123,9 +123,8 @@ def search(
         models[name] = {**space, "landmarks": features.landmarks, "weights": weights, "bias": bias}
 
     before = choosing.compare(source, target, seed)
-    weight = choosing.COHESION_WEIGHT_IN_TABLES if is_table else choosing.COHESION_WEIGHT
     judged = embedding.take(labels.judged, some)
-    table = choosing.judge(trials, labels.truth, judged, before.differ, weight)
+    table = choosing.judge(trials, labels.truth, judged, before.differ, is_table)
     table.insert(1, "mmd_weight", [0.0, *(setting.mmd for setting in SETTINGS.values())])
     return Search(encoding, models, table, before, embedding)
 
@@ -153,7 +152,7 @@ def _shares(embedding: Embedding, labels: _Labels, seed: int) -> np.ndarray:
     classes = labels.classes[labels.judged]
     problem = Problem(features.source, classes, features.target, features.roughness)
     outputs = problem.solve(SETTINGS["local control"])(features.target)
-    return matching.soft_classes(outputs).mean(axis=0)
+    return matching.soft_classes(outputs, problem.shares).mean(axis=0)
 
 
 def _reverse_validate(

@@ -20,6 +20,8 @@ MOST_COMPARED, COMPARED_COMPONENTS = 1000, 64
 #: The weight of lost cohesion. Images, texts and embeddings cluster by class. A table's rows may
 #: not, and its shift is often a real change in the population, which adapting would wrongly undo.
 COHESION_WEIGHT, COHESION_WEIGHT_IN_TABLES = 2.0, 0.25
+#: So in a table an adapted candidate must also win by this much, beyond a standard error.
+MARGIN_IN_TABLES = 0.03
 BY_SHIFT = "its reverse accuracy and the cohesion that it keeps"
 BY_SOURCE = "its accuracy on held-out source rows, since the target is like the source"
 
@@ -60,12 +62,12 @@ def compare(source: Matrix, target: Matrix, seed: int) -> Comparison:
 
 
 def judge(
-    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool, weight: float
+    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool, is_table: bool
 ) -> pd.DataFrame:
     """A row of measures for each candidate. The first is the source-only model.
 
     Reverse validation alone favours a rigid model, whose errors are undone on the way back. Such a
-    model cuts through the target's clusters, so its loss of cohesion counts too, by `weight`.
+    model cuts through the target's clusters, so its loss of cohesion counts too.
     """
     links = [embedding.neighbours(x, embedded.slack) for x in (embedded.source, embedded.target)]
     table = pd.DataFrame(
@@ -80,15 +82,17 @@ def judge(
         for name, trial in trials.items()
     )
     accuracy = table.reverse_accuracy if differ else table.source_accuracy
+    weight = COHESION_WEIGHT_IN_TABLES if is_table else COHESION_WEIGHT
     table["score"] = accuracy - differ * weight * table.cohesion_lost
-    table["error"] = np.sqrt(accuracy * (1 - accuracy) / len(truth))
+    error = np.sqrt(accuracy[0] * (1 - accuracy[0]) / len(truth))
+    table["score_to_beat"] = table.score[0] + error + differ * is_table * MARGIN_IN_TABLES
     return table.assign(chosen=table.name == best(table))
 
 
 def best(table: pd.DataFrame) -> str:
-    """The highest score, if it beats the source-only model's by more than its standard error."""
+    """The highest score, if it beats the source-only model's by more than chance could."""
     top = table.score.idxmax()
-    return table.name[top if table.score[top] > table.score[0] + table.error[0] else 0]
+    return table.name[top if table.score[top] > table.score_to_beat[0] else 0]
 
 
 def cohesion(links: sparse.csr_matrix, classes: np.ndarray) -> float:

@@ -84,7 +84,7 @@ class Embedding:
 def _principal_axes(
     domains: Sequence[Matrix], means: Sequence[np.ndarray], scales: Sequence[np.ndarray], seed: int
 ) -> np.ndarray:
-    """By subspace iteration, which needs no centred copy of the rows, so sparse ones stay sparse."""
+    """By subspace iteration, which needs no centred copy, so sparse rows stay sparse."""
 
     def times_scatter(basis: np.ndarray) -> np.ndarray:
         total = np.zeros_like(basis)

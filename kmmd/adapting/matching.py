@@ -61,7 +61,7 @@ class Problem:
         trust = setting.self_training * self.count / len(self.others)
         form += trust * self.others_scatter
         for _ in range(ROUNDS):
-            predicted = soft_classes(self.others @ weights + self.shares)
+            predicted = soft_classes(self.others @ weights + self.shares, self.shares)
             gaps = class_gaps(self.class_means, self.others, predicted)
             products = self.products + trust * self.others.T @ (predicted - self.shares)
             weights = _solve(form + setting.mmd * self.count * gaps.T @ gaps, products)
@@ -82,11 +82,17 @@ def class_gaps(source_means: np.ndarray, target: np.ndarray, predicted: np.ndarr
     return (class_means(target, predicted) - source_means) * predicted.mean(axis=0)[:, None] ** 0.5
 
 
-def soft_classes(outputs: np.ndarray) -> np.ndarray:
-    """Each row's membership of each class. The outputs are first spread as widely as labels are."""
-    classes = outputs.shape[1]
-    stretch = (classes - 1) ** 0.5 / classes / (outputs.std(axis=1).mean() + 1e-9)
-    return special.softmax(outputs * (stretch / SOFTNESS), axis=1)
+def soft_classes(outputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each row's membership of each class, for labelled rows that had those shares of them.
+
+    Outputs are fainter in a new domain. They are first spread about as widely as labels are, or the
+    largest class would take every row.
+    """
+    deviations, classes = outputs - shares, len(shares)
+    spread = np.sqrt(np.square(deviations).sum(axis=1).mean()) + 1e-9
+    outputs = shares + deviations * max(1, 0.8 * np.sqrt(shares @ (1 - shares)) / spread)
+    contrast = outputs.std(axis=1).mean() * classes / (classes - 1) ** 0.5  # it is 1 for labels
+    return special.softmax(outputs / (SOFTNESS * contrast + 1e-9), axis=1)
 
 
 def _solve(form: np.ndarray, products: np.ndarray) -> np.ndarray:

@@ -28,8 +28,8 @@ _CANDIDATES = (
     "candidate below it without the MMD penalty. Source accuracy is on held-out source rows. "
     "Reverse accuracy is that of a second model on those rows, which learnt only from the "
     "candidate's predictions for the target. Cohesion is how far neighbouring rows get the "
-    "same class, and it is lost if it is lower in the target than in the source. The highest score "
-    "wins if it beats the source-only model's by more than a standard error."
+    "same class, and it is lost if it is lower in the target than in the source. The source-only "
+    "model stands unless another's score is clearly higher."
 )
 
 
@@ -146,4 +146,5 @@ class Report:
             [row["name"] + " (chosen)" * row["chosen"], *(percent(row[key]) for key in keys)]
             for row in self.table.to_dict("records")
         ]
-        return Table(["Candidate", *map(_MEASURES.get, keys, keys)], rows)
+        caption = f"To replace source only, a score must pass {percent(self.table.score_to_beat[0])}."
+        return Table(["Candidate", *map(_MEASURES.get, keys, keys)], rows, caption)

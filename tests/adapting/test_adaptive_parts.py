@@ -41,7 +41,7 @@ def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
     monkeypatch.setattr(matching, "ROUNDS", 60)
     problem = matching.Problem(source, CLASSES[y], target, np.eye(8) / 500)
     fitted = problem.solve(matching.Setting(mmd=2.0, neighbours=3.0, ridge=5.0, self_training=0.6))
-    predicted = matching.soft_classes(fitted(target))
+    predicted = matching.soft_classes(fitted(target), CLASSES[y].mean(0))
 
     def objective(weights):
         own, other = ((x - source.mean(0)) @ weights + CLASSES[y].mean(0) for x in (source, target))
