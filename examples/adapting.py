@@ -18,10 +18,10 @@ from kmmd.adapting import choosing, predicting
 SEEN = 0.7
 
 
-def accuracies(source: Domain, target: Domain, seed: int) -> tuple[dict[str, float], str]:
+def accuracies(source: Domain, target: Domain, *, seed: int) -> tuple[dict[str, float], str]:
     """The control is the same search among the candidates that have no penalty."""
     model = kmmd.AdaptiveClassifier(random_state=seed)
-    search = model.fit_candidates(*source, target.x, None)
+    search = model.fit_candidates(source.x, source.y, target.x, None)
     table, matrix = search.table, model.matrix(target.x)
     names = {
         "source only": table.name[0],
@@ -35,7 +35,7 @@ def accuracies(source: Domain, target: Domain, seed: int) -> tuple[dict[str, flo
     return scores, search.chosen
 
 
-def on_new_rows(source: Domain, target: Domain, seed: int) -> float:
+def on_new_rows(source: Domain, target: Domain, *, seed: int) -> float:
     seen, new = target.split(SEEN, np.random.default_rng(seed))
     return kmmd.AdaptiveClassifier(random_state=seed).fit(*source, target=seen.x).score(*new)
 
@@ -52,10 +52,10 @@ def main() -> None:
     for name in given.names:
         tasks = benchmarks[name](given.data, np.random.default_rng(given.seed))
         if given.new_rows:
-            mean = np.mean([on_new_rows(*task, given.seed) for task in tasks])
+            mean = np.mean([on_new_rows(*task, seed=given.seed) for task in tasks])
             print(f"{name}: new rows {mean:.1%}", flush=True)
             continue
-        scores, chosen = zip(*(accuracies(*task, given.seed) for task in tasks), strict=True)
+        scores, chosen = zip(*(accuracies(*task, seed=given.seed) for task in tasks), strict=True)
         means = [f"{key} {np.mean([each[key] for each in scores]):.1%}" for key in scores[0]]
         print(f"{name}: {', '.join(means)}", dict(collections.Counter(chosen)), flush=True)
 

@@ -42,7 +42,8 @@ Tasks = Callable[[Path, np.random.Generator], Iterator[Task]]
 
 def resized(images: np.ndarray, width: int, height: int) -> np.ndarray:
     size, smooth = (width, height), Image.Resampling.BILINEAR
-    return np.stack([np.ravel(Image.fromarray(x).resize(size, smooth)) for x in images.astype("f")])
+    small = [Image.fromarray(x).resize(size, smooth) for x in images.astype("float32")]
+    return np.stack([np.asarray(x).ravel() for x in small])
 
 
 def office_caltech(data: Path) -> list[Domain]:

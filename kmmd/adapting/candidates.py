@@ -100,12 +100,8 @@ def search(
 
     target = inputs.encode(encoding, target)
     some = choosing.sample(target.shape[0], MOST_JUDGED, seed)
-    returned = []
-    for kept, held in labels.splits():
-        forward = logistic.fit(source[kept], labels.classes[kept], ridge)
-        backward = logistic.fit(target[some], labels.decided(forward(target[some])), ridge)
-        returned.append(backward(source[held]).argmax(axis=1))
-    trials = {SOURCE_ONLY: Trial(held_out, labels.joined(returned), plain(target[some]).argmax(1))}
+    returned = _reverse_validate_source_only(ridge, source, labels, target[some])
+    trials = {SOURCE_ONLY: Trial(held_out, returned, plain(target[some]).argmax(1))}
 
     sources = np.zeros(len(ids), int) if sources is None else sources
     is_table = inputs.is_table(columns, encoding)
@@ -153,6 +149,18 @@ def _shares(embedding: Embedding, labels: _Labels, seed: int) -> np.ndarray:
     problem = Problem(features.source, classes, features.target, features.roughness)
     outputs = problem.solve(SETTINGS["local control"])(features.target)
     return matching.soft_classes(outputs, problem.shares).mean(axis=0)
+
+
+def _reverse_validate_source_only(
+    ridge: float, source: Matrix, labels: _Labels, target: Matrix
+) -> np.ndarray:
+    """The classes that held-out source rows get on the way back."""
+    returned = []
+    for kept, held in labels.splits():
+        forward = logistic.fit(source[kept], labels.classes[kept], ridge)
+        backward = logistic.fit(target, labels.decided(forward(target)), ridge)
+        returned.append(backward(source[held]).argmax(axis=1))
+    return labels.joined(returned)
 
 
 def _reverse_validate(

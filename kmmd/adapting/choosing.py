@@ -62,7 +62,11 @@ def compare(source: Matrix, target: Matrix, seed: int) -> Comparison:
 
 
 def judge(
-    trials: Mapping[str, Trial], truth: np.ndarray, embedded: Embedding, differ: bool, is_table: bool
+    trials: Mapping[str, Trial],
+    truth: np.ndarray,
+    embedded: Embedding,
+    differ: bool,
+    is_table: bool,
 ) -> pd.DataFrame:
     """A row of measures for each candidate. The first is the source-only model.
 

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from kmmd.adapting import candidates, inputs, predicting
 from kmmd.adapting.inputs import Encoding, Matrix
-
 from kmmd.frames import schema, selecting
 from kmmd.frames.columns import is_frame, to_pandas
 from kmmd.frames.schema import Column

@@ -56,7 +56,8 @@ class Problem:
     def solve(self, setting: Setting) -> Linear:
         """Start from the labelled rows alone, then predict the others and refit, in turn."""
         form = self.scatter + setting.neighbours * self.roughness
-        form += setting.ridge * np.eye(len(form))
+        rounding = 1e-6 * self.count  # of the float32 sums, which a small ridge may not cover
+        form += (setting.ridge + rounding) * np.eye(len(form))
         weights = _solve(form, self.products)
         trust = setting.self_training * self.count / len(self.others)
         form += trust * self.others_scatter

@@ -146,5 +146,7 @@ class Report:
             [row["name"] + " (chosen)" * row["chosen"], *(percent(row[key]) for key in keys)]
             for row in self.table.to_dict("records")
         ]
-        caption = f"To replace source only, a score must pass {percent(self.table.score_to_beat[0])}."
+        caption = (
+            f"To replace source only, a score must pass {percent(self.table.score_to_beat[0])}."
+        )
         return Table(["Candidate", *map(_MEASURES.get, keys, keys)], rows, caption)
