@@ -3,7 +3,6 @@
 import argparse
 import functools
 import itertools
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,6 +28,8 @@ SHARES = {
 #: No leak; twice the target, in every cell or in one; and a large leak.
 LEAKS = ((0.0, "even"), (2 * TARGET, "even"), (2 * TARGET, "peaked"), (0.4, "even"))
 GATE_TARGETS = (0.05, 0.2, 0.5)
+#: Groups and rows.
+GATE_SIZES = ((2, 300), (2, 1500), (5, 600), (20, 1100))
 GATE_LEAKS = (
     "A shift in 4 features",
     "A shift in 32 features",
@@ -200,22 +201,21 @@ def gate_verdict(kind: str, groups: int, rows: int, target: float, seed: list[in
     return kmmd.audit(**given, groups=ids, max_leak=target, seed=seed[-1], max_rows=600).verdict
 
 
+def gate_row(index: int, draws: int, seed: int) -> list[str]:
+    """How often one kind of leak is "met" at each size. The draws take the targets in turn."""
+    row = [kind := GATE_LEAKS[index]]
+    for groups, count in GATE_SIZES:
+        verdicts = Parallel(-1)(
+            delayed(gate_verdict)(kind, groups, count, GATE_TARGETS[i % 3], [seed, index, count, i])
+            for i in range(draws)
+        )
+        row.append(f"{verdicts.count('met')} of {draws}")
+    return row
+
+
 def gate(draws: int, seed: int) -> None:
-    """The draws take the targets in turn."""
-    sizes, rows = ((2, 300), (2, 1500), (5, 600), (20, 1100)), []
-    for index, kind in enumerate(GATE_LEAKS):
-        cells = []
-        for groups, count in sizes:
-            verdicts = Parallel(-1)(
-                delayed(gate_verdict)(
-                    kind, groups, count, GATE_TARGETS[i % 3], [seed, index, count, i]
-                )
-                for i in range(draws)
-            )
-            cells.append(f"{verdicts.count('met')} of {draws}")
-        rows.append([kind, *cells])
-        print(rows[-1], file=sys.stderr)
-    harness.table(['"Met"', *(f"{groups} groups, {count} rows" for groups, count in sizes)], rows)
+    header = ['"Met"', *(f"{groups} groups, {count} rows" for groups, count in GATE_SIZES)]
+    harness.table(header, [gate_row(index, draws, seed) for index in range(len(GATE_LEAKS))])
 
 
 def main() -> None:
