@@ -22,9 +22,11 @@ FRAMEWORK_HOOKS = re.compile(
 #: Methods and properties through which kmmd's own parts work together.
 INTERNAL = re.compile(
     r"kmmd\.engine\..*|.*\.(comparison|serving_model|compute_loss)"
-    r"|.*\.Penalty\.(added|observed|observing|passed_through|penalise|ramp|report_invalid|views)"
+    r"|.*\.Penalty\.(added|blanked|observed|observing|passed_through|penalise|ramp|report_invalid|views)"
     r"|.*\.ImageModel\.(dense|random|images|descend|log)"
     r"|.*\.Certificate\.(of|from_plain|to_plain)|.*\.((read|fit|judge)_rows|(output|restored)_columns|flagging)"
+    r"|.*\.Audit\.of|.*\.Eraser\.(autoencoder|with_preserved)"
+    r"|.*\.(AdaptiveClassifier\.(fit_candidates|matrix))"
     r"|kmmd\.kernels\..*\.(dense|mixture|inverse_bandwidth|value_and_slope)"
 )
 

@@ -175,7 +175,14 @@ class Eraser(TransformerMixin, Estimator):
         return self.autoencoder().encoder(matrix)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The same as `transform`."""
+        """The same as `transform`.
+
+        Args:
+            X: As for `transform`.
+
+        Returns:
+            The code of each row.
+        """
         return self.transform(X)
 
     def inverse_transform(self, X: Any) -> np.ndarray:

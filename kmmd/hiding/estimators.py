@@ -200,7 +200,8 @@ class _Invariant(TransformerMixin, Estimator):
             ValueError: For columns of text on the JAX backend, which has no strings.
         """
         check_is_fitted(self)
-        serving.export(path, self._endpoints(), self.columns_)
+        endpoints = {"serve": self.network_, "features": network.up_to_code(self.network_)}
+        serving.export(path, endpoints | self._other_endpoints(), self.columns_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the columns that `transform` gives.
@@ -234,8 +235,8 @@ class _Invariant(TransformerMixin, Estimator):
         matrix = self._matrix(X)
         return network.outputs_of(self.network_, network.codes_of(self.network_, matrix))
 
-    def _endpoints(self) -> dict[str, keras.Model]:
-        return {"serve": self.network_, "features": network.up_to_code(self.network_)}
+    def _other_endpoints(self) -> dict[str, keras.Model]:
+        return {}
 
     def _labels(self, y: Any) -> Any:
         raise NotImplementedError
@@ -381,13 +382,12 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         tags.classifier_tags.poor_score = self._hides_columns  # it may decide the label
         return tags
 
-    def _endpoints(self) -> dict[str, keras.Model]:
-        endpoints = super()._endpoints()
-        if flagging := self.flagging():
-            table = keras.Input(self.network_.input_shape[1:])
-            is_flagged = self.network_(table)[:, flagging.positive] > flagging.threshold
-            endpoints["flagged"] = keras.Model(table, is_flagged)
-        return endpoints
+    def _other_endpoints(self) -> dict[str, keras.Model]:
+        if not (flagging := self.flagging()):
+            return {}
+        table = keras.Input(self.network_.input_shape[1:])
+        is_flagged = self.network_(table)[:, flagging.positive] > flagging.threshold
+        return {"flagged": keras.Model(table, is_flagged)}
 
     def _labels(self, y: Any) -> Any:
         return reading.classes(y)

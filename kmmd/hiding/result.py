@@ -16,6 +16,9 @@ from kmmd.workflow.result import Result
 class HideResult(Result):
     """A `Result` with the evidence that a discrete code allows.
 
+    Args:
+        report: What `kmmd.hide` found.
+
     Attributes:
         certificate (Certificate): The bound on every attacker.
     """
@@ -23,9 +26,9 @@ class HideResult(Result):
     __module__ = "kmmd"
     _made_on_demand = ("audit",)
 
-    def __init__(self, report: Report, metrics: dict[str, Any], features: pd.DataFrame) -> None:
+    def __init__(self, report: Report, metrics: dict[str, Any], expected: pd.DataFrame) -> None:
         tested, texts = report.tested, (report.summary(), report.page())
-        super().__init__("hide", tested.model, tested.verdict, metrics, *texts, features)
+        super().__init__("hide", tested.model, tested.verdict, metrics, *texts, expected)
         self.certificate, self._curve = tested.certificate, report.curve and vars(report.curve)
         assert tested.assessment.leak and tested.predictions.codes is not None
         self._leak = tested.assessment.leak

@@ -18,6 +18,12 @@ class Result(Stored):
 
     It prints as a summary, and a notebook displays it as a page.
 
+    Args:
+        command: The job that makes it, such as "hide".
+        summary, page: What was found, as text and as HTML.
+        expected: The features of rows like those that the model will be used on. Only a summary of
+            them is kept, for `kmmd.check`.
+
     Attributes:
         model: The fitted estimator.
         metrics (dict): All figures, as in `metrics.json`.
@@ -38,7 +44,6 @@ class Result(Stored):
         page: str,
         expected: pd.DataFrame,
     ) -> None:
-        # `expected` holds the features of rows like those that the model will be used on.
         self.command, self.model, self.summary, self.page = command, model, summary, page
         judged = {} if verdict is None else verdict_keys(verdict)
         self.metrics = {"format": FORMAT, **judged, **metrics, "version": __version__}
