@@ -26,7 +26,7 @@ class Candidates:
 
     Args:
         rows: Their features are a matrix with no missing value.
-        weight: That of the penalty, for the narrowest code.
+        weight: That of the penalty, for a code about half as wide as the network's input.
     """
 
     def __init__(self, rows: Rows, weight: float, seed: int) -> None:
@@ -80,9 +80,14 @@ class Candidates:
         """It is 0 if the rows are too few, or do not vary within their groups."""
         return min(WIDEST, self.components.width, self._wanted.shape[1])
 
+    @property
+    def narrowest_network(self) -> int:
+        """A code with no units to spare for the labels keeps them less well, and leaks no less."""
+        return 2 * preserving.targets(self.preserved).shape[1] if self.is_labelled else 1
+
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""
-        weight = self.weight * (1 - width / (self.components.width + 1))
+        weight = self.weight * 1.5 * (1 - width / (self.components.width + 1)) ** 0.5
         return Autoencoder.around(self._trainer.trained(self._inputs, width, weight), self.rows)
 
     def _principal_components(self) -> Encoder:

@@ -49,12 +49,13 @@ class Eraser(TransformerMixin, Estimator):
             no features, and may be missing in some rows. The groups are then matched, and the leak
             is judged, among rows that are alike in them.
         preserve_clusters: True finds the clusters that the groups share, and preserves those. By
-            default the main clusters are kept apart too, but the
-            leak is still judged over all rows. False lets the eraser merge them.
+            default no code may merge the main clusters, but the leak is judged over all rows. False
+            lets the eraser merge them.
         continuous: The nuisances to cut at their quartiles, by name, or True for all. Fractional
             numbers of many values always are. A column that is named here is hidden.
         units: The code's width, in place of the search. The verdict still judges it.
-        weight: That of the penalty on a narrow code. At 0 the network is a plain autoencoder.
+        weight: That of the penalty, which also grows as the code narrows. At 0 the network is a
+            plain autoencoder.
         validation_fraction: The share of rows that judges the codes, and trains none. By default
             it is 0.3, and 8000 rows at most.
         random_state: A seed or a `RandomState`, for the split and the training.

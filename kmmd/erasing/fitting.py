@@ -64,14 +64,14 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         matrix, groups = candidates.rows.features, finest_groups(candidates.rows)
         found = clusters.find(matrix, candidates.components, groups, seed)
         found = clusters.main_ones(found, matrix, groups) if is_unasked else found
-    (_, known), (held, truth) = (
+    (seen, known), (held, truth) = (
         with_preserved(part.replace(features=matrix), part.features, are_numbers, found)
         for part, matrix in zip(parts, matrices, strict=True)
     )
-    if known:
+    # Where the clusters alone leak far too much, any code that met the target would merge them.
+    if not is_unasked or _leak_of_classes(seen) > max_leak + 2 * search.MOST_LOSS:
         candidates.preserve(known, is_labelled=bool(names))
-    # Where the clusters alone leak too much, only a code that merged them could meet the target.
-    if is_unasked and _leak_of_classes(candidates.rows) <= max_leak:
+    else:
         held = held.over_all_classes()
     require_groups(held, list(known), "The validation rows")
 
@@ -82,7 +82,9 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
             bar.set_postfix_str(f"{trial.width} units leak {trial.leak.value:.2f}", False)
             bar.update()
 
-        finder = Search(candidates, held, truth, max_leak, tell)
+        finder = Search(
+            candidates, held, preserving.take(known, candidates.places), truth, max_leak, tell
+        )
         chosen = finder.best(width)
     leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
     if held.classes and is_unasked:
@@ -91,7 +93,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         judged = search.judge(leak, max_leak, overall, training, chosen.lost)
     reason = f"{judged.reason} That is on the validation rows."
     if not judged.is_met:
-        reason += advice(candidates.rows, max_leak) * is_unasked
+        reason += advice(seen, max_leak) if is_unasked else ""
         reason += f" A network needs {LEAST_ROWS} training rows." * (len(parts[0]) < LEAST_ROWS)
     judged = Verdict(judged.verdict, reason)
     learnt |= {"clusters_": found, "lost_": chosen.lost}

@@ -1,6 +1,5 @@
 """Finding the widest code that meets a target on validation rows, and judging a code."""
 
-import bisect
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from kmmd.erasing.autoencoder import Autoencoder, Encoder
 from kmmd.erasing.candidates import WIDEST, Candidates
 from kmmd.erasing.preserving import Preserved
 from kmmd.evidence import gauge, verdict
-from kmmd.evidence.audit.attackers import BRIEF, FAST
+from kmmd.evidence.audit.attackers import BRIEF
 from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
 from kmmd.support import checks
@@ -25,7 +24,7 @@ ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
 MOST_LOSS = 0.1
 #: A few quick attackers are enough to refuse a code. The code that is kept has faced them all.
 SCREENING = gauge.Effort({name: BRIEF[name] for name in ("network", "discriminant")}, 4000, 2000, 3)
-THOROUGH = gauge.Effort(FAST, 16_000, kernel_rows=3000, folds=3)
+THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
 
 
 def measure(encoder: Encoder, rows: Rows, training: Rows | None) -> Leak:
@@ -67,7 +66,7 @@ class Search:
 
     Args:
         rows: The validation rows, with the classes that the leak is to be taken within.
-        preserved: Their preserved columns.
+        known, truth: The preserved columns of the candidates' rows, and of these.
         tell: It is called with each new trial.
     """
 
@@ -75,13 +74,13 @@ class Search:
         self,
         candidates: Candidates,
         rows: Rows,
-        preserved: Preserved,
+        known: Preserved,
+        truth: Preserved,
         max_leak: float,
         tell: Callable[[Trial], object],
     ) -> None:
-        self.candidates, self.rows, self.preserved = candidates, rows, preserved
-        self.max_leak, self.tell = max_leak, tell
-        self.training = candidates.rows.compared_within(rows.within_class)
+        self.candidates, self.training, self.rows = candidates, candidates.rows, rows
+        self.known, self.truth, self.max_leak, self.tell = known, truth, max_leak, tell
         self.trials: list[Trial] = []
         # A column may lose what only the groups told of it.
         both = [each.over_all_classes() for each in (self.training, rows)]
@@ -104,10 +103,7 @@ class Search:
                 if self._meets_aim(trial) and not trial.lost:
                     return trial
         if not width:
-            typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
-            most = min(candidates.widest_network, max(typical // ROWS_FOR_A_COLUMN, ALWAYS_TRIED))
-            widths = [each for each in WIDTHS if each < most] + [int(most)] * bool(most)
-            bisect.bisect(widths, False, key=self._is_too_wide)
+            self._narrow()
         elif width <= candidates.widest_network:
             return self._examined(self._try("network", candidates.network(width)))
         intact = [trial for trial in self.trials if not trial.lost] or self.trials
@@ -135,21 +131,36 @@ class Search:
             for trial in self.trials
         ]
 
-    def _is_too_wide(self, width: int) -> bool:
-        trial = self._try("network", self.candidates.network(width))
-        return not (trial.lost or self._meets_aim(trial))
+    def _narrow(self) -> None:
+        """Try networks by bisection, since a wider code leaks more."""
+        candidates, last = self.candidates, self.trials[-1]
+        typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
+        judged = max(int(typical // ROWS_FOR_A_COLUMN), ALWAYS_TRIED)
+        most = min(candidates.widest_network, judged, last.width)
+        fewest = min(candidates.narrowest_network, ALWAYS_TRIED)
+        widths = [each for each in WIDTHS if fewest <= each < most] + [most] * bool(most)
+        while widths:
+            # After a miss that chance could explain, a long step down would lose much for nothing.
+            is_near = not self._meets_aim(last) and last.leak.low <= self._aim(last.leak)
+            place = len(widths) - 1 if is_near and len(self.trials) < 5 else len(widths) // 2
+            last = self._try("network", candidates.network(widths[place]))
+            widths = widths[place + 1 :] if last.lost or self._meets_aim(last) else widths[:place]
+
+    def _aim(self, leak: Leak) -> float:
+        return verdict.aim(self.max_leak, (leak.high - leak.value) / 2)
 
     def _meets_aim(self, trial: Trial) -> bool:
-        """Whether the leak is far enough under the target for new rows to pass."""
-        leak = trial.leak
-        aim = verdict.aim(self.max_leak, (leak.high - leak.value) / 2)
-        if trial.encoder == "input":  # it is changed only if the rows show a need
-            return leak.value <= self.max_leak and leak.low <= aim
-        return leak.value <= aim
+        """Whether the leak is far enough under the target for new rows to pass.
+
+        The target itself will do where the rows show no leak at all, or no need to change the input.
+        """
+        leak, aim = trial.leak, self._aim(trial.leak)
+        is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)
+        return leak.value <= (self.max_leak if is_in_doubt else aim)
 
     def _try(self, name: str, model: Autoencoder) -> Trial:
         code, lost = model.encoder(self.rows.features), []
-        if self.preserved and name != "input":
+        if self.known and name != "input":
             scores = self._scores(model.encoder(self.training.features), code)
             lost = [column for column, least in self.least_scores.items() if scores[column] < least]
         # Attackers see more in few columns, so a wide code must pass at a network's width too.
@@ -169,7 +180,7 @@ class Search:
         return trial
 
     def _scores(self, seen: np.ndarray, new: np.ndarray) -> dict[str, float]:
-        return preserving.scores(seen, self.candidates.preserved, new, self.preserved)
+        return preserving.scores(seen, self.known, new, self.truth)
 
 
 def _larger(*leaks: Leak) -> Leak:

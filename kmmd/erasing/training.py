@@ -23,6 +23,7 @@ LOT, MOST_GROUPS = 16, 16
 #: A row is moved by this share of the distances among its nearest neighbours, each time that it is
 #: drawn. Otherwise the encoder matches the groups on the training rows alone.
 JITTER, NEAREST = 0.3, 20
+NARROWNESS = 16
 
 #: The places of some rows of one class in a batch, with a row of this matrix for each group.
 Block = np.ndarray
@@ -116,7 +117,7 @@ def loss_gradient(
 def mmd_gradient(points: np.ndarray) -> np.ndarray:
     """The gradient of the unbiased squared MMD, averaged over all pairs of groups.
 
-    The kernel is the mean of `exp(-r * d² / width)` for `r` of 1, 2 and 4. It is narrow because,
+    The kernel is the rational quadratic `1 / (1 + NARROWNESS * d² / width)`. It is narrow because,
     once the means and covariances match, what is left of a leak lies at short range.
 
     Args:
@@ -125,20 +126,16 @@ def mmd_gradient(points: np.ndarray) -> np.ndarray:
     groups, size, width = points.shape
     flat = points.reshape(-1, width)
     squares, ones = np.sum(flat**2, axis=1, keepdims=True), np.ones_like(flat[:, :1])
-    left, right = np.hstack([2 * flat, -squares, -ones]) / width, np.hstack([flat, ones, squares])
-    gradient = np.empty_like(flat)
-    for group in range(groups):
-        start, end = group * size, (group + 1) * size
+    # The product of these two is the kernel's denominator.
+    left = np.hstack([-2 * flat, squares + width / NARROWNESS, ones]) * (NARROWNESS / width)
+    right, gradient = np.hstack([flat, ones, squares]), np.empty_like(flat)
+    for start in range(0, len(flat), size):
         factors = ones * (-2 / (groups * (groups - 1) * size**2))
-        factors[start:end] = 2 / (groups * size * (size - 1))
-        weighted = factors * right[:, :-1]
-        for first in range(start, end, 64):  # so that the kernel's values stay in the cache
-            tile = slice(first, min(first + 64, end))
-            kernel = np.exp(np.maximum(left[tile] @ right.T, -20))  # tinier numbers are slow
-            squared = kernel * kernel
-            sums = (kernel + squared * (2 + 4 * squared)) @ weighted
-            gradient[tile] = sums[:, :-1] - sums[:, -1:] * flat[tile]
-    return gradient.reshape(points.shape) * (4 / (3 * width))
+        factors[start : start + size] = 2 / (groups * size * (size - 1))
+        slopes = 1 / np.square(left[start : start + size] @ right.T)
+        sums = slopes @ (factors * right[:, :-1])
+        gradient[start : start + size] = sums[:, :-1] - sums[:, -1:] * flat[start : start + size]
+    return gradient.reshape(points.shape) * (4 * NARROWNESS / width)
 
 
 def finest_groups(rows: Rows) -> np.ndarray:

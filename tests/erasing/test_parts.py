@@ -22,7 +22,7 @@ def loss(code, wanted, blocks, weight):
     for block in (block for block in blocks if len(block) > 1):
         points, ids = white[block.ravel()], np.arange(block.size) // block.shape[1]
         squares = cdist(points, points, "sqeuclidean") / np.sum(points.var(axis=0))
-        kernel = np.mean([np.exp(-rate * squares) for rate in (1, 2, 4)], axis=0)
+        kernel = 1 / (1 + 16 * squares)
         same = ids[:, None] == ids
         mmd = 2 * kernel[same & ~np.eye(len(ids), dtype=bool)].mean() - 2 * kernel[~same].mean()
         penalty += mmd * block.size / len(code)
@@ -88,13 +88,13 @@ def searching(monkeypatch, leak_of, reach=0.03, rows=600):
     monkeypatch.setattr(gauge, "measure", measure)
     candidates = SimpleNamespace(
         rows=held,
-        preserved={},
+        narrowest_network=1,
         input=autoencoder("input", 100),
         linear=autoencoder("linear", 99),
         widest_network=64,
         network=lambda width: autoencoder("network", width),
     )
-    return search.Search(candidates, held, {}, 0.2, bool)
+    return search.Search(candidates, held, {}, {}, 0.2, bool)
 
 
 def growing(slope, thorough_slope=None):
