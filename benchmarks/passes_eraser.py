@@ -21,7 +21,8 @@ from kmmd.evidence.verdict import ceiling
 
 MAX_LEAK, COLUMNS, NEW_ROWS = 0.2, 4, 20_000
 #: The rows, the groups, the input's true leak, and the code's width or None for the search.
-CASES = [
+Setting = tuple[int, int, float, int | None]
+CASES: list[Setting] = [
     (300, 2, 0.27, COLUMNS),
     (1000, 2, 0.27, COLUMNS),
     (3000, 2, 0.27, COLUMNS),
@@ -63,8 +64,9 @@ def draw(rows: int, groups: int, leak: float, width: int | None, seed: int) -> t
     return leak_of(guesses > 1 / groups, truth), eraser.verdict_ == "met"
 
 
-def case(rows: int, groups: int, leak: float, width: int | None, draws: int) -> list[object]:
-    leaks, is_met = np.array([draw(rows, groups, leak, width, seed) for seed in range(draws)]).T
+def case(setting: Setting, draws: int) -> list[object]:
+    rows, groups, _, width = setting
+    leaks, is_met = np.array([draw(*setting, seed) for seed in range(draws)]).T
     is_past = leaks > ceiling(MAX_LEAK)
     counts = draws, is_past.sum(), int(is_met[is_past].sum()), int(is_met[~is_past].sum())
     return [rows, groups, "all" if width else "searched", f"{leaks.mean():.2f}", *counts]
@@ -77,7 +79,7 @@ def main() -> None:
     given = parser.parse_args()
     header = ["Rows", "Groups", "Columns kept", "Mean true leak", "Draws"]
     header += ["Past the allowance", "Of those, met", "Of the others, met"]
-    harness.table(header, (case(*CASES[number], given.draws) for number in given.cases))
+    harness.table(header, (case(CASES[number], given.draws) for number in given.cases))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ LEAST_ROWS, MOST_ROWS = 200, 24_000
 #: A network sees each column's spread within this factor of the median column's.
 MOST_SCALE = 10
 #: What the preserved columns count for in the squared error, against 1 for the rest.
-PRESERVED_SHARE = 4
+PRESERVED_SHARE = 5
 
 
 class Candidates:
@@ -26,7 +26,7 @@ class Candidates:
 
     Args:
         rows: Their features are a matrix with no missing value.
-        weight: That of the penalty, for a code about half as wide as the network's input.
+        weight: That of the penalty, for the narrowest code.
     """
 
     def __init__(self, rows: Rows, weight: float, seed: int) -> None:
@@ -83,11 +83,12 @@ class Candidates:
     @property
     def narrowest_network(self) -> int:
         """A code with no units to spare for the labels keeps them less well, and leaks no less."""
-        return 2 * preserving.targets(self.preserved).shape[1] if self.is_labelled else 1
+        labels = preserving.targets(self.preserved).shape[1] if self.is_labelled else 0
+        return min(2 * labels, WIDEST // 2)
 
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""
-        weight = self.weight * 1.5 * (1 - width / (self.components.width + 1)) ** 0.5
+        weight = self.weight * (1 - width / (self.components.width + 1)) ** 0.5
         return Autoencoder.around(self._trainer.trained(self._inputs, width, weight), self.rows)
 
     def _principal_components(self) -> Encoder:

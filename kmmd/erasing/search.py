@@ -108,8 +108,9 @@ class Search:
             return self._examined(self._try("network", candidates.network(width)))
         intact = [trial for trial in self.trials if not trial.lost] or self.trials
         least = min((trial.leak for trial in intact), key=lambda leak: leak.value)
-        bearable = min(self.max_leak, least.high) if least.value <= self.max_leak else least.high
-        alike = [trial for trial in intact if trial.leak.value <= (least.value + bearable) / 2]
+        bearable = least.value + (least.high - least.value) / 4
+        bearable = min(bearable, self.max_leak) if least.value <= self.max_leak else bearable
+        alike = [trial for trial in intact if trial.leak.value <= bearable]
         chosen = list(filter(self._meets_aim, intact)) or alike
         return self._examined(max(chosen, key=lambda trial: trial.width))
 
@@ -137,7 +138,7 @@ class Search:
         typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
         judged = max(int(typical // ROWS_FOR_A_COLUMN), ALWAYS_TRIED)
         most = min(candidates.widest_network, judged, last.width)
-        fewest = min(candidates.narrowest_network, ALWAYS_TRIED)
+        fewest = candidates.narrowest_network
         widths = [each for each in WIDTHS if fewest <= each < most] + [most] * bool(most)
         while widths:
             # After a miss that chance could explain, a long step down would lose much for nothing.

@@ -23,7 +23,10 @@ LOT, MOST_GROUPS = 16, 16
 #: A row is moved by this share of the distances among its nearest neighbours, each time that it is
 #: drawn. Otherwise the encoder matches the groups on the training rows alone.
 JITTER, NEAREST = 0.3, 20
-NARROWNESS = 16
+NARROWNESS = 32
+#: The leak is that of the worst class. So a class's weight goes with the square of its running MMD
+#: over the usual one, within these limits.
+EMPHASIS = 0.5, 5
 
 #: The places of some rows of one class in a batch, with a row of this matrix for each group.
 Block = np.ndarray
@@ -56,10 +59,16 @@ class Trainer:
             np.pad(linear / (self.inputs @ linear).std(), [(0, HIDDEN_UNITS), (0, 0)]),
         ]
         moments = [(np.zeros_like(each), np.zeros_like(each)) for each in parameters]
-        for step, (x, wanted, blocks) in enumerate(self._batches(random), 1):
+        running = np.full((len(self.members), max(map(len, self.members))), 0.01)
+        for step, (x, wanted, blocks, classes) in enumerate(self._batches(random), 1):
             hidden = np.maximum(x @ hidden_kernel + hidden_bias, 0)
             both = np.hstack([x, hidden])
-            of_code = loss_gradient(both @ code_kernel, wanted, blocks, weight)
+            recent = running[(step - 1) % len(running)]
+            levels, is_compared = recent[classes].clip(1e-6), [len(each) > 1 for each in blocks]
+            usual = np.average(levels, weights=np.add(is_compared, 1e-9))
+            weights = weight * np.clip((levels / usual) ** 2, *EMPHASIS)
+            of_code, values = loss_gradient(both @ code_kernel, wanted, blocks, weights)
+            recent[classes] += 0.01 * (values - recent[classes])
             of_hidden = of_code @ code_kernel[columns:].T * (hidden > 0)
             gradients = x.T @ of_hidden, of_hidden.sum(axis=0), both.T @ of_code
             rate = LEARNING_RATE * min(step / WARM_UP, 1)
@@ -76,49 +85,51 @@ class Trainer:
 
     def _batches(
         self, random: np.random.Generator
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Block]]]:
-        """Jittered inputs, their targets and their blocks. The nuisances take turns."""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Block], list[int]]]:
+        """Jittered inputs, their targets, their blocks and each block's class. The nuisances take turns."""
         x, size = self.inputs, min(BATCH, len(self.inputs))
         reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
         noise = random.standard_normal((10 * BATCH, x.shape[1]), "float32")
         for step in range(self.steps):
-            drawn = _draw(self.members[step % len(self.members)], size, random)
+            by_class = _draw(self.members[step % len(self.members)], size, random)
+            drawn = list(by_class.values())
             rows = np.concatenate([each.ravel() for each in drawn])
             places = np.split(np.arange(len(rows)), np.cumsum([each.size for each in drawn[:-1]]))
             first, second = x[self.near[rows, random.integers(NEAREST, size=(2, len(rows)))]]
             jitter = first - second + reach[rows] * random.choice(noise, len(rows))
             blocks = [own.reshape(each.shape) for own, each in zip(places, drawn, strict=True)]
-            yield x[rows] + JITTER * jitter, self.wanted[rows], blocks
+            yield x[rows] + JITTER * jitter, self.wanted[rows], blocks, list(by_class)
 
 
 def loss_gradient(
-    code: np.ndarray, wanted: np.ndarray, blocks: Sequence[Block], weight: float
-) -> np.ndarray:
-    """The gradient of the best linear decoder's squared error, plus `weight` times the penalty.
+    code: np.ndarray, wanted: np.ndarray, blocks: Sequence[Block], weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient of the best linear decoder's squared error plus the penalty; each block's `mmd`.
 
-    The penalty is the mean over the blocks, by their size, of `mmd_gradient`'s statistic. The code
-    is whitened within the classes, so that it cannot hide a leak in a unit of small variance, and
-    each block is scaled to a mean variance of 1, so that a tight class is looked at as closely.
+    The penalty is the mean over the blocks, by their size, of their weight times their `mmd`. The
+    code is whitened within the classes, so that it cannot hide a leak in a unit of small variance.
+    Each block is scaled to a mean variance of 1, so that a tight class is looked at as closely.
     """
-    white, backward = _whitened(code - code.mean(axis=0))
-    wanted = wanted - wanted.mean(axis=0)
+    white, backward = _whitened(_centred(code))
+    wanted = _centred(wanted)
     gradient = backward(wanted @ (wanted.T @ white) * (-2 / len(code) ** 2))
     white, backward = _whitened(np.vstack([_centred(code[block.ravel()]) for block in blocks]))
-    of_white = np.zeros_like(white)
-    for block in blocks:
-        if weight and len(block) > 1:
+    of_white, values = np.zeros_like(white), np.zeros(len(blocks))
+    for place, block in enumerate(blocks):
+        if weights[place] and len(block) > 1:
             spread = np.sqrt(np.mean(white[block] ** 2)) + 1e-12
             points = white[block] / spread
-            pull = mmd_gradient(points) * (block.size / len(code))
-            of_white[block] = (pull - points * np.mean(pull * points)) / spread
-    return gradient + weight * backward(of_white)
+            values[place], pull = mmd(points)
+            pull *= weights[place] * block.size / len(code) / spread
+            of_white[block] = pull - points * np.mean(pull * points)
+    return gradient + backward(of_white), values
 
 
-def mmd_gradient(points: np.ndarray) -> np.ndarray:
-    """The gradient of the unbiased squared MMD, averaged over all pairs of groups.
+def mmd(points: np.ndarray) -> tuple[float, np.ndarray]:
+    """The unbiased squared MMD, averaged over all pairs of groups, and its gradient.
 
-    The kernel is the rational quadratic `1 / (1 + NARROWNESS * d² / width)`. It is narrow because,
-    once the means and covariances match, what is left of a leak lies at short range.
+    The kernel is `2 / sqrt(1 + NARROWNESS * d² / width)`. Its long tail matches the means and the
+    covariances, and its sharp peak the leak that is then left, which lies at short range.
 
     Args:
         points: Of the shape `(groups, rows, width)`.
@@ -126,16 +137,19 @@ def mmd_gradient(points: np.ndarray) -> np.ndarray:
     groups, size, width = points.shape
     flat = points.reshape(-1, width)
     squares, ones = np.sum(flat**2, axis=1, keepdims=True), np.ones_like(flat[:, :1])
-    # The product of these two is the kernel's denominator.
+    # The product of these two is what stands under the kernel's root.
     left = np.hstack([-2 * flat, squares + width / NARROWNESS, ones]) * (NARROWNESS / width)
     right, gradient = np.hstack([flat, ones, squares]), np.empty_like(flat)
-    for start in range(0, len(flat), size):
+    value = -2 / (size - 1)  # takes out each row's pair with itself
+    for own in (slice(start, start + size) for start in range(0, len(flat), size)):
         factors = ones * (-2 / (groups * (groups - 1) * size**2))
-        factors[start : start + size] = 2 / (groups * size * (size - 1))
-        slopes = 1 / np.square(left[start : start + size] @ right.T)
-        sums = slopes @ (factors * right[:, :-1])
-        gradient[start : start + size] = sums[:, :-1] - sums[:, -1:] * flat[start : start + size]
-    return gradient.reshape(points.shape) * (4 * NARROWNESS / width)
+        factors[own] = 2 / (groups * size * (size - 1))
+        inverse = 1 / (left[own] @ right.T)
+        kernel = np.sqrt(inverse)
+        value += float(np.sum(kernel @ factors))
+        sums = (kernel * inverse) @ (factors * right[:, :-1])
+        gradient[own] = sums[:, :-1] - sums[:, -1:] * flat[own]
+    return 2 * value, gradient.reshape(points.shape) * (4 * NARROWNESS / width)
 
 
 def finest_groups(rows: Rows) -> np.ndarray:
@@ -169,14 +183,14 @@ def _members(rows: Rows, groups: np.ndarray) -> list[list[np.ndarray]]:
 
 def _draw(
     classes: Sequence[Sequence[np.ndarray]], size: int, random: np.random.Generator
-) -> list[np.ndarray]:
+) -> dict[int, np.ndarray]:
     """For each class a matrix of rows, equally many from each group. Rare classes get more."""
     ends = np.cumsum([sum(map(len, members)) ** 0.5 for members in classes])
     lots = np.diff((ends / ends[-1] * max(size // LOT, 1) + random.random()).astype(int), prepend=0)
-    drawn = []
+    drawn = {}
     for place in np.flatnonzero(lots).tolist():
         members = classes[place]
         chosen = random.permutation(len(members))[: min(2 * lots[place], MOST_GROUPS)]
         each = lots[place] * LOT // len(chosen)
-        drawn.append(np.array([random.choice(members[group], each) for group in chosen]))
+        drawn[place] = np.array([random.choice(members[group], each) for group in chosen])
     return drawn

@@ -22,7 +22,7 @@ def loss(code, wanted, blocks, weight):
     for block in (block for block in blocks if len(block) > 1):
         points, ids = white[block.ravel()], np.arange(block.size) // block.shape[1]
         squares = cdist(points, points, "sqeuclidean") / np.sum(points.var(axis=0))
-        kernel = 1 / (1 + 16 * squares)
+        kernel = 2 / np.sqrt(1 + 32 * squares)
         same = ids[:, None] == ids
         mmd = 2 * kernel[same & ~np.eye(len(ids), dtype=bool)].mean() - 2 * kernel[~same].mean()
         penalty += mmd * block.size / len(code)
@@ -35,7 +35,9 @@ def test_the_gradient_is_that_of_the_best_decoders_error_plus_the_weighted_mmd(s
     blocks = [np.arange(ends[i], ends[i + 1]).reshape(shape) for i, shape in enumerate(shapes)]
     code = random.normal(size=(ends[-1], 4)) * np.linspace(1, 2, ends[-1])[:, None] + 3
     wanted = code[:, :3] + random.normal(size=(ends[-1], 3))
-    gradient = training.loss_gradient(code, wanted, blocks, 20)
+    gradient, values = training.loss_gradient(code, wanted, blocks, np.full(len(blocks), 20))
+    penalty = loss(code, wanted, blocks, 1) - loss(code, wanted, blocks, 0)
+    assert values @ np.diff(ends) / ends[-1] == pytest.approx(penalty, rel=1e-3)
     for step in 1e-6 * random.normal(size=(5, *code.shape)):
         rise = loss(code + step, wanted, blocks, 20) - loss(code - step, wanted, blocks, 20)
         assert np.sum(gradient * step) == pytest.approx(rise / 2, rel=2e-3)
@@ -112,7 +114,7 @@ def growing(slope, thorough_slope=None):
         (lambda name, width, thorough: 0.19, ("input", 100), "met"),
         (lambda name, width, thorough: 0.1 if name == "linear" else 0.3, ("linear", 99), "met"),
         # Where narrowing gains nothing, nothing is destroyed.
-        (lambda name, width, thorough: 0.5 + width / 10_000, ("input", 100), "missed"),
+        (lambda name, width, thorough: 0.5 + width / 20_000, ("input", 100), "missed"),
         # A leak that shows only in the first columns by themselves counts.
         (lambda name, width, thorough: width / 200 % 0.45, ("network", 32), "met"),
     ],
