@@ -1,9 +1,15 @@
-"""The time and memory that `Eraser.fit` takes, with the defaults, on synthetic embeddings."""
+"""The time and memory of `Eraser.fit` on synthetic embeddings, and the time of `kmmd erase`."""
 
 import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import harness
 import numpy as np
+import pandas as pd
 
 import kmmd
 
@@ -33,13 +39,32 @@ def measure(rows: int, columns: int) -> list[object]:
     return [f"{rows:,} × {columns}", f"{seconds:.0f}", f"{peak:,.0f}", *found, eraser.verdict_]
 
 
+def command(data: Path) -> str:
+    """On xSID's first 300 requests in five languages, from Python's start to the saved folder."""
+    table, x = pd.read_csv(data / "xsid" / "sentences.csv"), np.load(data / "xsid" / "minilm.npy")
+    table = table[table.language.isin(table.language.unique()[:5])].groupby("language").head(300)
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "x.npy"), x[table.index])
+        table.to_csv(Path(folder, "rows.csv"), index=False)
+        flags = "erase x.npy --rows rows.csv --hide language --units sentence --output erased"
+        start = time.perf_counter()
+        status = subprocess.run(
+            [sys.executable, "-m", "kmmd", *flags.split()], cwd=folder, check=False
+        )
+    seconds = time.perf_counter() - start
+    return f"kmmd erase, {len(table):,} rows: {seconds:.0f} s, exit status {status.returncode}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    sizes = parser.parse_args().sizes
+    parser.add_argument("--data", type=Path, metavar="DIR", help="holds xsid/, for the command")
+    given = parser.parse_args()
     print(harness.hardware())
+    if given.data:
+        print(command(given.data))
     header = ["Rows × columns", "Seconds", "Peak MiB", "Codes", "Units", "Leak", "Kept", "Verdict"]
-    harness.table(header, (measure(*SIZES[size]) for size in sizes))
+    harness.table(header, (measure(*SIZES[size]) for size in given.sizes))
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ class Search:
     def _meets_aim(self, trial: Trial) -> bool:
         """Whether the leak is far enough under the target for new rows to pass.
 
-        The target itself will do where the rows show no leak at all, or no need to change the input.
+        The target itself will do where the rows show no leak, or no need to change the input.
         """
         leak, aim = trial.leak, self._aim(trial.leak)
         is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)

@@ -86,7 +86,7 @@ class Trainer:
     def _batches(
         self, random: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Block], list[int]]]:
-        """Jittered inputs, their targets, their blocks and each block's class. The nuisances take turns."""
+        """Jittered inputs, their targets, their blocks and the blocks' classes, by nuisance."""
         x, size = self.inputs, min(BATCH, len(self.inputs))
         reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
         noise = random.standard_normal((10 * BATCH, x.shape[1]), "float32")
