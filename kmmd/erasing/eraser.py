@@ -85,6 +85,7 @@ class Eraser(TransformerMixin, Estimator):
     leak_: float
     verdict_: str
     reason_: str
+    advice_: str
 
     def __init__(
         self,

@@ -28,10 +28,11 @@ from kmmd.workflow import screening, splitting
 VALIDATION_SHARE, MOST_VALIDATION_ROWS = 0.3, 8000
 MOST_GROUPS = 1000
 KEPT_APART = (
-    "The groups hold different shares of the data's clusters, which were kept apart. To judge the "
-    "leak among like rows, name a column in `preserve`, or set `preserve_clusters=True`. With "
-    "`preserve_clusters=False` they may be merged."
+    " To hide more would merge clusters of the data. To judge the leak among like rows, name a "
+    "column in `preserve`, or set `preserve_clusters=True`. With `preserve_clusters=False` they "
+    "may be merged."
 )
+TOO_FEW = f" A network needs {LEAST_ROWS} training rows."
 
 
 def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, Any]:
@@ -46,17 +47,11 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     parts = _parts(rows, are_numbers, options.validation_fraction, seed)
     matrices = _filled([schema.as_matrix(columns, part.features) for part in parts])
     candidates = Candidates(parts[0].replace(features=matrices[0]), weight, seed)
-    learnt: dict[str, Any] = {
-        "columns": columns,
-        "preserved_": are_numbers,
-        "clusters_": None,
-        "lost_": [],
-    }
+    learnt: dict[str, Any] = {"columns": columns, "preserved_": are_numbers}
     if not rows.named:
-        whole = candidates.input
-        model = (
-            whole.first(checks.count("units", width, most=whole.encoder.width)) if width else whole
-        )
+        whole = candidates.input.encoder.width
+        model = candidates.input.first(checks.count("units", width or whole, most=whole))
+        learnt |= {"clusters_": None, "lost_": [], "advice_": ""}
         return learnt | _figures(model, candidates.rows, None, verdict.NOTHING_HIDDEN, [])
 
     found, is_unasked = None, not names and not options.preserve_clusters
@@ -69,7 +64,8 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         for part, matrix in zip(parts, matrices, strict=True)
     )
     # Where the clusters alone leak far too much, any code that met the target would merge them.
-    if not is_unasked or _leak_of_classes(seen) > max_leak + 2 * search.MOST_LOSS:
+    uneven = _leak_of_classes(seen) if is_unasked else 0
+    if not is_unasked or uneven > max_leak + 2 * search.MOST_LOSS:
         candidates.preserve(known, is_labelled=bool(names))
     else:
         held = held.over_all_classes()
@@ -82,21 +78,19 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
             bar.set_postfix_str(f"{trial.width} units leak {trial.leak.value:.2f}", False)
             bar.update()
 
-        finder = Search(
-            candidates, held, preserving.take(known, candidates.places), truth, max_leak, tell
-        )
+        known = preserving.take(known, candidates.places)
+        finder = Search(candidates, held, known, truth, max_leak, tell)
         chosen = finder.best(width)
     leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
     if held.classes and is_unasked:
-        overall, training = held.over_all_classes(), finder.training.over_all_classes()
-        leak = search.measure(model.encoder, overall, training)
-        judged = search.judge(leak, max_leak, overall, training, chosen.lost)
-    reason = f"{judged.reason} That is on the validation rows."
-    if not judged.is_met:
-        reason += advice(seen, max_leak) if is_unasked else ""
-        reason += f" A network needs {LEAST_ROWS} training rows." * (len(parts[0]) < LEAST_ROWS)
+        held, training = held.over_all_classes(), finder.training.over_all_classes()
+        leak = search.measure(model.encoder, held, training)
+        judged = search.judge(leak, max_leak, held, training, chosen.lost)
+    are_kept_apart = is_unasked and (uneven > max_leak or any(t.lost for t in finder.trials))
+    advice = KEPT_APART * are_kept_apart + TOO_FEW * (len(parts[0]) < LEAST_ROWS)
+    reason = f"{judged.reason} That is on the validation rows.{'' if judged.is_met else advice}"
     judged = Verdict(judged.verdict, reason)
-    learnt |= {"clusters_": found, "lost_": chosen.lost}
+    learnt |= {"clusters_": found, "lost_": chosen.lost, "advice_": advice}
     return learnt | _figures(model, held, leak, judged, finder.table(chosen))
 
 
@@ -108,11 +102,6 @@ def with_preserved(
     if found:
         preserved = {"cluster": clusters.assign(found, rows.features, finest_groups(rows))}
     return preserving.compared_within(rows, preserved), preserved
-
-
-def advice(rows: Rows, max_leak: float) -> str:
-    """What to add to the reason for a target not met, if the clusters are much of the cause."""
-    return f" {KEPT_APART}" if _leak_of_classes(rows) > max_leak / 2 else ""
 
 
 def _numeric_columns(features: pd.DataFrame) -> list[Column]:

@@ -102,10 +102,7 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
         )
         for rows in (training, test)
     )
-    alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(test)
-    advice = ""
     if not (model.preserved_ or model.preserve_clusters):
-        advice = fitting.advice(training, model.max_leak)
         training, test = training.over_all_classes(), test.over_all_classes()
     fitting.require_groups(test, list(known), "The test rows")
     for text in test.small_groups():
@@ -114,7 +111,7 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
     leak = search.measure(encoder, test, training)
     judged = search.judge(leak, model.max_leak, test, training, model.lost_)
     if not judged.is_met:
-        judged = dataclasses.replace(judged, reason=judged.reason + advice)
+        judged = dataclasses.replace(judged, reason=judged.reason + model.advice_)
 
     def measured(seen: Any, new: Any, own: Any) -> Measured:
         overall = test.classes and gauge.measure(new, test.over_all_classes(), search.SCREENING)
@@ -124,4 +121,5 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
     given = gauge.measure(test.features, test, search.SCREENING)
     before = measured(training.features, test.features, given)
     after = measured(encoder(training.features), encoder(test.features), leak)
+    alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(test)
     return Report(model, test, before, after, kept, alone, judged, warnings)
