@@ -11,10 +11,11 @@ from kmmd.backend import Tensor
 from kmmd.engine import ids, views
 from kmmd.engine.bands import pick
 from kmmd.engine.batch import Batch, Sample, Work
+from kmmd.engine.pair_weights import Membership, PairWeights
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.views import Pool
-from kmmd.engine.weights import Membership, PairWeights, groups, nuisance, two_samples
+from kmmd.engine.weights import groups, nuisance, two_samples
 from kmmd.geometry import matrices
 from kmmd.geometry.distances import Points, positions, ratio
 from kmmd.geometry.matrices import Matrix

@@ -18,11 +18,11 @@ from kmmd.engine.comparisons import Arrangement, Comparison, Nuisance
 from kmmd.engine.health import Health
 from kmmd.engine.methods import Estimator, PairSum, Seed
 from kmmd.engine.methods.exact import linear_sum
+from kmmd.engine.pair_weights import PairWeights
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.tiles import Summand, Summed
 from kmmd.engine.views import View
-from kmmd.engine.weights import PairWeights
 from kmmd.geometry import matrices
 from kmmd.kernels import Kernel, has_fixed_bandwidth
 

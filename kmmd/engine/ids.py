@@ -6,7 +6,7 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import hardware
-from kmmd.engine.weights import Membership
+from kmmd.engine.pair_weights import Membership
 
 
 class Ids(NamedTuple):

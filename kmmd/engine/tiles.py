@@ -17,8 +17,8 @@ from kmmd.engine import hardware
 from kmmd.engine.bands import ceil_div, cut, join, pick, put
 from kmmd.engine.batch import Device, Work, map_tensors
 from kmmd.engine.hardware import GradientStore, column_sums, row_sums
+from kmmd.engine.pair_weights import PairWeights
 from kmmd.engine.terms import Term
-from kmmd.engine.weights import PairWeights
 from kmmd.geometry.distances import Points, positions
 
 

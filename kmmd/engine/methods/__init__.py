@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 from kmmd.backend import Tensor
 from kmmd.engine.batch import Work
 from kmmd.engine.comparisons import Weigh
+from kmmd.engine.pair_weights import Membership
 from kmmd.engine.tiles import Summand, Summed
-from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import Points
 
 

@@ -10,8 +10,8 @@ from kmmd.backend import Tensor, backend
 from kmmd.engine import ids, tiles
 from kmmd.engine.bands import add_at, ceil_div, pick
 from kmmd.engine.methods import PairSum, RandomEstimator
+from kmmd.engine.pair_weights import Membership
 from kmmd.engine.tiles import Band, Summed
-from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import positions
 from kmmd.support import checks
 

@@ -6,9 +6,9 @@ from keras import ops
 
 from kmmd.engine import tiles
 from kmmd.engine.methods import Estimator, PairSum
+from kmmd.engine.pair_weights import PairWeights
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.tiles import Summed
-from kmmd.engine.weights import PairWeights
 
 
 class Exact(Estimator, enum.StrEnum):

@@ -14,7 +14,7 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine.ids import totals
-from kmmd.engine.weights import Membership
+from kmmd.engine.pair_weights import Membership
 from kmmd.geometry.distances import positions, ratio
 
 

@@ -16,8 +16,8 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine import tiles
+from kmmd.engine.pair_weights import Membership
 from kmmd.engine.terms import Term
-from kmmd.engine.weights import Membership
 from kmmd.geometry.distances import Points, ratio
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from keras import ops
 
 from kmmd.backend import Tensor, backend
-from kmmd.engine.weights import Membership, PairWeights, groups
+from kmmd.engine.pair_weights import Membership, PairWeights
+from kmmd.engine.weights import groups
 from kmmd.geometry.distances import ratio
 
 
