@@ -76,7 +76,7 @@ class Column:
             expected = f"{self.kind}s" if self.kind in ("date", "time") else "finite numbers"
             raise ValueError(
                 f"The column {self.name!r} must hold {expected} or missing values. "
-                f"Received: {values.iloc[bad.argmax()]!r} in row {bad.argmax()}"
+                f"Received: {values[bad].tolist()[0]!r} in row {bad.argmax()}"
             )
         return found
 
