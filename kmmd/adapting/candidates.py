@@ -103,9 +103,11 @@ def search(
     returned = _reverse_validate_source_only(ridge, source, labels, target[some])
     trials = {SOURCE_ONLY: Trial(held_out, returned, plain(target[some]).argmax(1))}
 
+    before = choosing.compare(source, target, seed)
     sources = np.zeros(len(ids), int) if sources is None else sources
     is_table = inputs.is_table(columns, encoding)
     embedding = Embedding.of(source, sources, target, is_table=is_table, seed=seed)
+    del source, target  # the largest arrays, which would raise the peak of memory
     embedding = embedding.with_shares(labels.classes, sources, _shares(embedding, labels, seed))
     features = Features.of(embedding, seed)
     problem = Problem(features.source, labels.classes, features.target, features.roughness)
@@ -118,7 +120,6 @@ def search(
         weights, bias = sharpness * features.whitening @ fitted.weights, sharpness * fitted.bias
         models[name] = {**space, "landmarks": features.landmarks, "weights": weights, "bias": bias}
 
-    before = choosing.compare(source, target, seed)
     judged = embedding.take(labels.judged, some)
     table = choosing.judge(trials, labels.truth, judged, before.differ, is_table)
     table.insert(1, "mmd_weight", [0.0, *(setting.mmd for setting in SETTINGS.values())])
