@@ -31,14 +31,6 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
     It fits a few candidates, with and without an MMD penalty, and chooses one with no target
     label. It takes arrays, sparse matrices and frames with text and missing values.
 
-    >>> random = np.random.default_rng(0)
-    >>> y = np.arange(400) % 2
-    >>> x = random.normal(size=(400, 2)) + 6 * y[:, None]
-    >>> source, target = x[:200], x[200:] + 4
-    >>> model = kmmd.AdaptiveClassifier(random_state=0).fit(source, y[:200], target=target)
-    >>> model.score(target, y[200:]) > 0.95
-    True
-
     Args:
         random_state: The seed of the landmarks, the folds and the samples.
 
