@@ -6,10 +6,13 @@ The target's labels are read only to score. docs/domain-adaptation.md has the fi
 import argparse
 import collections
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from domains import SHIFTED, UNSHIFTED, Domain
+from joblib import Parallel, delayed
 
 import kmmd
 from kmmd.adapting import choosing, predicting
@@ -18,11 +21,12 @@ from kmmd.adapting import choosing, predicting
 SEEN = 0.7
 
 
-def accuracies(source: Domain, target: Domain, *, seed: int) -> tuple[dict[str, float], str]:
+def accuracies(source: Domain, target: Domain, seed: int) -> tuple[dict[str, float], str]:
     """The control is the same search among the candidates that have no penalty."""
+    warnings.filterwarnings("ignore", "The class .* has one row", kmmd.MMDWarning)
     model = kmmd.AdaptiveClassifier(random_state=seed)
-    search = model.fit_candidates(source.x, source.y, target.x, None)
-    table, matrix = search.table, model.matrix(target.x)
+    search = model.fit_rows(source.x, source.y, target.x, None)
+    table, matrix = search.table, model.read_rows(target.x)
     names = {
         "source only": table.name[0],
         "control": choosing.best(table[table.mmd_weight == 0]),
@@ -35,7 +39,8 @@ def accuracies(source: Domain, target: Domain, *, seed: int) -> tuple[dict[str, 
     return scores, search.chosen
 
 
-def on_new_rows(source: Domain, target: Domain, *, seed: int) -> float:
+def on_new_rows(source: Domain, target: Domain, seed: int) -> float:
+    warnings.filterwarnings("ignore", "The class .* has one row", kmmd.MMDWarning)
     seen, new = target.split(SEEN, np.random.default_rng(seed))
     return kmmd.AdaptiveClassifier(random_state=seed).fit(*source, target=seen.x).score(*new)
 
@@ -46,18 +51,21 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(benchmarks), help=", ".join(benchmarks))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
-    parser.add_argument("--new-rows", action="store_true", help="score rows outside the fit")
+    parser.add_argument("--rows", nargs="+", choices=["fit", "new"], default=["fit", "new"])
     given = parser.parse_args()
-    warnings.filterwarnings("ignore", "The class .* has one row", kmmd.MMDWarning)
-    for name in given.names:
+    parallel = Parallel(n_jobs=-1)
+
+    def each_task(function: Callable[..., Any], name: str) -> list[Any]:
         tasks = benchmarks[name](given.data, np.random.default_rng(given.seed))
-        if given.new_rows:
-            mean = np.mean([on_new_rows(*task, seed=given.seed) for task in tasks])
-            print(f"{name}: new rows {mean:.1%}", flush=True)
-            continue
-        scores, chosen = zip(*(accuracies(*task, seed=given.seed) for task in tasks), strict=True)
+        return parallel(delayed(function)(*task, given.seed) for task in tasks)
+
+    for name in given.names if "fit" in given.rows else []:
+        scores, chosen = zip(*each_task(accuracies, name), strict=True)
         means = [f"{key} {np.mean([each[key] for each in scores]):.1%}" for key in scores[0]]
         print(f"{name}: {', '.join(means)}", dict(collections.Counter(chosen)), flush=True)
+    for name in given.names if "new" in given.rows else []:
+        if name in SHIFTED:
+            print(f"{name}: new rows {np.mean(each_task(on_new_rows, name)):.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import skada
 from domains import SHIFTED, Domain
+from joblib import Parallel, delayed
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
@@ -47,6 +48,7 @@ def preparations(source: Domain, target: Domain) -> Iterator[tuple[str, np.ndarr
 
 
 def accuracies(source: Domain, target: Domain) -> dict[tuple[str, str], float]:
+    warnings.simplefilter("ignore")
     scores = {}
     domains = np.repeat([1, -1], [len(source.y), len(target.y)])
     y = np.concatenate([source.y.astype(int), np.full(len(target.y), -1)])
@@ -66,10 +68,10 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     given = parser.parse_args()
-    warnings.simplefilter("ignore")
     for name in given.names:
         tasks = SHIFTED[name](given.data, np.random.default_rng(given.seed))
-        scores = pd.concat([pd.Series(accuracies(*task)) for task in tasks], axis=1)
+        found = Parallel(n_jobs=-1)(delayed(accuracies)(*task) for task in tasks)
+        scores = pd.concat(map(pd.Series, found), axis=1)
         means = scores.mean(axis=1).groupby(level=0).max()
         print(f"{name}:", ", ".join(f"{key} {x:.1%}" for key, x in means.items()), flush=True)
 

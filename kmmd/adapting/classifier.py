@@ -71,10 +71,10 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
             ValueError: If the source lacks labels or has one class, the target has other columns,
                 or either has under 10 rows.
         """
-        self.fit_candidates(X, y, target, sample_domain)
+        self.fit_rows(X, y, target, sample_domain)
         return self
 
-    def fit_candidates(self, X: Any, y: Any, target: Any, sample_domain: Any) -> candidates.Search:
+    def fit_rows(self, X: Any, y: Any, target: Any, sample_domain: Any) -> candidates.Search:
         """`fit`, which returns every candidate's model. They are not stored."""
         if y is None:
             raise ValueError(
@@ -116,7 +116,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         Returns:
             A row for each row, and a column for each of `classes_`.
         """
-        matrix = self.matrix(X)
+        matrix = self.read_rows(X)
         return predicting.probabilities(self.encoding_, self.parameters_, matrix)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -156,7 +156,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         named = {f"probability_{c}": x for c, x in zip(self.classes_, chances.T, strict=True)}
         return {"prediction": self.classes_[chances.argmax(axis=1)], **named}
 
-    def matrix(self, X: Any) -> Matrix:
+    def read_rows(self, X: Any) -> Matrix:
         """New rows in the form that the fit had. A fit on a sparse matrix has no `columns_`."""
         check_is_fitted(self)
         if self.columns_:

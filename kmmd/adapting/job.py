@@ -72,8 +72,8 @@ def adapt(
         if roles.hidden:
             sources = pd.factorize(roles.frame[roles.hidden[0]], use_na_sentinel=False)[0]
 
-        search = model.fit_candidates(features, labels.to_numpy(), target, sources)
-        matrix, table = model.matrix(target), search.table.copy()
+        search = model.fit_rows(features, labels.to_numpy(), target, sources)
+        matrix, table = model.read_rows(target), search.table.copy()
         drift = population.drift(
             model.columns_, population.summarise(model.columns_, features), matrix
         )
@@ -83,7 +83,7 @@ def adapt(
             return chances.argmax(axis=1)
 
         if held:
-            test_matrix, truth = model.matrix(held[0]), _class_numbers(model.classes_, held[1])
+            test_matrix, truth = model.read_rows(held[0]), _class_numbers(model.classes_, held[1])
             table["test_accuracy"] = [
                 np.mean(predictions(name, test_matrix) == truth) for name in table.name
             ]

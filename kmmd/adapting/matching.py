@@ -4,7 +4,7 @@ The objective is that of Long and others (2014), with the target's predicted cla
 For given predictions it is quadratic, so each round is one linear solve.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -58,14 +58,14 @@ class Problem:
         form = self.scatter + setting.neighbours * self.roughness
         rounding = 1e-6 * self.count  # of the float32 sums, which a small ridge may not cover
         form += (setting.ridge + rounding) * np.eye(len(form))
-        weights = _solve(form, self.products)
+        weights = linalg.cho_solve(linalg.cho_factor(form), self.products).astype("float32")
         trust = setting.self_training * self.count / len(self.others)
-        form += trust * self.others_scatter
+        factor = linalg.cho_factor(form + trust * self.others_scatter)
         for _ in range(ROUNDS):
             predicted = soft_classes(self.others @ weights + self.shares, self.shares)
             gaps = class_gaps(self.class_means, self.others, predicted)
-            products = self.products + trust * self.others.T @ (predicted - self.shares)
-            weights = _solve(form + setting.mmd * self.count * gaps.T @ gaps, products)
+            products = self.products + trust * (self.others.T @ (predicted - self.shares))
+            weights = _solve(factor, gaps * (setting.mmd * self.count) ** 0.5, products)
         return Linear(weights, self.shares - self.centre @ weights)
 
 
@@ -96,6 +96,9 @@ def soft_classes(outputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return special.softmax(outputs / (SOFTNESS * contrast + 1e-9), axis=1)
 
 
-def _solve(form: np.ndarray, products: np.ndarray) -> np.ndarray:
-    factor = linalg.cho_factor(form, check_finite=False)
-    return linalg.cho_solve(factor, products, check_finite=False).astype("float32")
+def _solve(factor: Any, gaps: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """With `gaps.T @ gaps` added to the factored matrix, by Woodbury's identity."""
+    both = linalg.cho_solve(factor, np.hstack([products, gaps.T]), check_finite=False)
+    free, pulls = np.hsplit(both, 2)
+    pulled = pulls @ np.linalg.solve(np.eye(len(gaps)) + gaps @ pulls, gaps @ free)
+    return (free - pulled).astype("float32")
