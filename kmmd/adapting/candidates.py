@@ -28,6 +28,9 @@ SETTINGS = {
 #: The candidates are judged on this many rows of each domain at most, and fitted on all.
 MOST_JUDGED = 4000
 FOLDS = 3
+#: Errors alone can seem to move this share of the target's rows to other classes. So a smaller
+#: change in the class shares is ignored, and only one of twice this size is believed in full.
+DOUBTED_SHARE = 0.15
 
 
 class Search(NamedTuple):
@@ -149,7 +152,9 @@ def _shares(embedding: Embedding, labels: _Labels, seed: int) -> np.ndarray:
     classes = labels.classes[labels.judged]
     problem = Problem(features.source, classes, features.target, features.roughness)
     outputs = problem.solve(SETTINGS["local control"])(features.target)
-    return matching.soft_classes(outputs, problem.shares).mean(axis=0)
+    change = matching.soft_classes(outputs, problem.shares).mean(axis=0) - problem.shares
+    moved = np.abs(change).sum() / 2
+    return problem.shares + change * np.clip(moved / DOUBTED_SHARE - 1, 0, 1)
 
 
 def _reverse_validate_source_only(
