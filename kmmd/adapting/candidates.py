@@ -22,15 +22,15 @@ SOURCE_ONLY = "source only"
 SETTINGS = {
     "broad control": Setting(mmd=0.0, neighbours=0.0, ridge=2.0, self_training=1.0),
     "broad with MMD": Setting(mmd=1.0, neighbours=0.0, ridge=2.0, self_training=1.0),
-    "local control": Setting(mmd=0.0, neighbours=0.3, ridge=0.04, self_training=0.45),
-    "local with MMD": Setting(mmd=3.0, neighbours=0.3, ridge=0.04, self_training=0.45),
+    "local control": Setting(mmd=0.0, neighbours=0.3, ridge=0.05, self_training=0.45),
+    "local with MMD": Setting(mmd=4.0, neighbours=0.3, ridge=0.05, self_training=0.45),
 }
 #: The candidates are judged on this many rows of each domain at most, and fitted on all.
 MOST_JUDGED = 4000
 FOLDS = 3
 #: Errors alone can seem to move this share of the target's rows to other classes. So a smaller
 #: change in the class shares is ignored, and only one of twice this size is believed in full.
-DOUBTED_SHARE = 0.15
+DOUBTED_SHARE = 0.2
 
 
 class Search(NamedTuple):
