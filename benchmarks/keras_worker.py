@@ -65,7 +65,7 @@ def plain_penalty(h: Any, groups: Any) -> Any:
     scaled = centred * ops.rsqrt(variances + 0.01 * ops.mean(variances))
     norms = ops.sum(scaled * scaled, axis=1)
     squares = norms[:, None] + norms - 2 * ops.matmul(scaled, ops.transpose(scaled))
-    kernel = (1 - ops.eye(h.shape[0])) / (1 + 8 * squares / ops.mean(norms))
+    kernel = (1 - ops.eye(h.shape[0])) / (1 + 12.5 * squares / ops.mean(norms))
     members = ops.one_hot(groups, 2)
     sizes = ops.sum(members, axis=0)
     sums = ops.matmul(ops.transpose(members), ops.matmul(kernel, members))
@@ -74,7 +74,7 @@ def plain_penalty(h: Any, groups: Any) -> Any:
     mmd = ops.sum(ops.diagonal(means) - 2 * to_pool + ops.sum(shares * to_pool))
     power = ops.mean(h * h, axis=0)
     sparsity = ops.mean(ops.mean(h, axis=0) * ops.rsqrt(power + 1e-4 * ops.mean(power)))
-    return mmd + 0.01 * sparsity
+    return mmd + 0.025 * sparsity
 
 
 def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:

@@ -21,7 +21,7 @@ __all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty"]
 
 MOST_LEVELS = 2**16
 #: Those of the default penalty. docs/penalty.md has the runs behind them.
-_DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.25, 0.01
+_DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.2, 0.025
 
 
 @register
@@ -33,7 +33,7 @@ class MMDRegularization(Penalty):
     could not work.
 
     As it comes, it is set up to hide the groups: it has the unbiased estimator, the kernel
-    `RationalQuadratic(scale=0.25)`, `standardize="soft"` and `sparsity=0.01`. Name a `kernel`, and
+    `RationalQuadratic(scale=0.2)`, `standardize="soft"` and `sparsity=0.025`. Name a `kernel`, and
     it is the paper's equation 3, as `group_mmd` gives it: biased, unscaled and with no sparsity.
 
     >>> layer = kmmd.MMDRegularization(weight=2.0, kernel="linear")

@@ -51,7 +51,7 @@ def accuracy(base, y=Y):
 def test_the_default_layer_against_the_reference(is_rectified):
     h, groups = shifted_groups()
     h = (h + 0.2 * np.sign(h)) * np.float32([1, 1, 1, 9, 1, 0.1])  # clear of the kink
-    groups[:4], kernel = -1, kmmd.kernels.RationalQuadratic(scale=0.25)
+    groups[:4], kernel = -1, kmmd.kernels.RationalQuadratic(scale=0.2)
 
     def expected(t):
         t = np.maximum(t[4:], 0) if is_rectified else t[4:]
@@ -59,7 +59,7 @@ def test_the_default_layer_against_the_reference(is_rectified):
         squares = np.square(t).mean(axis=0)
         sparsity = np.mean(t.mean(axis=0) / np.sqrt(squares + 1e-4 * squares.mean()))
         mmd = reference.group_mmd(scaled, groups[4:], kernel=kernel, estimator="unbiased")
-        return mmd + 0.01 * sparsity * is_rectified
+        return mmd + 0.025 * sparsity * is_rectified
 
     layer = kmmd.MMDRegularization()
     assert_matches(
