@@ -52,6 +52,8 @@ class MMDRegularization(Penalty):
         sparsity: The factor on a second term, the mean over features of `mean h / rms h`. It
             drives units to exactly 0 where the task can spare them, and then they leak nothing.
             It counts only for features whose least value in the batch is 0, as after a ReLU.
+        undo_tanh: For the output of a `tanh`, compare what went into it. Saturated units differ by
+            too little for a kernel to see, and yet trees can read them.
         within_class: The ids of the only classes within which the groups are compared, or True
             for all. The layer must then be called with `labels`.
         **kwargs: Those of every Keras layer, such as `name`.
@@ -70,6 +72,7 @@ class MMDRegularization(Penalty):
         whiten: bool = False,
         *,
         sparsity: float | None = None,
+        undo_tanh: bool = False,
         within_class: bool | Sequence[int] = False,
         **kwargs: Any,
     ) -> None:
@@ -83,6 +86,7 @@ class MMDRegularization(Penalty):
             weight, kernel, estimator, standardize=standardize, whiten=whiten, **kwargs
         )
         self.sparsity = checks.number("sparsity", sparsity or 0, zero=True)
+        self.undo_tanh = bool(undo_tanh)
         self.within_class = per_row.class_ids("within_class", within_class)
 
     @property
@@ -140,7 +144,7 @@ class MMDRegularization(Penalty):
 
     def get_config(self) -> dict[str, Any]:
         # Search folders know a model by its config, so a setting that is off adds no key.
-        settings = {"sparsity": self.sparsity, "within_class": self.within_class}
+        settings = {name: getattr(self, name) for name in ("sparsity", "undo_tanh", "within_class")}
         return super().get_config() | {name: value for name, value in settings.items() if value}
 
 

@@ -1,5 +1,6 @@
 """Putting a penalty on a model that exists."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -43,8 +44,9 @@ def attach(
             its preprocessor: the new model's `fit` takes `[raw images or texts, groups]`.
         layer: The layer's name, or `outer/name` if nested models share it. With a list of names
             the penalty is added for each, and its log shows their mean.
-        penalty: By default `MMDRegularization()`. With an `HSICRegularization`, the new input is
-            called `"nuisance"`, and takes one float for each row.
+        penalty: By default `MMDRegularization()`, with `undo_tanh` for layers whose activation
+            is `tanh`. With an `HSICRegularization`, the new input is called `"nuisance"`, and
+            takes one float for each row.
         groups: A `keras.Input` for the groups or the nuisance, if they have another shape or dtype
             or if `base` has them.
         labels: A `keras.Input` for class labels, which makes the penalty class-conditional; or
@@ -62,7 +64,7 @@ def attach(
         ValueError: If `base` is subclassed or has a training step of its own, if a name is not
             that of one layer that is called once, or if the options do not go together.
     """
-    penalty = MMDRegularization() if penalty is None else penalty
+    is_default, penalty = penalty is None, MMDRegularization() if penalty is None else penalty
     predicted = isinstance(labels, str) and labels == "predicted"
     _check(base, penalty, None if predicted else labels)
     if not predicted and (confidence or from_logits):
@@ -76,6 +78,10 @@ def attach(
     if not paths or len(set(paths)) < len(paths):
         raise ValueError(f"`layer` must name one or more layers, each once. Received: {layer!r}")
     penalty.within_class = within
+    if is_default:
+        named = [functools.reduce(keras.Model.get_layer, path, base) for path in paths]
+        activations = {getattr(each, "activation", None) for each in named}
+        penalty.undo_tanh = activations == {keras.activations.tanh}
     kind = "nuisance" if isinstance(penalty, HSICRegularization) else "groups"
     extras = [_new_input(base, kind) if groups is None else groups]
     extras += [] if labels is None or predicted else [labels]

@@ -26,6 +26,9 @@ from kmmd.engine.views import View
 from kmmd.geometry import matrices
 from kmmd.kernels import Kernel, has_fixed_bandwidth
 
+#: A saturated `tanh` is exactly 1, whose inverse would be infinite.
+_UNDER_ONE = 1 - 2**-20
+
 
 class Estimate(NamedTuple):
     value: Tensor
@@ -41,6 +44,7 @@ class Plan:
     estimator: Estimator
     scaling: Scaling = Scaling.NONE
     sparsity: float = 0.0  # the factor on each view's `sparsity.cost`
+    undo_tanh: bool = False
 
     def estimate(
         self, batch: Batch, *, draw: Tensor = 0, diagnose: bool = False, shared: bool = False
@@ -138,6 +142,8 @@ def _value_and_gradient(
 ) -> Differentiated:
     narrowings = iter(ops.unstack(settings.narrowings))
     plan = plan.with_kernels([widths.join(shape, narrowings) for shape in plan.all_kernels])
+    if plan.undo_tanh:
+        batch = batch.with_features(ops.arctanh(_UNDER_ONE * h) for h in batch.features())
     arrangement = plan.comparison.arrange(
         Batch(tuple(map(Sample.with_all_rows, batch.samples))), outputs.gradients
     )
@@ -164,6 +170,9 @@ def _value_and_gradient(
             pooled[view] += factor * gradient
         each = zip(arrangement.split(pooled), batch.features(), strict=True)
         gradients = [gradient[: ops.shape(features)[0]] for gradient, features in each]
+        if plan.undo_tanh:
+            slopes = (_UNDER_ONE * ops.square(ops.cosh(h)) for h in batch.features())
+            gradients = [gradient * next(slopes) for gradient in gradients]
     signs = None
     if outputs.health:
         signs = health.measure(prepared, arrangement, weights.compared, plan.scaling)

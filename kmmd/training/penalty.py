@@ -60,6 +60,8 @@ class Penalty(keras.layers.Layer):
     _checks_health = True
     #: The factor on the cost of features that are seldom 0.
     sparsity = 0.0
+    #: Whether the features are compared as they were before a `tanh`.
+    undo_tanh = False
     #: True, or some class ids, if the groups are compared only within classes.
     within_class: bool | tuple[int, ...] = False
 
@@ -240,7 +242,8 @@ class Penalty(keras.layers.Layer):
         if cells and cells <= MOST_CELLS and isinstance(estimator, estimators.Exact):
             estimator = OverCells(estimator, cells)
         chosen = kernels.for_views(self.kernel, views)
-        return Plan(self.comparison, chosen, estimator, scaling, 0.0 if cells else self.sparsity)
+        sparsity = 0.0 if cells else self.sparsity
+        return Plan(self.comparison, chosen, estimator, scaling, sparsity, self.undo_tanh)
 
     def _diagnose(self, health: Health) -> dict[str, str]:
         return self._plan(len(tree.flatten(self.kernel))).problems(health)

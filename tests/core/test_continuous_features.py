@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import reference
-from helpers import assert_matches, shifted_groups
+from helpers import assert_matches, shifted_groups, value_and_gradient
 from keras import ops
 from networks import dense
 
@@ -15,6 +15,7 @@ from kmmd.callbacks import LeakTarget
 from kmmd.callbacks.examiner import Examiner
 from kmmd.callbacks.snapshots import Progress
 from kmmd.evidence import gauge
+from kmmd.training.penalty import penalties
 
 QUIET = {"batch_size": 250, "verbose": 0}
 RANDOM = np.random.default_rng(0)
@@ -65,6 +66,18 @@ def test_the_default_layer_against_the_reference(is_rectified):
     assert_matches(
         lambda t: loss_of(layer, ops.relu(t) if is_rectified else t, groups), expected, h
     )
+
+
+def test_attach_has_the_default_layer_undo_a_tanh():
+    h, groups = shifted_groups()
+    base = keras.Sequential([keras.Input((6,)), keras.layers.Activation("tanh", name="features")])
+    (layer,) = penalties(kmmd.attach(base, "features"))
+    layer = kmmd.MMDRegularization.from_config(layer.get_config())
+    found = value_and_gradient(lambda t: loss_of(layer, ops.tanh(t), groups), h / 2)
+    expected = value_and_gradient(lambda t: loss_of(kmmd.MMDRegularization(), t, groups), h / 2)
+    assert found[0] == pytest.approx(expected[0], rel=1e-3)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-5)
+    assert np.isfinite(value_and_gradient(lambda t: loss_of(layer, t, groups), np.sign(h))[1]).all()
 
 
 def test_a_named_kernel_gives_equation_3_and_configs_keep_their_meaning():
