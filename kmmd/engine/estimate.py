@@ -159,15 +159,16 @@ def _value_and_gradient(
     if outputs.devices == 1:
         value = plan.possible(value)
 
-    costs = [sparsity.cost(v.values, arrangement.pool) for v in arrangement.views if plan.sparsity]
     factor = arrangement.work.once(plan.sparsity * ops.cast(weights.compared, ops.dtype(value)))
-    value += sum(factor * cost for cost, _ in costs)
+    costly = arrangement.views if plan.sparsity else []
+    costs = [sparsity.cost(view.values, arrangement.pool, factor) for view in costly]
+    value += sum(cost for cost, _ in costs)
 
     gradients = [ops.zeros_like(features) for features in batch.features()]
     if arrangement.work.gradient:
         pooled = [view.pullback(parts) for view, parts in zip(prepared, by_part, strict=True)]
         for view, (_, gradient) in enumerate(costs):
-            pooled[view] += factor * gradient
+            pooled[view] += gradient
         each = zip(arrangement.split(pooled), batch.features(), strict=True)
         gradients = [gradient[: ops.shape(features)[0]] for gradient, features in each]
         if plan.undo_tanh:

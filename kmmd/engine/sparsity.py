@@ -15,13 +15,13 @@ from kmmd.geometry.distances import inverse_root
 _FAINT = 1e-4
 
 
-def cost(features: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
-    """The mean over units of `mean h / rms h`, which no rescaling changes, and its gradient."""
+def cost(features: Tensor, pool: Pool, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """`factor` times the mean over units of `mean h / rms h`, and its gradient."""
     h, share = pool.masked(features), pool.share[None]
     is_rectified = ops.min(ops.where(pool.share[:, None] > 0, h, 1)) == 0
     means, squares = backend.matmul(share, h), backend.matmul(share, h * h)
     inverse = ops.where(is_rectified, inverse_root(squares + _FAINT * ops.mean(squares)), 0)
-    ratios = means * inverse
-    pull = ratios * inverse * inverse
-    slopes = inverse - h * (pull + _FAINT * ops.mean(pull))
-    return ops.mean(ratios), slopes * (pool.share[:, None] / h.shape[1])
+    scales = inverse * (factor / h.shape[1])
+    pull = means * scales * inverse * inverse
+    slopes = scales - h * (pull + _FAINT * ops.mean(pull))
+    return ops.sum(means * scales), pool.share[:, None] * slopes

@@ -47,6 +47,7 @@ class View(NamedTuple):
 
 def prepare(matrix: Matrix, kernel: Kernel, pool: Pool, scaling: Scaling) -> View:
     terms = kernel.terms()
+    is_radial = all(isinstance(term, Radial) for _, term in terms)
     unscaled, mean = _centred(map_tensors(pool.masked, matrix), pool)
     if scaling is not Scaling.NONE:
         mean = ops.zeros_like(mean)
@@ -64,8 +65,8 @@ def prepare(matrix: Matrix, kernel: Kernel, pool: Pool, scaling: Scaling) -> Vie
 
     def pullback(gradients: list[Tensor]) -> Tensor:
         gradient = pool.masked(through_scaling(gradients))
-        if scaling is Scaling.NONE:  # then no kernel depends on where the rows were centred
-            return gradient
+        if scaling is Scaling.NONE or (scaling is Scaling.SOFT and is_radial):
+            return gradient  # no kernel depends on where the rows were centred
         return gradient - pool.share[:, None] * ops.sum(gradient, axis=0)
 
     points = Points.of(centred)

@@ -15,7 +15,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine.ids import totals
 from kmmd.engine.pair_weights import Membership
-from kmmd.geometry.distances import positions, ratio
+from kmmd.geometry.distances import needs_light_steps, positions, ratio
 
 
 class GroupFactors(NamedTuple):
@@ -47,11 +47,12 @@ class GroupWeights(NamedTuple):
 
     def between(self, left: GroupFactors, right: GroupFactors) -> Tensor:
         same_cell = left.cell[:, None] == right.cell[None, :]
-        entries = (
-            ops.where(same_cell, _outer(left.share_of_cell, right.weight_in_cell), 0)
-            + _outer(left.weight_against_pool, right.share_of_pool)
-            + _outer(left.share_of_pool, right.weight_against_pool)
-        )
+        ours = [left.weight_against_pool, left.share_of_pool]
+        theirs = [right.share_of_pool, right.weight_against_pool]
+        if needs_light_steps(same_cell.shape):
+            ours, theirs = ([ops.concatenate(side, axis=1)] for side in (ours, theirs))
+        entries = ops.where(same_cell, _outer(left.share_of_cell, right.weight_in_cell), 0)
+        entries = sum(map(_outer, ours, theirs), entries)
         if left.label is None or right.label is None:
             return entries
         return ops.where(left.label[:, None] == right.label[None, :], entries, 0)
