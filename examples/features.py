@@ -152,8 +152,8 @@ def run(method: str, parts: list[Part], settings: Settings, seed: int) -> dict[s
     elif name == "adversary":
         with_adversary(base, train, settings, numbers[0], int(numbers[1]))
     else:
-        weight, sparsity = [*numbers, None][:2]
-        with_weight(base, train, settings, kmmd.MMDRegularization(weight, sparsity=sparsity))
+        penalty = kmmd.MMDRegularization(numbers[0], sparsity=numbers[1] if numbers[1:] else None)
+        with_weight(base, train, settings, penalty)
     seconds = time.perf_counter() - start
     features = np.asarray(kmmd.feature_model(base, "features")(test.x))
     return {

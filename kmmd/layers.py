@@ -20,7 +20,7 @@ from kmmd.training.penalty import Observation, Penalty
 __all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty"]
 
 MOST_LEVELS = 2**16
-#: Those of the default penalty. docs/penalty.md has the runs behind them.
+#: Those of the default penalty. docs/penalty.md gives the reasons.
 _DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.2, 0.025
 
 

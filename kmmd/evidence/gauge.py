@@ -11,7 +11,7 @@ from kmmd.evidence import arrays, counts, verdict
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Answers, Attack, Options, attack
-from kmmd.evidence.audit.attackers import Attacker
+from kmmd.evidence.audit.attackers import KERNEL, Attacker
 from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
@@ -24,7 +24,7 @@ class Effort(NamedTuple):
     rows: int
     kernel_rows: int
     folds: int
-    kernel_attackers: Mapping[str, Attacker] = attackers.KERNEL
+    kernel_attackers: Mapping[str, Attacker] = KERNEL
     #: Whether the interval allows for what so few rows cannot teach of so many features.
     allows_for_width: bool = False
 
@@ -84,7 +84,8 @@ def check(
         if found and training:
             found.answers.extend(_from_training_rows(features, found, stratum, training, options))
         every += scores.of_attack(found, targets) if found else []
-    width = np.count_nonzero(np.ptp(table.matrix[judged.kept], axis=0)) * effort.allows_for_width
+    width = int(np.count_nonzero(np.ptp(table.matrix[judged.kept], axis=0)))
+    width *= effort.allows_for_width
     leak = scores.largest(every, width=width) if every else Leak(0.0, 0.0, 1.0, unread[0], "none")
     return Check(leak._replace(high=1.0) if unread else leak, within_noise=leak.low == 0)
 
