@@ -74,7 +74,7 @@ def plain_penalty(h: Any, groups: Any) -> Any:
     mmd = ops.sum(ops.diagonal(means) - 2 * to_pool + ops.sum(shares * to_pool))
     power = ops.mean(h * h, axis=0)
     sparsity = ops.mean(ops.mean(h, axis=0) * ops.rsqrt(power + 1e-4 * ops.mean(power)))
-    return mmd + 0.025 * sparsity
+    return mmd + 0.006 * h.shape[1] ** 0.5 * sparsity
 
 
 def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:

@@ -80,15 +80,16 @@ class Examiner:
             for views, judged in zip(look.features, self.judged, strict=True)
         ]
 
-    def steering_checks(self, look: Look) -> tuple[list[gauge.Check], bool]:
+    def steering_checks(self, look: Look, *, is_last: bool) -> tuple[list[gauge.Check], bool]:
         """The checks to steer by, and whether they are only those of a brief attack.
 
         A brief attack can show that the leak is too large. Only a strong one can show that it is
         not, and so no weight falls and no epoch passes on the word of a brief one.
         """
-        checks = self.checks(look, gauge.QUICK)
-        if look.is_code or all(check.leak.low > self.target.max_leak for check in checks):
-            return checks, not look.is_code
+        if look.is_code or not is_last:
+            checks = self.checks(look, gauge.QUICK)
+            if look.is_code or all(check.leak.low > self.target.max_leak for check in checks):
+                return checks, not look.is_code
         return self.checks(look, gauge.FOCUSED), False
 
     def aim(self, look: Look, checks: list[gauge.Check]) -> float:

@@ -204,7 +204,8 @@ class LeakTarget(keras.callbacks.Callback):
     def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> list[float]:
         """Consider the model that `look` shows, and return the weights for the next epochs."""
         examiner, progress, weights = self._examiner, self._progress, self._weights()
-        checks, is_glimpsed = examiner.steering_checks(look)
+        epochs = self.params["epochs"]
+        checks, is_glimpsed = examiner.steering_checks(look, is_last=epoch + 1 >= epochs)
         progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look, checks)
         self._outcome = dataclasses.replace(self._outcome, leak=progress.leak, weight=max(weights))
         now = Snapshot(
@@ -226,7 +227,7 @@ class LeakTarget(keras.callbacks.Callback):
             progress.consider(now, aim, self.max_leak)
         if not look.is_code:
             steps = self.params["steps"] or 1
-            wait = max(round(min(_WAIT_SHARE * self.params["epochs"], _LONGEST_WAIT / steps)), 1)
+            wait = max(round(min(_WAIT_SHARE * epochs, _LONGEST_WAIT / steps)), 1)
             progress.next_check = epoch + wait * (1 if is_glimpsed else 2)
         elif self._is_sorting_classes(look, epoch):
             return weights

@@ -16,12 +16,15 @@ _FAINT = 1e-4
 
 
 def cost(features: Tensor, pool: Pool, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """`factor` times the mean over units of `mean h / rms h`, and its gradient."""
+    """`factor` times the units' sum of `mean h / rms h` over the root of their number.
+
+    The second result is its gradient. With a plain mean, a wide layer would keep too many units.
+    """
     h, share = pool.masked(features), pool.share[None]
     is_rectified = ops.min(ops.where(pool.share[:, None] > 0, h, 1)) == 0
     means, squares = backend.matmul(share, h), backend.matmul(share, h * h)
     inverse = ops.where(is_rectified, inverse_root(squares + _FAINT * ops.mean(squares)), 0)
-    scales = inverse * (factor / h.shape[1])
+    scales = inverse * (factor / h.shape[1] ** 0.5)
     pull = means * scales * inverse * inverse
     slopes = scales - h * (pull + _FAINT * ops.mean(pull))
     return ops.sum(means * scales), pool.share[:, None] * slopes

@@ -31,13 +31,13 @@ class Effort(NamedTuple):
 
 QUICK = Effort(attackers.BRIEF, 8000, kernel_rows=0, folds=2)
 THOROUGH = Effort(attackers.FAST, 30_000, kernel_rows=3000, folds=5, allows_for_width=True)
-#: In a third of that time, the attackers that read most from features which a penalty has shaped.
+#: In half that time, the attackers that read most from features which a penalty has shaped.
 FOCUSED = Effort(
     {**attackers.BRIEF, "network": attackers.network},
     8000,
     kernel_rows=3000,
     folds=3,
-    kernel_attackers={"RBF": functools.partial(attackers.kernel_ridge, narrow=True)},
+    kernel_attackers={"RBF": functools.partial(attackers.kernel_ridge, brief=True)},
     allows_for_width=True,
 )
 

@@ -60,7 +60,7 @@ def test_the_default_layer_against_the_reference(is_rectified):
         squares = np.square(t).mean(axis=0)
         sparsity = np.mean(t.mean(axis=0) / np.sqrt(squares + 1e-4 * squares.mean()))
         mmd = reference.group_mmd(scaled, groups[4:], kernel=kernel, estimator="unbiased")
-        return mmd + 0.025 * sparsity * is_rectified
+        return mmd + 0.006 * 6**0.5 * sparsity * is_rectified
 
     layer = kmmd.MMDRegularization()
     assert_matches(
