@@ -47,7 +47,7 @@ def outcome(
         stop = "at the step with the best test accuracy (the paper's protocol)"
     table = Table(
         ["Method", "Paper", *columns.values()],
-        [[m, PAPER[m], *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
+        [[m, PAPER.get(m, ""), *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
         f"Percent, on {data['name']}, {stop}. "
         f"The best during training is the highest test accuracy, read every {ROUND} updates: "
         "it is the paper's measure, and test images pick it. "
@@ -57,7 +57,7 @@ def outcome(
     )
     titles = {"loss": "Training loss", "mmd": "Gaussian MMD", "accuracy": "Test accuracy"}
     panels = {
-        title: {m: c[key] for m, c in curves.items() if (m, key) != ("linear", "mmd")}
+        title: {m: c[key] for m, c in curves.items() if key != "mmd" or m in ("plain", "gaussian")}
         for key, title in titles.items()
     }
     chart = plots.curves(panels, "updates", f"The first seed, on {data['name']}", ROUND)

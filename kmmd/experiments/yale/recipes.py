@@ -91,6 +91,10 @@ CHOSEN = {
     "images, a fixed third of the real ones, under the splits of seeds 100 and 101. Test images "
     "had a part in choosing them too. The plain network shares the settings.",
 }
-METHODS = {"paper": ("plain", "linear", "gaussian"), "best": ("plain", "gaussian")}
+METHODS = {
+    "paper": ("plain", "linear", "gaussian"),
+    "best": ("plain", "gaussian"),
+    "on request": ("default",),  # the layer as it comes, in place of equation 3
+}
 #: Updates between two points of a training curve.
 ROUND = 50

@@ -18,6 +18,7 @@ def search(job: Job[Options]) -> Problem:
     space = {
         "plain": {f"plain_{name}": span for name, span in network.items()},
         "linear": {"linear_weight": (1e-3, 10.0)},
+        "default": {"weight": (0.3, 30.0)},
         "gaussian": {"weight": (0.5, 10.0), "bandwidth": reach},
     }[method]
 

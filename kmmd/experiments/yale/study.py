@@ -62,7 +62,7 @@ class Study:
         config = config.for_method(name)
         weight = {"plain": 0, "linear": config.linear_weight}.get(name, config.weight)
         penalty = config.penalty(0, kernel="linear" if name == "linear" else config.kernel())
-        if name == "default":
+        if name == "default":  # with no kernel named
             penalty = config.penalty(0, kernel=None)
         shape = (self.x.shape[1], (256, config.second_units), len(self.people))
         options: dict[str, Any] = {
