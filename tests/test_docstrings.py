@@ -23,9 +23,16 @@ MODULES = [
 def test_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"kmmd": kmmd, "keras": keras, "np": np, "tf": tf}
-    failed, tried = doctest.testmod(
-        importlib.import_module(name), globs=names, optionflags=doctest.ELLIPSIS
-    )
+    module = importlib.import_module(name)
+    # A class that is stored under the package's own name would seem to be defined elsewhere.
+    stored = {
+        key: each.__doc__
+        for key, each in vars(module).items()
+        if inspect.isclass(each) and f"class {key}(" in inspect.getsource(module)
+        if each.__module__ == "kmmd"
+    }
+    monkeypatch.setattr(module, "__test__", stored, raising=False)
+    failed, tried = doctest.testmod(module, globs=names, optionflags=doctest.ELLIPSIS)
     assert tried and not failed
 
 
