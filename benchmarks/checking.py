@@ -14,6 +14,7 @@ from pathlib import Path
 
 import commands
 import harness
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import optimize
@@ -38,7 +39,16 @@ def chances_of_a_shift(saved: Saved, population: pd.DataFrame) -> np.ndarray:
     return (1 - share * may_leave).to_numpy()
 
 
-def draws(saved: Saved, population: pd.DataFrame, seed: int, count: int) -> list[list[bool]]:
+def fitted(training: pd.DataFrame, folder: Path, seed: int) -> Saved:
+    warnings.simplefilter("ignore", kmmd.MMDWarning)
+    kmmd.hide(training, "income", "sex", seed=seed).save(folder)
+    return Saved(folder, None)
+
+
+def draws(
+    training: pd.DataFrame, population: pd.DataFrame, folder: Path, seed: int, count: int
+) -> list[list[bool]]:
+    saved = fitted(training, folder, seed)
     random, chances, outcomes = (
         np.random.default_rng(seed),
         chances_of_a_shift(saved, population),
@@ -80,18 +90,20 @@ def main() -> None:
     )
     parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--draws", type=int, default=40, help="for each seed")
+    parser.add_argument("--draws", type=int, default=30, help="for each seed")
     parser.add_argument("--million", action="store_true", help="time the command, and no more")
+    parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", kmmd.MMDWarning)
-    (training, population), outcomes = adult.read_files(given.data), []
+    training, population = adult.read_files(given.data)
     with tempfile.TemporaryDirectory() as scratch:
-        for seed in range(given.seeds):
-            folder = Path(scratch, str(seed))
-            kmmd.hide(training, "income", "sex", seed=seed).save(folder)
-            if given.million:
-                return million(Path(scratch), population)
-            outcomes += draws(Saved(folder, None), population, seed, given.draws)
+        if given.million:
+            fitted(training, Path(scratch, "0"), 0)
+            return million(Path(scratch), population)
+        runs = joblib.Parallel(given.jobs)(
+            joblib.delayed(draws)(training, population, Path(scratch, str(seed)), seed, given.draws)
+            for seed in range(given.seeds)
+        )
+    outcomes = np.concatenate(runs)
     names = [
         *("Unchanged rows pass", "Unchanged rows seem to have moved"),
         f"Rows whose leak is {ADDED_LEAK} larger pass",

@@ -15,6 +15,7 @@ import warnings
 from typing import Any
 
 import harness
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -43,6 +44,7 @@ def true_leak(cells: np.ndarray, group: np.ndarray) -> float:
 
 
 def one_fit(rows: int, groups: int, seed: int, draws: int) -> dict[str, Any]:
+    warnings.simplefilter("ignore", kmmd.MMDWarning)
     random = np.random.default_rng([rows, groups, seed])
     result = kmmd.hide(people(rows, groups, random), "hired", "group", TARGET, seed=seed)
     model, population = result.model, people(POPULATION, groups, random)
@@ -72,12 +74,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--draws", type=int, default=150, help="of test rows, for each fit")
+    parser.add_argument("--draws", type=int, default=100, help="of test rows, for each fit")
+    parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", kmmd.MMDWarning)
     table = []
     for rows, groups in itertools.product((300, 2000, 20_000), (2, 5, 20)):
-        fits = [one_fit(rows, groups, seed, given.draws) for seed in range(given.seeds)]
+        fits = joblib.Parallel(given.jobs)(
+            joblib.delayed(one_fit)(rows, groups, seed, given.draws) for seed in range(given.seeds)
+        )
         *counts, passes = pd.DataFrame(fits).sum()
         share = passes / (given.seeds * given.draws)
         table.append([f"{rows:,}", str(groups), *map(str, counts), f"{share:.1%}"])

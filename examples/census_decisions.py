@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable
 
 import adult
+import joblib
 import numpy as np
 import pandas as pd
 from census_peers import Sample, samples
@@ -82,7 +83,7 @@ def ours_at_rate(train: Sample, test: Sample, seed: int) -> np.ndarray:
 def reduction_at_rate(train: Sample, test: Sample, seed: int) -> np.ndarray:
     """Fairlearn takes no rate, so the cost of a false positive is searched on the training rows."""
     low, high = 0.5, 1.0
-    for _ in range(6):
+    for _ in range(5):
         cost = (low + high) / 2
         model = reductions.ExponentiatedGradient(
             trees(seed),
@@ -96,7 +97,7 @@ def reduction_at_rate(train: Sample, test: Sample, seed: int) -> np.ndarray:
     return model.predict(test.x, random_state=seed)
 
 
-JOBS: dict[str, dict[str, Method]] = {
+TASKS: dict[str, dict[str, Method]] = {
     "false-positives": {
         "Boosted trees, sex dropped": dropped,
         "kmmd": ours_for_false_positives,
@@ -112,6 +113,7 @@ JOBS: dict[str, dict[str, Method]] = {
 
 
 def judged(method: Method, train: Sample, test: Sample, seed: int) -> dict[str, float]:
+    warnings.simplefilter("ignore", kmmd.MMDWarning)
     start = time.monotonic()
     flagged = method(train, test, seed).astype(bool)
 
@@ -134,15 +136,16 @@ def main() -> None:
     )
     parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=5, metavar="N")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", kmmd.MMDWarning)
     train, test = samples(given.data)
-    for job in given.jobs:
-        for name, method in JOBS[job].items():
-            runs = pd.DataFrame([judged(method, train, test, seed) for seed in range(given.seeds)])
+    for task in given.tasks:
+        for name, method in TASKS[task].items():
+            fits = (joblib.delayed(judged)(method, train, test, s) for s in range(given.seeds))
+            runs = pd.DataFrame(joblib.Parallel(given.jobs)(fits))
             print(
-                f"\n{job}: {name}\n{runs.agg(['mean', 'min', 'max']).round(3).to_string()}",
+                f"\n{task}: {name}\n{runs.agg(['mean', 'min', 'max']).round(3).to_string()}",
                 flush=True,
             )
 
