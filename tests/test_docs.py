@@ -5,7 +5,11 @@ import re
 import pytest
 from helpers import ROOT, examples, python
 
-PAGES = ["README.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md"))),
+]
 #: These run in tests of their own.
 ELSEWHERE = ("docs/your-model.md", "docs/scaling.md", "docs/pretrained.md")
 
