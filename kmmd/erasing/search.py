@@ -11,7 +11,7 @@ from kmmd.erasing.autoencoder import Autoencoder, Encoder
 from kmmd.erasing.candidates import WIDEST, Candidates
 from kmmd.erasing.preserving import Preserved
 from kmmd.evidence import gauge, verdict
-from kmmd.evidence.audit.attackers import BRIEF
+from kmmd.evidence.audit.attackers import FAST
 from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
 from kmmd.support import checks
@@ -22,8 +22,8 @@ WIDTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, WIDES
 ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
 #: A code has lost a preserved column if its score is this far under the input's.
 MOST_LOSS = 0.1
-#: A few quick attackers are enough to refuse a code. The code that is kept has faced them all.
-SCREENING = gauge.Effort({name: BRIEF[name] for name in ("network", "discriminant")}, 4000, 2000, 3)
+#: Boosted trees take most of the time, so only a code that is about to be kept faces them.
+SCREENING = gauge.Effort({name: FAST[name] for name in FAST if name != "trees"}, 4000, 3000, 3)
 THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
 
 
@@ -45,7 +45,7 @@ def judge(
     return verdict.worst([*verdict.unjudged(rows.unjudged(training)), measured])
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Trial:
     """One code, and what the validation rows say of it."""
 
@@ -100,7 +100,11 @@ class Search:
             whole = getattr(candidates, name)
             if (width or 0) <= whole.encoder.width:
                 trial = self._try(name, whole.first(width) if width else whole)
-                if self._meets_aim(trial) and not trial.lost:
+                if (
+                    not trial.lost
+                    and self._meets_aim(trial)
+                    and self._meets_aim(self._examined(trial))
+                ):
                     return trial
         if not width:
             self._narrow()
@@ -140,12 +144,23 @@ class Search:
         most = min(candidates.widest_network, judged, last.width)
         fewest = candidates.narrowest_network
         widths = [each for each in WIDTHS if fewest <= each < most] + [most] * bool(most)
-        while widths:
-            # After a miss that chance could explain, a long step down would lose much for nothing.
-            is_near = not self._meets_aim(last) and last.leak.low <= self._aim(last.leak)
-            place = len(widths) - 1 if is_near and len(self.trials) < 5 else len(widths) // 2
-            last = self._try("network", candidates.network(widths[place]))
-            widths = widths[place + 1 :] if last.lost or self._meets_aim(last) else widths[:place]
+        while True:
+            networks = [trial for trial in self.trials if trial.encoder == "network"]
+            narrow = [trial for trial in networks if trial.lost or self._meets_aim(trial)]
+            best = max(narrow, key=lambda trial: trial.width, default=None)
+            too_wide = min((each.width for each in networks if each not in narrow), default=np.inf)
+            left = [each for each in widths if (best.width if best else 0) < each < too_wide]
+            # Once the trees have refused a code, the quick attackers' word is no longer taken.
+            is_due = not left or any(trial.is_examined for trial in networks)
+            if best and is_due and not (best.lost or best.is_examined):
+                last = self._examined(best)
+            elif left:
+                # After a miss that chance could explain, a long step down would lose much.
+                is_near = not self._meets_aim(last) and last.leak.low <= self._aim(last.leak)
+                width = left[-1 if is_near and len(networks) < 3 else len(left) // 2]
+                last = self._try("network", candidates.network(width))
+            else:
+                return
 
     def _aim(self, leak: Leak) -> float:
         return verdict.aim(self.max_leak, (leak.high - leak.value) / 2)
@@ -169,7 +184,7 @@ class Search:
         trial = Trial(name, model, model.kept(self.rows), lost, leak)
         if trial.width > WIDEST and self._meets_aim(trial):
             trial.leak = _larger(leak, gauge.measure(code, self.rows, SCREENING))
-        self.trials.append(self._examined(trial) if self._meets_aim(trial) else trial)
+        self.trials.append(trial)
         self.tell(trial)
         return trial
 

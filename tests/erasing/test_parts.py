@@ -125,7 +125,7 @@ def test_the_search_keeps_the_widest_code_that_all_attackers_pass(
     finder = searching(monkeypatch, leak_of)
     found = finder.best()
     assert ((found.encoder, found.width), finder.verdict(found).verdict) == (code, outcome)
-    assert found.is_examined and len(finder.trials) <= 7
+    assert found.is_examined and len(finder.trials) <= 11
 
 
 def test_noisier_rows_get_a_lower_aim(monkeypatch):
