@@ -157,7 +157,7 @@ def run(method: str, parts: list[Part], settings: Settings, seed: int) -> dict[s
     seconds = time.perf_counter() - start
     features = np.asarray(kmmd.feature_model(base, "features")(test.x))
     return {
-        "accuracy": 100 * np.mean(np.argmax(base(test.x), axis=1) == test.y),
+        "accuracy": 100 * np.mean(np.asarray(base(test.x)).argmax(axis=1) == test.y),
         "leak": kmmd.audit(features, test.groups, progress=False).leak,
         "live units": np.count_nonzero(np.ptp(features, axis=0)),
         "seconds": seconds,
