@@ -48,7 +48,7 @@ def run(train: Part, held: Part, test: Part, max_leak: float | None) -> dict[str
             layers.Dense(10, "softmax"),
         ]
     )
-    penalty = kmmd.MMDRegularization(1.0 if max_leak else 0.0)
+    penalty = kmmd.MMDRegularization(1.0 if max_leak else 0.0, "gaussian", "unbiased")
     model = kmmd.attach(network, "code", penalty)
     rate = keras.optimizers.schedules.CosineDecay(0.01, EPOCHS * len(train.y) // BATCH)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
