@@ -9,8 +9,9 @@ from sklearn.cluster import KMeans
 
 from kmmd.erasing.autoencoder import Encoder, means
 from kmmd.erasing.neighbours import links, nearest
-from kmmd.erasing.training import LEAST_IN_GROUP
+from kmmd.erasing.training import LEAST_IN_GROUP, finest_groups
 from kmmd.evidence import arrays
+from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
 
 MOST_ROWS, MOST_COMPONENTS, MOST_PIECES, LEAST_IN_CLUSTER = 3000, 50, 30, 20
@@ -46,21 +47,24 @@ def assign(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Catego
     return Categories(np.where(is_stray, -1, ids), names)
 
 
-def main_ones(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Clusters | None:
-    """Those that half of the groups share, or that are large; or None if they are not two.
+def main_ones(clusters: Clusters, rows: Rows) -> Clusters | None:
+    """Those that half of each nuisance's groups share, or that are large; or None if under two.
 
     A small cluster of one group may well be the nuisance itself. So may large ones, where most rows
-    are in no shared cluster.
+    are in such clusters.
     """
-    ids = assign(clusters, matrix, groups).ids + 1
-    shares = np.bincount(ids, minlength=clusters["ids"].max() + 2)[1:] / len(ids)
-    holders = np.bincount(np.unique(np.c_[ids, groups], axis=0)[:, 0], minlength=len(shares) + 1)
-    is_shared = holders[1:] >= max(len(np.unique(groups)) / 2, 2)
+    ids, names = assign(clusters, rows.features, finest_groups(rows))
+    shares = np.bincount(ids[ids >= 0], minlength=len(names)) / len(ids)
+    is_shared = np.ones(len(names), bool)
+    for groups in rows.named.values():
+        pairs = np.unique(np.c_[ids, groups.ids][(ids >= 0) & (groups.ids >= 0)], axis=0)
+        holders = np.bincount(pairs[:, 0], minlength=len(names))
+        if shares[holders > 1].sum() < 0.5:
+            return None
+        is_shared &= holders >= max(len(np.unique(pairs[:, 1])) / 2, 2)
     is_kept = (is_shared | (shares >= LARGE))[clusters["ids"]]
     distinct, numbers = np.unique(clusters["ids"][is_kept], return_inverse=True)
-    if len(distinct) < 2 or shares[holders[1:] > 1].sum() < 0.5:
-        return None
-    return {"centres": clusters["centres"][is_kept], "ids": numbers}
+    return {"centres": clusters["centres"][is_kept], "ids": numbers} if len(distinct) > 1 else None
 
 
 def _sizes(cells: np.ndarray) -> np.ndarray:

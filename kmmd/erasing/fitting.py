@@ -58,14 +58,14 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     if not names and options.preserve_clusters is not False:
         matrix, groups = candidates.rows.features, finest_groups(candidates.rows)
         found = clusters.find(matrix, candidates.components, groups, seed)
-        found = clusters.main_ones(found, matrix, groups) if is_unasked else found
+        found = clusters.main_ones(found, candidates.rows) if is_unasked else found
     (seen, known), (held, truth) = (
         with_preserved(part.replace(features=matrix), part.features, are_numbers, found)
         for part, matrix in zip(parts, matrices, strict=True)
     )
     # Where the clusters alone leak far too much, any code that met the target would merge them.
     uneven = _leak_of_classes(seen) if is_unasked else 0
-    if not is_unasked or uneven > max_leak + 2 * search.MOST_LOSS:
+    if not is_unasked or (uneven > max_leak + 2 * search.MOST_LOSS and not _uncompared(held)):
         candidates.preserve(known, is_labelled=bool(names))
     else:
         held = held.over_all_classes()
@@ -138,7 +138,7 @@ def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -
 
 
 def require_groups(rows: Rows, preserved: list[str], subject: str) -> None:
-    for name in rows.named.keys() - {stratum.nuisance for stratum in rows.strata}:
+    for name in _uncompared(rows):
         if not rows.classes:
             raise ValueError(
                 f"{subject} hold one group of {name!r} only, so they can show no leak. Give more "
@@ -147,8 +147,13 @@ def require_groups(rows: Rows, preserved: list[str], subject: str) -> None:
         raise ValueError(
             f"{subject} that are alike in the preserved {' and '.join(map(repr, preserved))} are "
             f"always of one group of the hidden {name!r}. To keep the one is to keep the other, so "
-            "nothing can be erased. Give rows of one kind from two groups."
+            "nothing can be erased. Give rows of two groups that share a known value."
         )
+
+
+def _uncompared(rows: Rows) -> set[Any]:
+    """The nuisances of which no class holds two groups."""
+    return rows.named.keys() - {stratum.nuisance for stratum in rows.strata}
 
 
 def _filled(matrices: list[np.ndarray]) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from kmmd.erasing.autoencoder import centred, covariance, means, whitening, with_variance
 from kmmd.erasing.neighbours import nearest
+from kmmd.erasing.training import LEAST_IN_GROUP
 from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows
 from kmmd.frames.columns import as_text
@@ -68,13 +69,17 @@ def compared_within(rows: Rows, preserved: Preserved) -> Rows:
 
 
 def targets(preserved: Preserved) -> np.ndarray:
-    """Standardised numbers and one-hot classes, whose variances sum to 1. A missing value is 0."""
+    """Standardised numbers and one-hot classes, whose variances sum to 1.
+
+    A class of a few rows is left out, since the encoder would have to memorise them.
+    """
     parts = []
     for values in preserved.values():
         is_known = _is_known(values)
         known = values.take(np.flatnonzero(is_known))
         if isinstance(known, Categories):
-            known = known.ids[:, None] == np.unique(known.ids)
+            present, sizes = np.unique(known.ids, return_counts=True)
+            known = known.ids[:, None] == present[sizes >= min(LEAST_IN_GROUP, sizes.max())]
         columns = np.c_[known] - np.mean(known, axis=0)
         part = np.zeros((len(is_known), columns.shape[1]))
         part[is_known] = columns / np.maximum(columns.std(axis=0), 1e-300)

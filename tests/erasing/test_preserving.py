@@ -13,6 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 import kmmd
 from kmmd.erasing import clusters, preserving
 from kmmd.erasing.autoencoder import Encoder
+from kmmd.evidence.rows import Rows
+from kmmd.inputs.categories import Categories
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
 #: As in Harmony's example, two of three batches hold one type each.
@@ -72,7 +74,10 @@ def test_the_job_keeps_a_class_and_a_number_and_names_a_type_of_one_batch(tmp_pa
     found, code = result.metrics, result.model.transform(frame[["e"]])
     assert found["preserved"]["type"] > 0.98 and found["preserved"]["age"] > 0.9
     assert LinearRegression().fit(code, age).score(code, age) > 0.9
-    assert found["plain_leak"] > 0.6 > found["leak"] and 0.4 < found["neighbours_kept"] < 1
+    assert (
+        found["plain_leak"] > found["max_leak"] > found["leak"]
+        and 0.4 < found["neighbours_kept"] < 1
+    )
     assert "&lt;rare&gt; (only where batch is 0)" in result.page and "may stay high" in result.page
     result.save(tmp_path)
     for model in (kmmd.load(tmp_path), pickle.loads(pickle.dumps(result)).model):
@@ -89,6 +94,20 @@ def test_clusters_are_the_types_whatever_the_shift(shares, shift):
     x, batch, kind = typed(shares, 900, shift=shift)
     found = clusters.find(x, Encoder.linear(np.zeros(6), np.eye(6)), batch, 0)
     assert adjusted_rand_score(kind, clusters.assign(found, x, batch).ids) > 0.98
+
+
+def test_clusters_that_are_one_of_the_nuisances_are_not_kept():
+    x, sex, site = typed([[0.5, 0.5]] * 2, 600, shift=0)
+    found = {"centres": 8 * np.eye(6)[:2], "ids": np.arange(2)}
+    rows = Rows.read({"sex": sex}, 600).replace(features=x)
+    assert clusters.main_ones(found, rows)
+    for groups in ({"sex": sex, "site": site}, np.where(sex, site, np.nan)):
+        assert not clusters.main_ones(found, Rows.read(groups, 600).replace(features=x))
+
+
+def test_a_class_of_a_few_rows_is_no_target():
+    labels = Categories(np.r_[2, np.arange(99) % 2], ["a", "b", "one person's"])
+    assert preserving.targets({"type": labels}).shape == (100, 2)
 
 
 @pytest.mark.parametrize(
