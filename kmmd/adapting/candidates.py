@@ -104,7 +104,7 @@ def search(
     target = inputs.encode(encoding, target)
     some = choosing.sample(target.shape[0], MOST_JUDGED, seed)
     returned = _reverse_validate_source_only(ridge, source, labels, target[some])
-    trials = {SOURCE_ONLY: Trial(held_out, returned, plain(target[some]).argmax(1))}
+    trials = {SOURCE_ONLY: Trial(0.0, held_out, returned, plain(target[some]).argmax(1))}
 
     before = choosing.compare(source, target, seed)
     sources = np.zeros(len(ids), int) if sources is None else sources
@@ -118,14 +118,15 @@ def search(
     for name, setting in SETTINGS.items():
         fitted = problem.solve(setting)
         outputs, returned = _reverse_validate(setting, features, labels, some)
-        trials[name] = Trial(outputs.argmax(1), returned, fitted(features.target[some]).argmax(1))
+        trials[name] = Trial(
+            setting.mmd, outputs.argmax(1), returned, fitted(features.target[some]).argmax(1)
+        )
         sharpness = _sharpness(outputs, labels.truth)
         weights, bias = sharpness * features.whitening @ fitted.weights, sharpness * fitted.bias
         models[name] = {**space, "landmarks": features.landmarks, "weights": weights, "bias": bias}
 
     judged = embedding.take(labels.judged, some)
     table = choosing.judge(trials, labels.truth, judged, before.differ, is_table)
-    table.insert(1, "mmd_weight", [0.0, *(setting.mmd for setting in SETTINGS.values())])
     return Search(encoding, models, table, before, embedding)
 
 

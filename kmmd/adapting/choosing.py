@@ -39,8 +39,9 @@ class Comparison(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A candidate's classes for held-out source rows, for those on the way back, and the target."""
+    """A candidate's classes for held-out source rows, for them on the way back, and the target."""
 
+    mmd_weight: float
     held_out: np.ndarray
     returned: np.ndarray
     target: np.ndarray
@@ -77,6 +78,7 @@ def judge(
     table = pd.DataFrame(
         {
             "name": name,
+            "mmd_weight": trial.mmd_weight,
             "source_accuracy": np.mean(trial.held_out == truth),
             "reverse_accuracy": np.mean(trial.returned == truth),
             "cohesion_lost": max(
@@ -89,14 +91,17 @@ def judge(
     weight = COHESION_WEIGHT_IN_TABLES if is_table else COHESION_WEIGHT
     table["score"] = accuracy - differ * weight * table.cohesion_lost
     error = np.sqrt(accuracy[0] * (1 - accuracy[0]) / len(truth))
-    table["score_to_beat"] = table.score[0] + error + differ * is_table * MARGIN_IN_TABLES
+    margin = error + is_table * MARGIN_IN_TABLES if differ else 2 * error
+    table["score_to_beat"] = table.score[0] + margin
+    # The penalty helps more often than not, so a control must be clearly better to be preferred.
+    table["merit"] = accuracy + differ * 2 * error * (table.mmd_weight > 0)
     return table.assign(chosen=table.name == best(table))
 
 
 def best(table: pd.DataFrame) -> str:
-    """The highest score, if it beats the source-only model's by more than chance could."""
-    top = table.score.idxmax()
-    return table.name[top if table.score[top] > table.score_to_beat[0] else 0]
+    """Of the candidates whose score beats the source-only model's, the one of the most merit."""
+    better = table[table.score > table.score_to_beat]
+    return table.name[better.merit.idxmax() if len(better) else 0]
 
 
 def cohesion(links: sparse.csr_matrix, classes: np.ndarray) -> float:

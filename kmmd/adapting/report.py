@@ -29,7 +29,8 @@ _CANDIDATES = (
     "Reverse accuracy is that of a second model on those rows, which learnt only from the "
     "candidate's predictions for the target. Cohesion is how far neighbouring rows get the "
     "same class, and it is lost if it is lower in the target than in the source. The source-only "
-    "model stands unless another's score is clearly higher."
+    "model stands unless another's score is clearly higher. Of those whose score is, the one "
+    "with the best accuracy wins, and a control must be clearly better than a model with MMD."
 )
 
 
