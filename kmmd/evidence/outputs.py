@@ -37,7 +37,9 @@ class OutputLeaks(NamedTuple):
 
     def refutations(self, max_leak: float) -> list[Verdict]:
         return [
-            Verdict("missed", f"The {name} is {gap}, which a leak of {max_leak:g} could not give.")
+            Verdict(
+                "missed", f"The {name} is {gap}, which a leak of {max_leak:.3g} could not give."
+            )
             for name, gap in self.gaps.items()
             if gap.low > self.gap_factor * max_leak
         ]

@@ -73,19 +73,19 @@ def judge(leak: Leak, max_leak: float, rows: int, subject: str = "The leak") -> 
     measured = f"{subject} is {leak.value:.3f} ({leak.low:.3f} to {leak.high:.3f})"
     if leak.low > max_leak:
         return Verdict(
-            "missed", f"{measured} for {leak.target}, which is above {max_leak:g} beyond doubt."
+            "missed", f"{measured} for {leak.target}, which is above {max_leak:.3g} beyond doubt."
         )
     is_within, limit = leak.value <= max_leak, ceiling(max_leak)
     if is_within and leak.high <= limit:
-        return Verdict("met", f"{measured}, which is within the target of {max_leak:g}.")
+        return Verdict("met", f"{measured}, which is within the target of {max_leak:.3g}.")
     if is_within:
         doubt = (
-            f"but these {rows:,} rows cannot rule out a leak of {limit:g}, as a target of "
-            f"{max_leak:g} demands"
+            f"but these {rows:,} rows cannot rule out a leak of {limit:.3g}, as a target of "
+            f"{max_leak:.3g} demands"
         )
         reach, room = leak.high - leak.value, limit - leak.value
     else:
-        doubt = f"and on these {rows:,} rows chance could explain its excess over {max_leak:g}"
+        doubt = f"and on these {rows:,} rows chance could explain its excess over {max_leak:.3g}"
         # More rows may show it above the target, or show that most of it was noise.
         reach = max(leak.high - leak.value, leak.value - leak.low)
         room = max(leak.value - max_leak, max_leak / 4)
