@@ -20,7 +20,7 @@ ONE_SIDED = 0.05
 #: What a group's links to other groups count for in all, against its own.
 ACROSS = 0.2
 #: The shares of the squared error for the row itself, for one step of the walk, and for its end.
-ROW, STEP, END, STEPS = 0.15, 0.15, 0.7, 10
+ROW, STEP, END, STEPS = 0.05, 0.05, 0.9, 20
 
 
 def nearest(asking: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:

@@ -82,6 +82,9 @@ class Search:
         self.candidates, self.training, self.rows = candidates, candidates.rows, rows
         self.known, self.truth, self.max_leak, self.tell = known, truth, max_leak, tell
         self.trials: list[Trial] = []
+        # Rows that are noisier than this seldom pass, and a still lower aim would only cost.
+        error = min(max(each.errors.max() for each in rows.strata), verdict.MOST_ALLOWANCE / 2)
+        self.aim = verdict.aim(max_leak, error)
         # A column may lose what only the groups told of it.
         both = [each.over_all_classes() for each in (self.training, rows)]
         given = self._scores(*(each.features for each in both))
@@ -156,21 +159,18 @@ class Search:
                 last = self._examined(best)
             elif left:
                 # After a miss that chance could explain, a long step down would lose much.
-                is_near = not self._meets_aim(last) and last.leak.low <= self._aim(last.leak)
+                is_near = not self._meets_aim(last) and last.leak.low <= self.aim
                 width = left[-1 if is_near and len(networks) < 3 else len(left) // 2]
                 last = self._try("network", candidates.network(width))
             else:
                 return
-
-    def _aim(self, leak: Leak) -> float:
-        return verdict.aim(self.max_leak, (leak.high - leak.value) / 2)
 
     def _meets_aim(self, trial: Trial) -> bool:
         """Whether the leak is far enough under the target for new rows to pass.
 
         The target itself will do where the rows show no leak, or no need to change the input.
         """
-        leak, aim = trial.leak, self._aim(trial.leak)
+        leak, aim = trial.leak, self.aim
         is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)
         return leak.value <= (self.max_leak if is_in_doubt else aim)
 

@@ -72,7 +72,7 @@ def test_the_linear_code_is_uncorrelated_and_has_equal_means_whatever_the_column
     np.testing.assert_allclose([code[ids == g].mean(axis=0) for g in range(3)], 0, atol=1e-4)
 
 
-def searching(monkeypatch, leak_of, reach=0.03, rows=600):
+def searching(monkeypatch, leak_of, rows=600):
     """A search at a target of 0.2, in which `leak_of(encoder, width, thorough)` is the leak."""
     names = ["input", "linear", "network"]
     held = Rows.read(np.arange(rows) % 2, rows).replace(features=np.zeros((rows, 100)))
@@ -85,7 +85,7 @@ def searching(monkeypatch, leak_of, reach=0.03, rows=600):
     def measure(code, judged, effort, training=None):
         assert (training is not None) == (effort is search.THOROUGH)
         leak = leak_of(names[int(code[0, 0])], code.shape[1], effort is search.THOROUGH)
-        return Leak(leak, leak - reach, leak + reach, Target("site", 0), "trees")
+        return Leak(leak, leak - 0.03, leak + 0.03, Target("site", 0), "trees")
 
     monkeypatch.setattr(gauge, "measure", measure)
     candidates = SimpleNamespace(
@@ -109,7 +109,7 @@ def growing(slope, thorough_slope=None):
     [
         (growing(0.0099), ("network", 16), "met"),  # 20 units would be too near the target
         (growing(0.001), ("network", 64), "met"),
-        (growing(0.0099, 0.033), ("network", 5), "met"),  # only the trees see all of it
+        (growing(0.0099, 0.032), ("network", 5), "met"),  # only the trees see all of it
         (growing(0.3), ("network", 1), "missed"),
         (lambda name, width, thorough: 0.19, ("input", 100), "met"),
         (lambda name, width, thorough: 0.1 if name == "linear" else 0.3, ("linear", 99), "met"),
@@ -129,7 +129,8 @@ def test_the_search_keeps_the_widest_code_that_all_attackers_pass(
 
 
 def test_noisier_rows_get_a_lower_aim(monkeypatch):
-    assert searching(monkeypatch, growing(0.0099), reach=0.07).best().width == 12
+    many, few = (searching(monkeypatch, growing(0.0105), rows=n).best() for n in (6000, 600))
+    assert (many.width, few.width) == (16, 14)
 
 
 @pytest.mark.parametrize(("width", "encoder"), [(33, "network"), (80, "input")])
