@@ -82,9 +82,11 @@ class Search:
         self.candidates, self.training, self.rows = candidates, candidates.rows, rows
         self.known, self.truth, self.max_leak, self.tell = known, truth, max_leak, tell
         self.trials: list[Trial] = []
-        # Rows that are noisier than this seldom pass, and a still lower aim would only cost.
-        error = min(max(each.errors.max() for each in rows.strata), verdict.MOST_ALLOWANCE / 2)
-        self.aim = verdict.aim(max_leak, error)
+        error, ceiling = max(each.errors.max() for each in rows.strata), verdict.ceiling(max_leak)
+        # An interval reaches about four standard errors. Where no code could pass with that, a low
+        # aim would only cost.
+        self.aim = verdict.aim(max_leak, min(error, verdict.MOST_ALLOWANCE / 2))
+        self.ceiling = ceiling if max_leak / 2 + 4 * error <= ceiling else 1.0
         # A column may lose what only the groups told of it.
         both = [each.over_all_classes() for each in (self.training, rows)]
         given = self._scores(*(each.features for each in both))
@@ -171,6 +173,8 @@ class Search:
         The target itself will do where the rows show no leak, or no need to change the input.
         """
         leak, aim = trial.leak, self.aim
+        if trial.encoder == "network" and leak.high > self.ceiling:
+            return False
         is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)
         return leak.value <= (self.max_leak if is_in_doubt else aim)
 
