@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks), help=", ".join(benchmarks))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--seed", type=int, default=1, metavar="N")
     parser.add_argument("--rows", nargs="+", choices=["fit", "new"], default=["fit", "new"])
     given = parser.parse_args()
     parallel = Parallel(n_jobs=-1)

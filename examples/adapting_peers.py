@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SHIFTED), help=", ".join(SHIFTED))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--seed", type=int, default=1, metavar="N")
     given = parser.parse_args()
     for name in given.names:
         tasks = SHIFTED[name](given.data, np.random.default_rng(given.seed))
