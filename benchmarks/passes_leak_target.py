@@ -8,7 +8,6 @@ the callback is free to end with its luckiest epoch.
 import argparse
 import warnings
 
-import harness
 import keras
 import numpy as np
 from scipy import stats
@@ -65,16 +64,10 @@ def main() -> None:
     given = parser.parse_args()
     warnings.simplefilter("ignore", kmmd.MMDWarning)
     model, past = build(given.kind), verdict.ceiling(MAX_LEAK) + 0.001
-
-    def row(rows: int, groups: int) -> list[object]:
-        counts = [
-            f"{sum(is_met(model, given.kind, rows, groups, leak, i) for i in range(n))} of {n}"
-            for leak, n in ((past, given.draws), (0.0, given.clean_draws))
-        ]
-        return [rows, groups, *counts]
-
-    header = ["Rows", "Groups", f"Met at a leak of {past:g}", "Met with no leak"]
-    harness.table(header, [row(*CASES[case]) for case in given.cases])
+    for rows, groups in (CASES[case] for case in given.cases):
+        for leak, draws in ((past, given.draws), (0.0, given.clean_draws)):
+            met = sum(is_met(model, given.kind, rows, groups, leak, seed) for seed in range(draws))
+            print(f"{rows} rows, {groups} groups, leak {leak:g}: {met} of {draws} met", flush=True)
 
 
 if __name__ == "__main__":
