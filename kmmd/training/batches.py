@@ -77,6 +77,8 @@ def balanced_batches(
     for name, part in [*per_row, ("groups", groups), ("labelled", labelled), ("labels", labels)]:
         if part is not None:
             checks.same_rows(name, np.shape(part)[0] if np.shape(part) else 0, shape[0])
+    if labelled is None and _marks_whole_groups(targets, groups):
+        labelled = targets != -1
     labelled = labelled_rows(targets) if labelled is None else np.asarray(labelled, bool)
     targets = tree.map_structure(lambda part: _zeroed(part, ~labelled), targets)
     classes = [] if labels is None else [_classes(labels, ~labelled & (labels is y))]
@@ -141,6 +143,13 @@ def _batch_shares(
 def labelled_rows(y: Any) -> np.ndarray:
     """Which rows have a label: those with no NaN among their targets, and no class id of -1."""
     return np.all([_has_label(part) for part in tree.flatten(map_arrays(np.asarray, y))], axis=0)
+
+
+def _marks_whole_groups(y: Any, groups: np.ndarray) -> bool:
+    """Whether class ids are -1 in all rows of some groups and in no others, as for a new domain."""
+    if not (isinstance(y, np.ndarray) and y.dtype.kind == "i" and y.ndim == groups.ndim == 1):
+        return False
+    return bool(y.min() == -1 and not set(groups[y == -1]) & set(groups[y != -1]))
 
 
 def _has_label(targets: np.ndarray) -> np.ndarray:
