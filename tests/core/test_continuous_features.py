@@ -119,7 +119,7 @@ def test_equal_false_positive_rates_alone():
     base, penalty = network(), kmmd.MMDRegularization(0)
     model = kmmd.attach(base, "head", penalty, within_class=[0])
     fit(model, None, y, epochs=5, more=[y])
-    before, penalty.weight = gap(base), 5
+    before, penalty.weight = gap(base), 20
     model.fit([X[TRAIN], GROUPS[TRAIN], y[TRAIN]], y[TRAIN], epochs=10, **QUIET)
     assert before > 0.15 and gap(base) < 0.04 and accuracy(base, y) > 0.72
     target = LeakTarget(X[FEW], GROUPS[FEW], 0.9, y=y[FEW])

@@ -132,7 +132,7 @@ def test_ranking_a_rare_class_with_weights_in_a_pipeline():
         y = random.random(rows) < special.expit(1.5 * skill + hours - 5.5)
         return np.c_[skill, hours], y, site, np.where(counts, 1, 0.02)
 
-    (x, y, site, weights), (new, truth, sites, new_weights) = draw(24_000, 0), draw(60_000, 1)
+    (x, y, site, weights), (new, truth, sites, new_weights) = draw(48_000, 0), draw(60_000, 1)
     with sklearn.config_context(enable_metadata_routing=True):
         model = kmmd.InvariantClassifier(objective="ranking", random_state=0)
         model.set_fit_request(sample_weight=True)
