@@ -137,11 +137,14 @@ def main() -> None:
     parser.add_argument("--data", type=adult.folder, required=True, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=5, metavar="N")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--methods", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
     given = parser.parse_args()
     train, test = samples(given.data)
     for task in given.tasks:
         for name, method in TASKS[task].items():
+            if given.methods and name not in given.methods:
+                continue
             fits = (joblib.delayed(judged)(method, train, test, s) for s in range(given.seeds))
             runs = pd.DataFrame(joblib.Parallel(given.jobs)(fits))
             print(

@@ -61,7 +61,9 @@ def register() -> None:
     """Let pickle find the old names."""
     for name in _GONE:
         module: Any = types.ModuleType(f"kmmd.{name}")
-        module.__getattr__, module.__path__ = _stand_in, []
+        module.__path__ = []
+        if "." in name:  # a package held no class of its own
+            module.__getattr__ = _stand_in
         sys.modules.setdefault(module.__name__, module)
 
 
