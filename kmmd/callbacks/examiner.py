@@ -12,7 +12,7 @@ from kmmd.callbacks.predictions import Predictions
 from kmmd.callbacks.snapshots import Progress
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
-from kmmd.evidence.leak import listing
+from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.layers import HSICRegularization
@@ -27,6 +27,8 @@ WRECKED = 0.05
 LEAST_UPDATES, LEAST_TRAVEL = 1000, 4.0
 #: For continuous features, the least and the most aim and its margin, as shares of the target.
 _AIMS, _MARGIN = (0.4, 0.85), 0.08
+#: The luckiest of ten independent checks is this many standard errors too low in 4% of runs.
+_LUCK = 2.65
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,6 +117,7 @@ class Examiner:
             message = f"max_leak={max_leak:g} was not met. {verdict.CONSTANT.reason} {advice}"
             return Conclusion(verdict.CONSTANT, math.nan, [message])
         leaks = [check.leak for check in self.checks(look, gauge.THOROUGH)]
+        leaks = list(map(_allowing_for_the_choice, leaks, self.judged)) if look.is_code else leaks
         each = zip(leaks, self.judged, strict=True)
         verdicts = [verdict.judge(leak, max_leak, rows.judged_count) for leak, rows in each]
         leak, notes = max(leaks).value, []
@@ -255,3 +258,9 @@ class Examiner:
         judged.require_two_groups()
         inputs = self.rows.as_matrix()
         return judged if inputs is None else judged.with_copies(inputs)
+
+
+def _allowing_for_the_choice(leak: Leak, rows: Rows) -> Leak:
+    """A code's leak with a higher upper end, since these rows chose its epoch."""
+    error = max(stratum.errors.max() for stratum in rows.strata)
+    return leak._replace(high=min(max(leak.high, leak.value + _LUCK * error), 1.0))

@@ -8,7 +8,10 @@ from helpers import value_and_gradient
 from networks import dense
 
 import kmmd
-from kmmd.callbacks import LeakTarget
+from kmmd.callbacks import LeakTarget, examiner
+from kmmd.evidence import verdict
+from kmmd.evidence.leak import Leak
+from kmmd.evidence.rows import Rows
 
 QUIET = {"batch_size": 500, "verbose": 0, "shuffle": False}
 
@@ -141,3 +144,11 @@ def test_each_penalty_of_a_subclassed_model_follows_its_own_leak():
     with pytest.warns(kmmd.MMDWarning, match="was not met"):
         model.fit([X, GROUPS], Y, callbacks=[LeakTarget(HELD_X, HELD_GROUPS, 0.1), watch], **QUIET)
     assert seen[0][0] < 1 < seen[0][1]
+
+
+def test_the_verdict_on_a_code_allows_for_the_luckiest_epoch():
+    rows = Rows.read(np.arange(1200) % 2, 1200)
+    lucky = Leak(0.19, 0.12, 0.245, rows.strata[0].target(0), "histogram")
+    allowed = examiner._allowing_for_the_choice(lucky, rows)
+    assert allowed.high == pytest.approx(0.19 + 2.65 / 1200**0.5)
+    assert verdict.judge(lucky, 0.2, 1200).is_met and not verdict.judge(allowed, 0.2, 1200).is_met
