@@ -62,7 +62,7 @@ def trained(request):
     model.compile(keras.optimizers.Adam(0.01), LOSS)
     target = kmmd.callbacks.LeakTarget(x, GROUPS, 0.5)
     with warnings.catch_warnings(action="ignore", category=kmmd.MMDWarning):  # of so few rows
-        model.fit([x, GROUPS], Y, 20, 2, 0, [target], validation_split=0.25)
+        model.fit([x, GROUPS], Y, 20, 6, 0, [target], validation_split=0.25)
     assert not np.allclose(task.predict_on_batch(x), before, atol=1e-3)
     return task, x, model, target
 
