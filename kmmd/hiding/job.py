@@ -21,6 +21,7 @@ from kmmd.report.audit import by_group_record
 from kmmd.support import checks
 from kmmd.support.warning import collected, warn
 from kmmd.workflow import reading
+from kmmd.workflow.folder import name_for_json
 from kmmd.workflow.roles import Names, Roles
 
 OBJECTIVES = ("accuracy", "ranking", "regression")
@@ -149,20 +150,16 @@ def _metrics(report: Report) -> dict[str, Any]:
         "max_leak": model.max_leak,
         "objective": report.objective,
         "rate": getattr(model, "rate", None),
-        "positive": None if positive is None else _for_json(positive),
+        "positive": None if positive is None else name_for_json(positive),
         "validation_leak": model.leak_ if math.isfinite(model.leak_) else None,
         "weight": model.weight_,
         "hidden": model.hidden_,
-        "within_class": within if isinstance(within, bool) else list(map(_for_json, within)),
+        "within_class": within if isinstance(within, bool) else list(map(name_for_json, within)),
         "weighted": certificate.weighted,
         "units": certificate.units,
         "seed": model.random_state,
         "warnings": report.warnings,
     }
-
-
-def _for_json(name: Any) -> Any:
-    return name if isinstance(name, str | int | float) else str(name)
 
 
 def _targets(curve: bool | Sequence[float]) -> list[float]:

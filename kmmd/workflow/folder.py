@@ -23,6 +23,11 @@ def output_files(command: str, folder: files.PathLike, overwrite: bool) -> Outpu
     return OutputFiles(command, [files.local_path(folder) / name for name in FILES], overwrite)
 
 
+def name_for_json(name: Any) -> Any:
+    """A class's name as a folder's JSON files hold it."""
+    return name if isinstance(name, str | int | float) else str(name)
+
+
 def write_model(folder: Path, model: Estimator) -> None:
     stored.write(folder / "estimator.npz", model.__getstate__())
     model.export(folder / "saved_model")
@@ -32,7 +37,7 @@ def write_model(folder: Path, model: Estimator) -> None:
     about = {
         "format": ESTIMATOR_FORMAT,
         "estimator": type(model).__name__,
-        "classes": classes and [x if isinstance(x, str | int | float) else str(x) for x in classes],
+        "classes": classes and list(map(name_for_json, classes)),
         "columns": list(map(dataclasses.asdict, model.columns_)),
     }
     files.write_json(folder / "columns.json", about)
