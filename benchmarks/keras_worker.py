@@ -73,8 +73,11 @@ def plain_penalty(h: Any, groups: Any) -> Any:
     to_pool = ops.sum(means * shares, axis=1)
     mmd = ops.sum(ops.diagonal(means) - 2 * to_pool + ops.sum(shares * to_pool))
     power = ops.mean(h * h, axis=0)
-    sparsity = ops.mean(ops.mean(h, axis=0) * ops.rsqrt(power + 1e-4 * ops.mean(power)))
-    return mmd + 0.006 * h.shape[1] ** 0.5 * sparsity
+    of_units = ops.sum(ops.mean(h, axis=0) * ops.rsqrt(power + 1e-4 * ops.mean(power)))
+    energy = ops.sum(h * h, axis=1)
+    spread = ops.sum(h, axis=1) - energy * ops.rsqrt(ops.where(energy > 0, energy, 1))
+    of_rows = ops.mean(spread * ops.rsqrt(energy + 0.1 * ops.mean(power)))
+    return mmd + 0.012 * (of_rows + of_units / (6 * h.shape[1] ** 0.5))
 
 
 def layer_step(layer: keras.Layer, h: np.ndarray, groups: np.ndarray) -> Callable[[], Any]:

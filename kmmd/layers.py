@@ -21,7 +21,7 @@ __all__ = ["Bottleneck", "HSICRegularization", "MMDRegularization", "Penalty"]
 
 MOST_LEVELS = 2**16
 #: Those of the default penalty. docs/penalty.md gives the reasons.
-_DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.2, 0.006
+_DEFAULT_SCALE, _DEFAULT_SPARSITY = 0.2, 0.012
 
 
 @register
@@ -33,7 +33,7 @@ class MMDRegularization(Penalty):
     could not work.
 
     As it comes, it is set up to hide the groups: it has the unbiased estimator, the kernel
-    `RationalQuadratic(scale=0.2)`, `standardize="soft"` and `sparsity=0.006`. Name a `kernel`, and
+    `RationalQuadratic(scale=0.2)`, `standardize="soft"` and `sparsity=0.012`. Name a `kernel`, and
     it is the paper's equation 3, as `group_mmd` gives it: biased, unscaled and with no sparsity.
 
     >>> layer = kmmd.MMDRegularization(weight=2.0, kernel="linear")
@@ -49,10 +49,10 @@ class MMDRegularization(Penalty):
         standardize: Bring each feature to unit variance first. `"soft"` stops short of that for
             features of under a tenth of the usual spread, whose gradient would be huge.
         whiten: Decorrelate the features too, so that no invertible linear map changes the value.
-        sparsity: The factor on a second term: the sum of `mean h / rms h` over the features, over
-            the root of their number. It drives units to exactly 0 where the task can spare them,
-            and then they leak nothing. It counts only where the batch's least feature is 0, as
-            after a ReLU.
+        sparsity: The factor on a second term, which grows with the active units in each row and
+            with the rows in which each unit is active. It drives units to exactly 0 where the task
+            can spare them, and then they leak nothing. It counts only where the batch's least
+            feature is 0, as after a ReLU.
         undo_tanh: For the output of a `tanh`, compare what went into it. Saturated units differ by
             too little for a kernel to see, and yet trees can read them.
         within_class: The ids of the only classes within which the groups are compared, or True

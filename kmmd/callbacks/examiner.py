@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import math
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ WRECKED = 0.05
 #: Hiding rarely works in fewer updates, or before the learning rates of all updates add up to this.
 LEAST_UPDATES, LEAST_TRAVEL = 1000, 4.0
 #: For continuous features, the least and the most aim and its margin, as shares of the target.
-_AIMS, _MARGIN = (0.4, 0.85), 0.08
+_AIMS, _MARGIN = (0.4, 0.8), 0.08
 #: The luckiest of ten independent checks is this many standard errors too low in 4% of runs.
 _LUCK = 2.65
 
@@ -63,6 +64,7 @@ class Examiner:
 
     def __init__(self, target: Any, penalties: list[Penalty], rows: ValidationRows) -> None:
         self.target, self.penalties, self.rows = target, penalties, rows
+        self._checks: dict[tuple[bytes, int], list[gauge.Check]] = {}
         seen = rows.run(target.model)
         self.judged = [self._judged(penalty, seen) for penalty in penalties]
         told = [gauge.resolution_warning(judged, target.max_leak) for judged in self.judged]
@@ -76,11 +78,14 @@ class Examiner:
         return self._look(self.rows.run(self.target.model))
 
     def checks(self, look: Look, effort: gauge.Effort) -> list[gauge.Check]:
-        """For each penalty, the worst of its calls."""
-        return [
-            max((gauge.check(view, judged, effort) for view in views), key=lambda c: c.leak.value)
-            for views, judged in zip(look.features, self.judged, strict=True)
-        ]
+        """For each penalty, the worst of its calls. No features are attacked twice."""
+        key = hashlib.sha256(b"".join(view.tobytes() for view in look.views)).digest(), id(effort)
+        if key not in self._checks:
+            self._checks[key] = [
+                max((gauge.check(x, judged, effort) for x in views), key=lambda c: c.leak.value)
+                for views, judged in zip(look.features, self.judged, strict=True)
+            ]
+        return self._checks[key]
 
     def steering_checks(self, look: Look, *, is_last: bool) -> tuple[list[gauge.Check], bool]:
         """The checks to steer by, and whether they are only those of a brief attack.
@@ -92,7 +97,7 @@ class Examiner:
             checks = self.checks(look, gauge.QUICK)
             if look.is_code or all(check.leak.low > self.target.max_leak for check in checks):
                 return checks, not look.is_code
-        return self.checks(look, gauge.FOCUSED), False
+        return self.checks(look, gauge.THOROUGH), False
 
     def aim(self, look: Look, checks: list[gauge.Check]) -> float:
         """The leak to train for. An attack's interval is wide, and it too must end low enough."""

@@ -26,6 +26,8 @@ _SORTING_UPDATES, _SORTING_SHARE = 300, 0.3
 #: Continuous features are checked after this share of the epochs, or sooner after this many
 #: updates. A strong attack takes longer, so the wait after one is doubled.
 _WAIT_SHARE, _LONGEST_WAIT = 0.08, 500
+#: Their weight is paced to bring the leak to its aim after this share of the epochs.
+_RISING_SHARE = 0.85
 #: The running average spans about this share of the epochs, and this many epochs at most.
 _AVERAGED_SHARE, _MOST_AVERAGED = 1 / 6, 10
 #: It starts afresh if it is this much less accurate than the latest parameters.
@@ -225,10 +227,11 @@ class LeakTarget(keras.callbacks.Callback):
             if now.accuracy > progress.peak_accuracy:
                 progress.tolerance = examiner.tolerance(look)
             progress.consider(now, aim, self.max_leak)
+        stride = None
         if not look.is_code:
-            steps = self.params["steps"] or 1
-            wait = max(round(min(_WAIT_SHARE * epochs, _LONGEST_WAIT / steps)), 1)
-            progress.next_check = epoch + wait * (1 if is_glimpsed else 2)
+            wait = self._wait(epoch, is_glimpsed)
+            progress.next_check = epoch + wait
+            stride = wait / max(_RISING_SHARE * epochs - epoch, wait)
         elif self._is_sorting_classes(look, epoch):
             return weights
         at_peak = progress.peak_weights if progress.is_wrecked(now) else weights
@@ -236,9 +239,16 @@ class LeakTarget(keras.callbacks.Callback):
         return [
             rule.after_harm(weight)
             if weight > harmless
-            else rule.next_weight(weight, _signs(check, penalty, logs, aim, look), aim)
+            else rule.next_weight(weight, _signs(check, penalty, logs, aim, stride), aim)
             for penalty, rule, weight, harmless, check in each
         ]
+
+    def _wait(self, epoch: int, is_glimpsed: bool) -> int:
+        """The epochs until the next check. One that would come just before the last is skipped."""
+        epochs, steps = self.params["epochs"], self.params["steps"] or 1
+        wait = max(round(min(_WAIT_SHARE * epochs, _LONGEST_WAIT / steps)), 1)
+        wait, left = wait * (1 if is_glimpsed else 2), epochs - 1 - epoch
+        return left if wait < left < 1.5 * wait else wait
 
     def _is_sorting_classes(self, look: "Look", epoch: int) -> bool:
         """A weight that rose before each class had a code of its own would keep them merged."""
@@ -307,7 +317,7 @@ class _Outcome:
 
 
 def _signs(
-    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look"
+    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, stride: float | None
 ) -> Signs:
     value = float(logs.get(penalty.name, math.nan))
     return Signs(
@@ -316,5 +326,5 @@ def _signs(
         unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
         is_near=check.leak.low <= aim,
         is_spent=value < 0,
-        lag=1 if look.is_code else 2,  # an average trails the parameters
+        stride=stride,
     )

@@ -1,7 +1,6 @@
 """The leak of any features on the judged rows, quickly enough to steer training by."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from kmmd.evidence import arrays, counts, verdict
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Answers, Attack, Options, attack
-from kmmd.evidence.audit.attackers import KERNEL, Attacker
+from kmmd.evidence.audit.attackers import Attacker
 from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
@@ -24,22 +23,12 @@ class Effort(NamedTuple):
     rows: int
     kernel_rows: int
     folds: int
-    kernel_attackers: Mapping[str, Attacker] = KERNEL
     #: Whether the interval allows for what so few rows cannot teach of so many features.
     allows_for_width: bool = False
 
 
 QUICK = Effort(attackers.BRIEF, 8000, kernel_rows=0, folds=2)
 THOROUGH = Effort(attackers.FAST, 30_000, kernel_rows=3000, folds=5, allows_for_width=True)
-#: In half that time, the attackers that read most from features which a penalty has shaped.
-FOCUSED = Effort(
-    {**attackers.BRIEF, "network": attackers.network},
-    8000,
-    kernel_rows=3000,
-    folds=3,
-    kernel_attackers={"RBF": functools.partial(attackers.kernel_ridge, brief=True)},
-    allows_for_width=True,
-)
 
 
 class Check(NamedTuple):
@@ -72,7 +61,6 @@ def check(
         units=judged.units,
         mass=judged.mass,
         fast=effort.attackers,
-        kernel=effort.kernel_attackers,
         most_rows=effort.rows,
         most_folds=effort.folds,
     )

@@ -8,6 +8,7 @@ import pytest
 import reference
 from helpers import assert_matches, shifted_groups, value_and_gradient
 from keras import ops
+from keras.optimizers.schedules import CosineDecay
 from networks import dense
 
 import kmmd
@@ -58,9 +59,11 @@ def test_the_default_layer_against_the_reference(is_rectified):
         t = np.maximum(t[4:], 0) if is_rectified else t[4:]
         scaled = t / np.sqrt(t.var(axis=0) + 0.01 * t.var(axis=0).mean())
         squares = np.square(t).mean(axis=0)
-        sparsity = np.mean(t.mean(axis=0) / np.sqrt(squares + 1e-4 * squares.mean()))
+        of_units = np.sum(t.mean(axis=0) / np.sqrt(squares + 1e-4 * squares.mean())) / 6**0.5
+        lengths = np.linalg.norm(t, axis=1)
+        of_rows = np.mean((t.sum(axis=1) - lengths) / np.sqrt(lengths**2 + 0.1 * squares.mean()))
         mmd = reference.group_mmd(scaled, groups[4:], kernel=kernel, estimator="unbiased")
-        return mmd + 0.006 * 6**0.5 * sparsity * is_rectified
+        return mmd + 0.012 * (of_rows + of_units / 6) * is_rectified
 
     layer = kmmd.MMDRegularization()
     assert_matches(
@@ -110,7 +113,8 @@ def test_classes_that_are_no_ids_are_refused(classes):
 
 
 def test_equal_false_positive_rates_alone():
-    y = (X[:, 0] + 0.5 * X[:, 2] + RANDOM.logistic(size=9000) / 2 > 0).astype("int32")
+    noise = np.random.default_rng(1).logistic(size=9000)
+    y = (X[:, 0] + 0.5 * X[:, 2] + noise / 2 > 0).astype("int32")
 
     def gap(base):
         flagged, negative = np.argmax(base(X), axis=1), y == 0
@@ -120,7 +124,8 @@ def test_equal_false_positive_rates_alone():
     model = kmmd.attach(base, "head", penalty, within_class=[0])
     fit(model, None, y, epochs=5, more=[y])
     before, penalty.weight = gap(base), 20
-    model.fit([X[TRAIN], GROUPS[TRAIN], y[TRAIN]], y[TRAIN], epochs=10, **QUIET)
+    # The rate falls to 0, or the gap would be that of the last update's noise.
+    fit(model, None, y, epochs=20, rate=CosineDecay(0.02, 400), more=[y])
     assert before > 0.15 and gap(base) < 0.04 and accuracy(base, y) > 0.72
     target = LeakTarget(X[FEW], GROUPS[FEW], 0.9, y=y[FEW])
     model.fit([X[TRAIN], GROUPS[TRAIN], y[TRAIN]], y[TRAIN], callbacks=[target], **QUIET)
@@ -142,7 +147,7 @@ def test_it_meets_the_target_and_a_strong_attack_steers_it(monkeypatch):
     assert len(logs["leak"]) == 20 and logs["leak"][0] > 0.4 and accuracy(base) > 0.96
     assert kmmd.audit(kmmd.feature_model(base, "features")(X[TEST]), GROUPS[TEST]).leak < 0.2
     for (effort, leak), (following, _) in itertools.pairwise(efforts):
-        assert effort is not gauge.QUICK or leak.low > 0.2 or following is gauge.FOCUSED
+        assert effort is not gauge.QUICK or leak.low > 0.2 or following is gauge.THOROUGH
 
 
 def test_class_shares_that_rule_the_target_out_wreck_nothing():

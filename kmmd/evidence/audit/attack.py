@@ -26,7 +26,6 @@ class Options:
     mass: np.ndarray | None = None  # what each row counts for
     advance: Callable[[float], object] = lambda share: None  # told each finished share of an attack
     fast: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.FAST.copy)
-    kernel: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.KERNEL.copy)
     most_rows: int = 200_000  # for the fast attackers
     most_folds: int = 5
     #: If given, it marks rows that the attackers only learn from. All others are scored.
@@ -75,7 +74,7 @@ def attack(features: Features, ids: np.ndarray, options: Options) -> Attack | No
     answers = fast.read(options.fast, fast.with_keys, 0.85)
     if options.kernel_rows:
         few = _CrossValidation(features, found, options.kernel_rows, options)
-        answers += few.read(options.kernel, few.as_distances, 0.15)
+        answers += few.read(attackers.KERNEL, few.as_distances, 0.15)
     return found._replace(answers=answers, trees=fast.fitted.get("trees"))
 
 

@@ -170,7 +170,7 @@ def network(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
     return lambda x: [special.softmax(scores(x), axis=1) / shares for scores in stages]
 
 
-def kernel_ridge(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
+def kernel_ridge(sample: Sample, setup: Setup) -> Reader:
     """A least-squares SVM with an RBF kernel, at several bandwidths.
 
     This and the next attacker take each row's scaled squared distances from the training rows.
@@ -185,7 +185,7 @@ def kernel_ridge(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader
         weights = linalg.cho_solve(factor, wanted, check_finite=False)
         return lambda squares: np.maximum(shares + _kernel(squares, gamma) @ weights, 1e-9) / shares
 
-    readers = [fitted(*setting) for setting in (_KERNELS[2:] if brief else _KERNELS)]
+    readers = [fitted(*setting) for setting in _KERNELS]
     return lambda squares: [read(squares) for read in readers]
 
 
