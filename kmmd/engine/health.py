@@ -27,6 +27,8 @@ LEAST_RESPONSE = 5e-4
 _PAIRS = np.random.default_rng(0).integers(0, 2**20, (2, 64), "int32")
 #: A first look takes this many pairs. It spares most batches the rest.
 _GLANCED_PAIRS = 8
+#: Out of reach, under one pair in 20 has this response. The default layer's usual pair has 0.04.
+_PLAIN_RESPONSE = 20 * LEAST_RESPONSE
 
 
 class Health(NamedTuple):
@@ -112,7 +114,7 @@ def _plainly_sound(view: View, share: Tensor) -> Tensor:
     sound = (squares > 0) & (shares[1:] > 0) & (shares[:-1] > 0)
     term = view.parts[0].term
     if _has_range(term):
-        sound &= _response(term, squares) > 100 * LEAST_RESPONSE
+        sound &= _response(term, squares) > _PLAIN_RESPONSE
     return 2 * ops.sum(ops.cast(sound, "int32")) > _GLANCED_PAIRS
 
 
