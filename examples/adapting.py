@@ -50,14 +50,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks), help=", ".join(benchmarks))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--seed", type=int, default=1, metavar="N")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1], metavar="N")
     parser.add_argument("--rows", nargs="+", choices=["fit", "new"], default=["fit", "new"])
     given = parser.parse_args()
     parallel = Parallel(n_jobs=-1)
 
     def each_task(function: Callable[..., Any], name: str) -> list[Any]:
-        tasks = benchmarks[name](given.data, np.random.default_rng(given.seed))
-        return parallel(delayed(function)(*task, given.seed) for task in tasks)
+        return parallel(
+            delayed(function)(*task, seed)
+            for seed in given.seeds
+            for task in benchmarks[name](given.data, np.random.default_rng(seed))
+        )
 
     for name in given.names if "fit" in given.rows else []:
         scores, chosen = zip(*each_task(accuracies, name), strict=True)

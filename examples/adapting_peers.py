@@ -66,10 +66,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SHIFTED), help=", ".join(SHIFTED))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--seed", type=int, default=1, metavar="N")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1], metavar="N")
     given = parser.parse_args()
     for name in given.names:
-        tasks = SHIFTED[name](given.data, np.random.default_rng(given.seed))
+        randoms = map(np.random.default_rng, given.seeds)
+        tasks = (task for random in randoms for task in SHIFTED[name](given.data, random))
         found = Parallel(n_jobs=-1)(delayed(accuracies)(*task) for task in tasks)
         scores = pd.concat(map(pd.Series, found), axis=1)
         means = scores.mean(axis=1).groupby(level=0).max()

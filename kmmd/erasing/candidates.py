@@ -18,7 +18,7 @@ LEAST_ROWS, MOST_ROWS = 200, 24_000
 #: A network sees each column's spread within this factor of the median column's.
 MOST_SCALE = 10
 #: What the preserved columns count for in the squared error, against 1 for the rest.
-PRESERVED_SHARE = 5
+PRESERVED_SHARE = 10
 
 
 class Candidates:
@@ -82,9 +82,9 @@ class Candidates:
 
     @property
     def narrowest_network(self) -> int:
-        """A code with no units to spare for the labels keeps them less well, and leaks no less."""
+        """A code with no units to spare for the labels keeps them less well."""
         labels = preserving.targets(self.preserved).shape[1] if self.is_labelled else 0
-        return min(2 * labels, WIDEST // 2)
+        return min(3 * labels // 2, WIDEST // 2)
 
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""
