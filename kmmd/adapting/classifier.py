@@ -18,7 +18,7 @@ from kmmd.inputs.categories import Categories
 from kmmd.support import checks, files
 from kmmd.support.warning import warn
 from kmmd.workflow import reading, serving
-from kmmd.workflow.estimator import Estimator
+from kmmd.workflow.estimator import Estimator, class_columns
 from kmmd.workflow.reading import Layout
 
 #: Each domain needs this many rows, since its mean is subtracted from new rows.
@@ -153,8 +153,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
 
     def output_columns(self, matrix: np.ndarray) -> dict[str, Any]:
         chances = predicting.probabilities(self.encoding_, self.parameters_, matrix)
-        named = {f"probability_{c}": x for c, x in zip(self.classes_, chances.T, strict=True)}
-        return {"prediction": self.classes_[chances.argmax(axis=1)], **named}
+        return class_columns(self.classes_, chances.argmax(axis=1), chances)
 
     def read_rows(self, X: Any) -> Matrix:
         """New rows in the form that the fit had. A fit on a sparse matrix has no `columns_`."""

@@ -13,7 +13,7 @@ from kmmd.frames import selecting
 from kmmd.frames.columns import as_text
 from kmmd.support import checks
 from kmmd.support.warning import collected, warn
-from kmmd.workflow import population, screening
+from kmmd.workflow import population, reading, screening
 from kmmd.workflow.result import Result
 from kmmd.workflow.roles import Names, Roles, as_pandas
 
@@ -112,8 +112,8 @@ def _test_rows(test: pd.DataFrame, roles: Roles, names: list[str]) -> tuple[Any,
 
 
 def _class_numbers(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
-    """Names are compared as text. A class that the source lacks gets -1."""
-    numbers = pd.Index(as_text(pd.Series(classes))).get_indexer(as_text(labels))
+    """A class that the source lacks gets -1."""
+    numbers = reading.class_numbers(classes, labels)
     if (is_unknown := numbers < 0).any():
         warn(
             f"{is_unknown.sum():,} test rows have a class that the source lacks, such as "

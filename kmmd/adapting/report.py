@@ -9,6 +9,7 @@ import pandas as pd
 
 from kmmd.adapting import choosing, embedding
 from kmmd.adapting.candidates import Search
+from kmmd.evidence import arrays
 from kmmd.report import pages, plots
 from kmmd.report.pages import Section, Table, percent
 from kmmd.workflow.population import Drift
@@ -127,7 +128,7 @@ class Report:
         }
         return [
             plots.groups(
-                plots.project(np.concatenate(points)),
+                arrays.project(np.concatenate(points)),
                 np.repeat([0, 1], list(map(len, points))),
                 ["source", "target"],
                 caption,

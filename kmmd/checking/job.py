@@ -15,15 +15,15 @@ from kmmd.evidence.leak import Target, listing
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.frames import schema, selecting
-from kmmd.frames.columns import as_text
 from kmmd.hiding.assessment import Assessment, Predictions
 from kmmd.hiding.testing import classes_of, objective_of
 from kmmd.inputs.categories import Categories
-from kmmd.report.audit import by_group_record
+from kmmd.report.audit import by_nuisance
 from kmmd.support import files
 from kmmd.support.warning import collected, warn
 from kmmd.workflow import folder as folders
 from kmmd.workflow import population, reading, stored
+from kmmd.workflow.reading import spelling
 from kmmd.workflow.roles import as_pandas
 
 #: Of new rows that have more cells than this, a random sample of this size is checked.
@@ -165,8 +165,7 @@ class Saved:
         assessment = Assessment.of(predictions, rows, positive)
         unjudged = rows.unjudged() + self._absent_groups(rows)
         judged = assessment.judge(self.target, rows, objective_of(model), unjudged)
-        by_group = {str(table.index.name): by_group_record(table) for table in assessment.by_group}
-        figures = {**assessment.figures(), "by_group": by_group}
+        figures = {**assessment.figures(), "by_group": by_nuisance(assessment.by_group)}
         return assessment.leak, judged, figures | {"positive": positive and str(positive)}
 
     def _absent_groups(self, rows: Rows) -> list[Target]:
@@ -174,11 +173,10 @@ class Saved:
         absent = []
         for name, groups in rows.named.items():
             before = self.metrics.get("by_group", {}).get(name, {})
-            now = {_key(each) for each in groups.names}
-            is_named = (
-                not any(each.startswith("under ") for each in now) and "roles" in self.metrics
-            )
-            absent += [Target(name, each) for each in before if is_named and _key(each) not in now]
+            now = {spelling(each) for each in groups.names}
+            is_cut = any(each.startswith("under ") for each in now)
+            if "roles" in self.metrics and not is_cut:
+                absent += [Target(name, each) for each in before if spelling(each) not in now]
         return absent
 
     def _with_labels(self, rows: Rows, others: pd.DataFrame) -> Rows:
@@ -192,18 +190,14 @@ class Saved:
         return rows.take(np.flatnonzero(ids >= 0)).compared_within(within)
 
     def _class_numbers(self, labels: pd.Series) -> np.ndarray:
-        """With -1 for a missing label. Names are compared as text, in any letter case."""
-        names = pd.Series(as_text(pd.Series(self.model.classes_)))
-        places = {_key(name): place for place, name in names.items()}
-        places |= {name: place for place, name in names.items()}
-        codes, given = pd.factorize(as_text(labels))
-        ids = [places.get(name, places.get(_key(name), -1)) for name in given]
-        if strays := [name for name, place in zip(given, ids, strict=True) if place < 0]:
+        """With -1 for a missing label."""
+        ids = reading.class_numbers(self.model.classes_, labels)
+        if strays := labels[(ids < 0) & labels.notna()].astype(str).unique().tolist():
             raise ValueError(
                 f"The label {self.label!r} must hold the model's classes, "
-                f"{listing(list(names), repr)}. Received: {listing(strays, repr)}"
+                f"{listing(self.model.classes_.tolist(), repr)}. Received: {listing(strays, repr)}"
             )
-        return np.array([*ids, -1], "int32")[codes]
+        return ids
 
     def _scores(self, matrix: np.ndarray, others: pd.DataFrame) -> dict[str, Any]:
         """The accuracy or R², over the rows that have a label."""
@@ -221,8 +215,3 @@ class Saved:
             }
         is_right = self._class_numbers(pd.Series(predicted)) == self._class_numbers(labels)
         return {"accuracy": float(np.average(is_right, weights=weights))}
-
-
-def _key(name: Any) -> str:
-    """What a name has in common with its other spellings."""
-    return str(name).casefold().removesuffix(".0")

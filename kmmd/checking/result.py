@@ -4,7 +4,7 @@ from typing import Any
 
 from kmmd.evidence.leak import listing
 from kmmd.evidence.verdict import Verdict
-from kmmd.report import pages
+from kmmd.report import audit, pages
 from kmmd.report.pages import Section, Table
 from kmmd.support import files
 from kmmd.support.outputs import OutputFiles
@@ -24,7 +24,6 @@ _FIGURES = {
     "auc": "AUC",
     "r2": "R²",
 }
-_RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "accuracy")
 _LISTED = 30
 
 
@@ -88,7 +87,8 @@ class CheckResult:
         if table.rows:
             sections.append(Section("Now and then", "", [table]))
         if by_group := self.metrics.get("by_group"):
-            sections.append(Section("Each group", "On the new rows.", [_groups_table(by_group)]))
+            rates = audit.rates_table(by_group, self.metrics["positive"])
+            sections.append(Section("Each group", "On the new rows.", [rates]))
         if self.drift is not None:
             sections.append(_drift_section(self.drift))
         return pages.render("A check on new rows", self._lead(), self.metrics["warnings"], sections)
@@ -125,19 +125,6 @@ class CheckResult:
         count, checked = self.metrics["rows"], self.metrics["checked_rows"]
         caption = f"On {f'a random {checked:,} of the ' * (checked < count)}{count:,} new rows."
         return Table(["", "New rows", "The folder's test rows"], rows, caption)
-
-
-def _groups_table(by_group: dict[str, Any]) -> Table:
-    def shown(share: float | None) -> str | None:
-        return None if share is None else pages.percent(share)
-
-    rows = [
-        [f"{nuisance}: {group}", f"{own['rows']:,}", *(shown(own.get(rate)) for rate in _RATES)]
-        for nuisance, groups in by_group.items()
-        for group, own in groups.items()
-    ]
-    header = ["Group", "Rows", "Selected", "True positives", "False positives", "Accuracy"]
-    return Table(header, rows[:_LISTED]).without_empty_columns()
 
 
 def _drift_section(drift: Drift) -> Section:

@@ -147,8 +147,7 @@ class Eraser(TransformerMixin, Estimator):
         if not rows.named:
             warn("Nothing is hidden: name columns in `hide`, or call fit(X, nuisance=...).")
         elif self.verdict_ != "met":
-            outcome = "is undecided" if self.verdict_ == "undecided" else "was missed"
-            warn(f"max_leak={self.max_leak:g} {outcome}. {self.reason_}")
+            warn(verdict.warning(self.max_leak, self.verdict_, self.reason_))
         return self
 
     def fit_rows(self, rows: Rows, layout: Layout, preserved: list[str]) -> None:

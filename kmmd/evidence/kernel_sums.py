@@ -29,15 +29,19 @@ MOST_MERGED = 256
 
 
 class Component(NamedTuple):
-    """One bandwidth of one term of a kernel."""
+    """One term of a kernel, or one bandwidth of it."""
 
     weight: float
-    shape: Radial | None  # at a bandwidth of 1; None for the linear kernel
+    shape: Radial | None  # with a widest bandwidth of 1; None for the linear kernel
     bandwidth: float
 
 
-def components(kernel: Kernel, centred: np.ndarray, seed: int) -> list[Component]:
-    """The kernel's parts, with bandwidths that depend on the rows and not on their order."""
+def components(kernel: Kernel, centred: np.ndarray, seed: int, *, split: bool) -> list[Component]:
+    """The kernel's parts, with bandwidths that depend on the rows and not on their order.
+
+    Args:
+        split: Whether each bandwidth is a part, and so takes a pass of its own.
+    """
     parts = []
     for weight, term in kernel.terms():
         if not isinstance(term, Radial):
@@ -50,10 +54,11 @@ def components(kernel: Kernel, centred: np.ndarray, seed: int) -> list[Component
             rows = np.random.default_rng(seed).permutation(len(centred))[: distances.MEDIAN_ROWS]
             apart = pdist(centred[rows])
             base = float(np.median(apart[apart > 0])) if apart.any() else 0.0
-        shape = copy.deepcopy(term)
-        shape.bandwidth, shape.scale = 1.0, None
-        shape.smooth = False  # so that repeated rows coincide exactly, and their ties count
-        parts += [Component(weight / len(term.widths), shape, (base or 1) * w) for w in term.widths]
+        for widths in [[width] for width in term.widths] if split else [term.widths]:
+            shape, share = copy.deepcopy(term), len(widths) / len(term.widths)
+            shape.bandwidth, shape.scale = [width / widths[0] for width in widths], None
+            shape.smooth = False  # so that repeated rows coincide exactly, and their ties count
+            parts.append(Component(weight * share, shape, (base or 1) * widths[0]))
     return parts
 
 

@@ -49,8 +49,7 @@ def _groups(name: str, values: Any, weights: np.ndarray, is_cut: bool) -> Catego
     if not is_known.any():
         raise ValueError(f"`{name}` must hold a group in some rows. Received: all are missing")
     column = categories.column(name, array[is_known])
-    is_varied = is_fractional(column) and len(np.unique(column)) > min(FEW_VALUES, rows // 5)
-    is_cut = is_cut or is_varied
+    is_cut = is_cut or is_varied(column, rows)
     known = quartiles(name, column, weights[is_known]) if is_cut else each_value(name, column)
     ids = np.full(rows, -1, "int32")
     ids[is_known] = known.ids
@@ -82,6 +81,11 @@ def is_fractional(column: np.ndarray) -> bool:
     if column.ndim != 1 or column.dtype.kind != "f":
         return False
     return bool(np.any(np.isfinite(column) & (column != np.round(column))))
+
+
+def is_varied(column: np.ndarray, rows: int) -> bool:
+    """Whether the known values of that many rows are cut at their quartiles, though nobody asks."""
+    return is_fractional(column) and len(np.unique(column)) > min(FEW_VALUES, rows // 5)
 
 
 def quartiles(name: str, column: np.ndarray, weights: np.ndarray | None = None) -> Categories:

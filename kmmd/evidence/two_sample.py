@@ -98,7 +98,7 @@ def permutation_test(
     columns = contrasts.astype("float32")[labellings.T].reshape(len(groups), -1)
     centred = arrays.centred(features)
 
-    parts = kernel_sums.components(kernel, centred, seed)
+    parts = kernel_sums.components(kernel, centred, seed, split=True)
     forms = kernel_sums.quadratic_forms(parts, centred, columns)
     values = forms.reshape(len(parts), permutations + 1, -1).sum(axis=2)
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)

@@ -31,11 +31,6 @@ class Verdict:
     rows_needed: int | None = None
 
     @property
-    def outcome(self) -> str:
-        """The same word as `verdict`."""
-        return self.verdict
-
-    @property
     def is_met(self) -> bool:
         """Whether the verdict is "met". Nothing else is a pass."""
         return self.verdict == "met"
@@ -98,6 +93,12 @@ def unjudged(groups: Sequence[Any]) -> list[Verdict]:
     """The verdict that groups with no rows to compare allow, if there are any."""
     reason = f"No rows could judge {listing(groups, most=4)}. Rows of each would settle it."
     return [Verdict("undecided", reason)] if groups else []
+
+
+def warning(max_leak: float, outcome: str, reason: str) -> str:
+    """What a fit says of a target that it did not meet. `outcome` is the verdict's word."""
+    words = "is undecided" if outcome == "undecided" else "was missed"
+    return f"max_leak={max_leak:g} {words}. {reason}".strip()
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

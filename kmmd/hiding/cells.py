@@ -53,8 +53,8 @@ class Scorers(keras.layers.Layer):
         self.head = kernel("head", shape, self.hidden + scores, self.seed + 1)
         self.head_bias = self.add_weight((self.towers, scores), "zeros", name="head_bias")
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        product = ops.matmul if training else _product
+    def call(self, inputs: Tensor, is_served: bool = True) -> Tensor:
+        product = _product if is_served else ops.matmul
         hidden = ops.relu(product(inputs, self.kernel) + self.bias)
         # The towers' heads as the blocks of one matrix.
         heads = self.head[:, :, None] * np.eye(self.towers, dtype="float32")[:, None, :, None]

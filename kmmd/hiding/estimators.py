@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from kmmd import auditing
-from kmmd.evidence import counted_rows
+from kmmd.evidence import counted_rows, verdict
 from kmmd.evidence.leak import Leak
 from kmmd.evidence.outputs import is_yes_or_no
 from kmmd.evidence.rows import Rows, WithinClass, class_named
@@ -26,7 +26,7 @@ from kmmd.report.audit import Audit
 from kmmd.support import checks, files
 from kmmd.support.warning import warn
 from kmmd.workflow import reading, serving
-from kmmd.workflow.estimator import Estimator
+from kmmd.workflow.estimator import Estimator, class_columns
 from kmmd.workflow.reading import Layout
 
 OBJECTIVES = ("accuracy", "ranking")
@@ -94,8 +94,7 @@ class _Invariant(TransformerMixin, Estimator):
         if not self.hidden_ and nuisance is None:
             warn("`hide` names no column, so nothing is hidden.")
         elif self.max_leak < 1 and not self.target_met_:
-            outcome = "is undecided" if self.verdict_ == "undecided" else "was missed"
-            warn(f"max_leak={self.max_leak:g} {outcome}. {self.reason_} {fit.advice}".strip())
+            warn(verdict.warning(self.max_leak, self.verdict_, f"{self.reason_} {fit.advice}"))
         return self
 
     def read_rows(
@@ -414,8 +413,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         return Classes(2, 0.0, rate=float(self.rate), positive=names.index(positive)), rows
 
     def _named_outputs(self, outputs: np.ndarray) -> dict[str, Any]:
-        chances = {f"probability_{c}": x for c, x in zip(self.classes_, outputs.T, strict=True)}
-        return {"prediction": self.classes_[tasks.decide(outputs, self.flagging())], **chances}
+        return class_columns(self.classes_, tasks.decide(outputs, self.flagging()), outputs)
 
 
 class InvariantRegressor(RegressorMixin, _Invariant):

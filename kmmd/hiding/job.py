@@ -17,7 +17,7 @@ from kmmd.hiding.report import Report
 from kmmd.hiding.result import HideResult
 from kmmd.hiding.testing import Tested
 from kmmd.inputs.categories import Categories
-from kmmd.report.audit import by_group_record
+from kmmd.report.audit import by_nuisance
 from kmmd.support import checks
 from kmmd.support.warning import collected, warn
 from kmmd.workflow import reading
@@ -145,7 +145,7 @@ def _metrics(report: Report) -> dict[str, Any]:
         "certified_leak": certificate.leak,
         "certified_gap": certificate.gap,
         "made_worse": report.made_worse(),
-        "by_group": {str(table.index.name): by_group_record(table) for table in hidden.by_group},
+        "by_group": by_nuisance(hidden.by_group),
         "curve": report.curve and report.curve.table.replace(np.nan, None).to_dict("records"),
         "max_leak": model.max_leak,
         "objective": report.objective,

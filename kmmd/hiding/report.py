@@ -181,7 +181,8 @@ class Report:
         return "The score gap is the largest difference in groups' shares under a threshold."
 
     def _groups(self) -> list[Section]:
-        tables = [audit.rates_table(self.hidden.by_group)] if self.hidden.parity else []
+        rates = audit.by_nuisance(self.hidden.by_group), self.hidden.outputs.positive
+        tables = [audit.rates_table(*rates)] if self.hidden.parity else []
         if len(found := self.tested.certificate.comparisons) > 1:
             leaks = [(each, counts.largest([each])) for each in found]
             leaks.sort(key=lambda entry: (-entry[1].low, -entry[1].value))

@@ -151,7 +151,7 @@ class _Setup(NamedTuple):
             seen, held = (table_network.apply(scoring, ["encoding"], x) for x in (seen, held))
         table = keras.Input(seen.shape[1:], dtype="float32")
         encoded = table if is_small else problem.encoding(table)
-        scores = scoring.get_layer("scorers")(encoded)
+        scores = scoring.get_layer("scorers")(encoded, is_served=False)
         if not penalised:
             model = keras.Model(table, scores)
             return cls(model, model, [seen], [known], held)

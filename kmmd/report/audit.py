@@ -191,7 +191,7 @@ def _record(audit: Findings) -> dict[str, Any]:
             "parity_ratio": part.parity_ratio,
             "positive": None if part.positive is None else str(part.positive),
             "certified_gap": certificate.gap if certificate else None,
-            "by_group": by_group_record(part.by_group),
+            "by_group": _by_group(part.by_group),
             "group_accuracy": {str(g): each._asdict() for g, each in part.group_accuracy.items()},
             "sizes": {str(group): size for group, size in part.sizes.items()},
             "group_leaks": {
@@ -279,28 +279,36 @@ def _gaps(audit: Findings) -> list[Table]:
     ]
     return [
         Table(header, rows).without_empty_columns(),
-        rates_table([part.by_group for part in audit.parts if part.gaps]),
+        rates_table(by_nuisance([p.by_group for p in audit.parts if p.gaps]), audit.positive),
     ]
 
 
-def rates_table(by_group: list[pd.DataFrame]) -> Table:
-    """For each nuisance, its largest groups."""
-    rows, selected = [], None
-    for table in by_group:
-        selected = table.attrs.get("positive")
-        for group, own in table.nlargest(LISTED, "rows").to_dict("index").items():
-            probes = [Probe(own[rate], own[f"{rate}_low"], own[f"{rate}_high"]) for rate in RATES]
-            cells = [None if math.isnan(probe.score) else _interval(probe) for probe in probes]
-            rows.append([group, table.index.name, f"{own['rows']:,}", *cells])
+def rates_table(records: dict[str, Any], positive: Any) -> Table:
+    """For each nuisance in what `by_nuisance` gave, its largest groups."""
+
+    def cell(own: dict[str, Any], rate: str) -> str | None:
+        if own.get(rate) is None:
+            return None
+        return _interval(Probe(own[rate], own[f"{rate}_low"], own[f"{rate}_high"]))
+
+    rows = [
+        [group, nuisance, f"{own['rows']:,}", *(cell(own, rate) for rate in RATES)]
+        for nuisance, groups in records.items()
+        for group, own in sorted(groups.items(), key=lambda entry: -entry[1]["rows"])[:LISTED]
+    ]
     header = ["Group", "Nuisance", "Rows", "Selected", "True positives", "False positives"]
-    caption = f"A row is selected if it is predicted to be {selected!r}."
-    caption += f" Each nuisance's {LISTED} largest groups are shown." * any(
-        len(t) > LISTED for t in by_group
-    )
+    caption = f"A row is selected if it is predicted to be {positive!r}." * (positive is not None)
+    if any(len(groups) > LISTED for groups in records.values()):
+        caption += f" Each nuisance's {LISTED} largest groups are shown."
     return Table([*header, "Accuracy"], rows, caption).without_empty_columns()
 
 
-def by_group_record(by_group: pd.DataFrame) -> dict[str, Any]:
+def by_nuisance(tables: list[pd.DataFrame]) -> dict[str, Any]:
+    """Each group's rows and rates, as JSON holds them."""
+    return {str(table.index.name): _by_group(table) for table in tables}
+
+
+def _by_group(by_group: pd.DataFrame) -> dict[str, Any]:
     return {
         str(group): {name: None if math.isnan(value) else value for name, value in own.items()}
         for group, own in by_group.to_dict("index").items()

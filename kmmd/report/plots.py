@@ -10,7 +10,6 @@ from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
-from kmmd.evidence.arrays import project as project
 from kmmd.report.pages import Picture
 
 COLOURS = [colour for name, colour in TABLEAU_COLORS.items() if name != "tab:gray"]

@@ -44,5 +44,6 @@ class Checkpoint(Generic[State]):
 
 def once(path: Path, write: Callable[[Path], None]) -> None:
     """For work of one step: have `write` make `path`, unless an earlier run has."""
-    finished = Checkpoint(path, read=lambda _: True, write=lambda scratch, _: write(scratch))
-    finished.resume(lambda: False, lambda done: [] if done else [True])
+    if not path.exists():
+        with files.replacing(path) as scratch:
+            write(scratch)

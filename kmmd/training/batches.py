@@ -77,9 +77,7 @@ def balanced_batches(
     for name, part in [*per_row, ("groups", groups), ("labelled", labelled), ("labels", labels)]:
         if part is not None:
             checks.same_rows(name, np.shape(part)[0] if np.shape(part) else 0, shape[0])
-    if labelled is None and _marks_whole_groups(targets, groups):
-        labelled = targets != -1
-    labelled = labelled_rows(targets) if labelled is None else np.asarray(labelled, bool)
+    labelled = labelled_rows(targets, groups) if labelled is None else np.asarray(labelled, bool)
     targets = tree.map_structure(lambda part: _zeroed(part, ~labelled), targets)
     classes = [] if labels is None else [_classes(labels, ~labelled & (labels is y))]
 
@@ -140,19 +138,13 @@ def _batch_shares(
     return [*[each] * groups, rest], weights
 
 
-def labelled_rows(y: Any) -> np.ndarray:
+def labelled_rows(y: Any, groups: Any = None) -> np.ndarray:
     """Which rows have a label: those with no NaN among their targets, and no class id of -1."""
-    return np.all([_has_label(part) for part in tree.flatten(map_arrays(np.asarray, y))], axis=0)
+    parts = tree.flatten(map_arrays(np.asarray, y))
+    return np.all([_has_label(part, np.asarray(groups)) for part in parts], axis=0)
 
 
-def _marks_whole_groups(y: Any, groups: np.ndarray) -> bool:
-    """Whether class ids are -1 in all rows of some groups and in no others, as for a new domain."""
-    if not (isinstance(y, np.ndarray) and y.dtype.kind == "i" and y.ndim == groups.ndim == 1):
-        return False
-    return bool(y.min() == -1 and not set(groups[y == -1]) & set(groups[y != -1]))
-
-
-def _has_label(targets: np.ndarray) -> np.ndarray:
+def _has_label(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
     known = np.ones(len(targets), bool)
     if targets.dtype.kind == "f":
         known = ~np.isnan(targets).reshape(len(targets), -1).any(axis=1)
@@ -162,8 +154,13 @@ def _has_label(targets: np.ndarray) -> np.ndarray:
     if not len(values) or values[0] != -1 or np.any(values % 1):
         return known  # they are not class ids with a -1 among them
     counts_from_zero = 0 in values or len(values) == 1
-    if targets.dtype.kind == "i" and counts_from_zero:
-        return targets.ravel() != -1
+    is_marked = targets.ravel() == -1
+    # As for a new domain, the mark may fill some groups and stand in no other.
+    fills_groups = groups.shape == is_marked.shape and set(groups[is_marked]).isdisjoint(
+        groups[~is_marked]
+    )
+    if targets.dtype.kind == "i" and (counts_from_zero or fills_groups):
+        return ~is_marked
     if targets.dtype.kind == "f" and 0 not in values:
         return known
     raise ValueError(

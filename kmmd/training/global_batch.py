@@ -62,8 +62,6 @@ class GlobalBatch(keras_private.BuildsOnFirstShard):
     `kmmd.Model` has it. A subclassed model takes it as `class Net(kmmd.GlobalBatch, keras.Model)`.
     """
 
-    weighs_shards = True
-
     def compute_loss(
         self,
         x: Any = None,

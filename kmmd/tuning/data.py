@@ -39,7 +39,7 @@ class SearchRows(NamedTuple):
             )
         x, y, groups, *more = given
         labels = more[0] if more else y if with_labels else None
-        return cls(x, y, groups, labels, batches.labelled_rows(y))
+        return cls(x, y, groups, labels, batches.labelled_rows(y, groups))
 
     @property
     def ids(self) -> np.ndarray:

@@ -101,3 +101,9 @@ class Estimator(Stored, BaseEstimator):
         """Without what is made on demand, since a notebook reads every attribute that it finds."""
         names = set(object.__dir__(self)) - set(self._made_on_demand)
         return [name for name in names if hasattr(self, name)]
+
+
+def class_columns(classes: np.ndarray, decided: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
+    """A classifier's `output_columns`. `decided` holds each row's place in `classes`."""
+    named = {f"probability_{name}": x for name, x in zip(classes, chances.T, strict=True)}
+    return {"prediction": classes[decided], **named}

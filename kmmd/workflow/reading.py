@@ -99,6 +99,20 @@ def numbers(y: Any) -> np.ndarray:
     return check_array(y, ensure_2d=False, dtype="float64", input_name="y")
 
 
+def class_numbers(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
+    """Each label's place among a model's classes, in any spelling, or -1 where it has none."""
+    names = list(enumerate(as_text(pd.Series(classes))))
+    places = {spelling(name): place for place, name in names} | {name: i for i, name in names}
+    codes, given = pd.factorize(as_text(labels))
+    ids = [places.get(name, places.get(spelling(name), -1)) for name in given]
+    return np.array([*ids, -1], "int32")[codes]
+
+
+def spelling(name: Any) -> str:
+    """What a name has in common with its other spellings."""
+    return str(name).casefold().removesuffix(".0")
+
+
 def with_own_classes(rows: Rows) -> Rows:
     """The same rows, with only the classes that occur in them, numbered anew."""
     present, ids = np.unique(rows.target, return_inverse=True)

@@ -76,15 +76,10 @@ class Roles:
     def to_plain(self) -> dict[str, Any]:
         """The arguments that give new rows' columns the same roles."""
         single = {"label": self.label, "weights": self.weights, "units": self.units}
-        cut = [name for name in self.hidden if name in self.continuous or self._is_cut(name)]
+        known = {name: self.frame[name].dropna().infer_objects().to_numpy() for name in self.hidden}
+        varied = [name for name, x in known.items() if nuisances.is_varied(x, len(self.frame))]
+        cut = [name for name in self.hidden if name in self.continuous or name in varied]
         return {"hide": self.hidden, "continuous": cut, **single}
-
-    def _is_cut(self, name: str) -> bool:
-        """Whether a column of fractional numbers was cut though nobody asked."""
-        values = self.frame[name]
-        if values.dtype.kind != "f":
-            return False
-        return len(nuisances.read(values, len(values))[name].names) < values.nunique()
 
     def rows(self, read_label: LabelReader | None, *others: Any) -> list[Rows]:
         """The rows of the frame and of others, with groups, classes and units numbered alike."""

@@ -65,7 +65,7 @@ def _kernel_means(
     """The mean kernel value between each two groups, and each row's witness."""
     sizes = np.bincount(groups)
     member = np.eye(len(sizes), dtype="float32")[groups]
-    parts = kernel_sums.components(kernel, points, seed)
+    parts = kernel_sums.components(kernel, points, seed, split=False)
     sums = sum(part.weight * kernel_sums.product(part, points, member) for part in parts)
     to_group = sums / (sizes - member)  # a row is not compared with itself
     others = (1 - member) * pool

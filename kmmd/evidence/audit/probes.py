@@ -1,8 +1,6 @@
 """The balanced accuracy of the four named probes."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from kmmd.support.warning import collected
 
 @dataclasses.dataclass(frozen=True)
 class Probes:
-    """It unpacks and indexes as `(linear, rbf, chance, rows)`."""
+    """Each is a balanced accuracy, with its interval."""
 
     linear: Probe
     rbf: Probe
@@ -26,12 +24,6 @@ class Probes:
     rows: int  # that every probe read; all but the RBF probe may have read more
     tree: Probe
     mlp: Probe
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.linear, self.rbf, self.chance, self.rows))
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return tuple(self)[index]
 
     @property
     def by_name(self) -> dict[str, Probe]:

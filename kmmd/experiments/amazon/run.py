@@ -10,6 +10,7 @@ import numpy as np
 
 from kmmd.datasets import reviews
 from kmmd.datasets.reviews import LABELS, Reviews
+from kmmd.evidence import arrays
 from kmmd.experiments import results
 from kmmd.experiments.amazon import page
 from kmmd.experiments.amazon.methods import Methods
@@ -76,7 +77,7 @@ def _once(
             results.save(fitted.model(), place / "shown", "hidden")
             files.write_json(place / "shown" / "vocabulary.json", data.vocabulary)
             names = [f"{domain}, {label}" for domain in task for label in LABELS]
-            points = plots.project(features)
+            points = arrays.project(features)
             picture = plots.groups(points, 2 * ids + data.labels[rows], names, f"Method: {method}")
             files.write_json(place / "picture.json", picture)
     files.write_json(place / "run.json", record)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kmmd.datasets.yale import GROUPS
+from kmmd.evidence import arrays
 from kmmd.experiments import results
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale.recipes import ROUND, Options
@@ -19,7 +20,7 @@ SYNTHETIC = (
 
 def figure_1(trial: Trial, caption: str) -> Picture:
     study, (rows, _, lighting) = trial.study, trial.split
-    points = plots.project(trial.features(rows))
+    points = arrays.project(trial.features(rows))
     tags = [name[-2:] for name in study.everyone[rows]]
     images = study.faces.images[rows, ::4, ::4]
     return plots.thumbnails(points, images, tags, lighting[rows], GROUPS, caption)
