@@ -18,8 +18,7 @@ import two_sites
 import kmmd
 
 PRESET = "hf://timm/resnet18.a1_in1k"
-EPOCHS, BATCH, RATE, MAX_LEAK = 20, 125, 0.003, 0.2
-ROWS = (3000, 1500, 2000)  # to train on, to validate on and to test on
+EPOCHS, BATCH, RATE, MAX_LEAK = 24, 125, 0.002, 0.2
 METHODS = ("target", "control")
 
 
@@ -41,10 +40,10 @@ def classifier() -> keras.Model:
     return keras_hub.models.ImageClassifier(backbone, 10, preprocessor)
 
 
-def first_rows(count: int, x: np.ndarray, y: np.ndarray, site: np.ndarray) -> Images:
+def images(x: np.ndarray, y: np.ndarray, site: np.ndarray) -> Images:
     """With three channels of 0 to 255, as the preprocessor takes them."""
-    grey = 255 * x[:count].reshape(count, digits.SIDE, digits.SIDE, 1)
-    return Images(np.repeat(grey, 3, axis=3), y[:count], site[:count])
+    grey = 255 * x.reshape(-1, digits.SIDE, digits.SIDE, 1)
+    return Images(np.repeat(grey, 3, axis=3), y, site)
 
 
 def run(parts: list[Images], seed: int, *, hides: bool) -> dict[str, Any]:
@@ -53,9 +52,9 @@ def run(parts: list[Images], seed: int, *, hides: bool) -> dict[str, Any]:
     keras.utils.set_random_seed(seed)
     task = classifier()
     model = kmmd.attach(task, "pooler", None if hides else kmmd.MMDRegularization(0.0))
-    rate = keras.optimizers.schedules.CosineDecay(RATE, EPOCHS * len(train.y) // BATCH)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(rate), loss)
+    # `LeakTarget` averages the parameters, so the control does too.
+    model.compile(keras.optimizers.Adam(RATE, use_ema=not hides), loss)
     target = kmmd.callbacks.LeakTarget(held.x, held.site, MAX_LEAK, y=held.y)
     callbacks = [target] if hides else []
     model.fit([train.x, train.site], train.y, BATCH, EPOCHS, verbose=2, callbacks=callbacks)
@@ -80,8 +79,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
     sites = [digits.read_mnist(given.mnist, "train"), digits.read_usps(given.usps, "train")]
-    drawn = two_sites.draw(sites, given.seed)
-    parts = [first_rows(count, *part) for count, part in zip(ROWS, drawn, strict=True)]
+    parts = [images(*part) for part in two_sites.draw(sites, given.seed)]
     for method in given.methods:
         print(f"{method}: {run(parts, given.seed, hides=method == 'target')}", flush=True)
 

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.jit.ops import xla_ops
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python.autograph.core import config as autograph
@@ -118,6 +119,8 @@ class TensorFlow(Backend):
             layout = tf.nest.pack_sequence_as(arguments, [0] * len(flat))
             layouts[key := repr(layout)] = layout
             specs = tuple(None if x is None else tf.TensorSpec(x.shape, x.dtype) for x in flat)
+            if self.tracing() and not (_under_xla() or _accelerators()):
+                return _launched(trace(key, specs), [x for x in flat if x is not None])
             with self._xla_device():
                 return trace(key, specs)(*arguments)
 
@@ -273,6 +276,25 @@ def _traced(function: Callable[..., Any], *examples: Any) -> Any:
     """A function that XLA compiles, traced for arguments like these."""
     compiled = tf.function(lambda *inputs: function(*inputs), autograph=False, jit_compile=True)
     return compiled.get_concrete_function(*examples)
+
+
+def _launched(function: Any, inputs: list[Tensor]) -> Any:
+    """A call of what `_traced` gave, from a graph that XLA does not compile.
+
+    A plain call would make TensorFlow copy the function for each model, and never free it.
+    """
+    function.add_to_graph()
+    results = xla_ops.xla_launch_v2(
+        args=[*inputs, *function.captured_inputs],
+        Tresults=[x.dtype for x in function.outputs],
+        constants=[],
+        resources=[],
+        function=function,
+    )
+    shaped = (tf.ensure_shape(x, y.shape) for x, y in zip(results, function.outputs, strict=True))
+    return tf.nest.map_structure(
+        lambda x: x if x is None else next(shaped), function.structured_outputs
+    )
 
 
 def _final(gradients: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -26,8 +26,6 @@ _SORTING_UPDATES, _SORTING_SHARE = 300, 0.3
 #: Continuous features are checked after this share of the epochs, or sooner after this many
 #: updates. A strong attack takes longer, so the wait after one is doubled.
 _WAIT_SHARE, _LONGEST_WAIT = 0.08, 500
-#: Their weight is paced to bring the leak to its aim after this share of the epochs.
-_RISING_SHARE = 0.85
 #: The running average spans about this share of the epochs, and this many epochs at most.
 _AVERAGED_SHARE, _MOST_AVERAGED = 1 / 6, 10
 #: It starts afresh if it is this much less accurate than the latest parameters.
@@ -227,11 +225,8 @@ class LeakTarget(keras.callbacks.Callback):
             if now.accuracy > progress.peak_accuracy:
                 progress.tolerance = examiner.tolerance(look)
             progress.consider(now, aim, self.max_leak)
-        stride = None
         if not look.is_code:
-            wait = self._wait(epoch, is_glimpsed)
-            progress.next_check = epoch + wait
-            stride = wait / max(_RISING_SHARE * epochs - epoch, wait)
+            progress.next_check = epoch + self._wait(epoch, is_glimpsed)
         elif self._is_sorting_classes(look, epoch):
             return weights
         at_peak = progress.peak_weights if progress.is_wrecked(now) else weights
@@ -239,7 +234,7 @@ class LeakTarget(keras.callbacks.Callback):
         return [
             rule.after_harm(weight)
             if weight > harmless
-            else rule.next_weight(weight, _signs(check, penalty, logs, aim, stride), aim)
+            else rule.next_weight(weight, _signs(check, penalty, logs, aim, look), aim)
             for penalty, rule, weight, harmless, check in each
         ]
 
@@ -317,7 +312,7 @@ class _Outcome:
 
 
 def _signs(
-    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, stride: float | None
+    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look"
 ) -> Signs:
     value = float(logs.get(penalty.name, math.nan))
     return Signs(
@@ -326,5 +321,5 @@ def _signs(
         unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
         is_near=check.leak.low <= aim,
         is_spent=value < 0,
-        stride=stride,
+        is_code=look.is_code,
     )

@@ -8,9 +8,8 @@ from typing import NamedTuple
 AIM = 0.95
 #: The largest factors by which one check moves the weight.
 MOST_UP, MOST_DOWN = 3.0, 1.6
-#: To halve the leak of continuous features takes about 2 to this power times the weight. That rise
-#: is spread over the time left, since the accuracy that a sudden one costs does not come back.
-POWER = 2.5
+#: Continuous features lose units to a sudden rise, and do not get them back.
+MOST_UP_IF_CONTINUOUS = 2.2
 LEAST_WEIGHT, MOST_WEIGHT = 1e-3, 1e6
 #: The weight may grow by these factors beyond the last one that helped: while the leak stays where
 #: it was, and while chance could explain it.
@@ -28,8 +27,7 @@ class Signs(NamedTuple):
     is_near: bool = False
     #: Whether the training rows show no difference, so that more weight would only add noise.
     is_spent: bool = False
-    #: The share of the time left that will pass before the next check, if the rise is to be paced.
-    stride: float | None = None
+    is_code: bool = True
 
 
 @dataclasses.dataclass
@@ -48,11 +46,12 @@ class Steering:
         # Crossing the aim calls for smaller steps, and staying on one side of it for larger ones.
         crossed = error * self.last_error < 0
         self.gain = max(0.7 * self.gain, 0.25) if crossed else min(1.15 * self.gain, 1.0)
+        # Continuous features are checked under an average, which trails the parameters.
+        lag, most_up = (1, MOST_UP) if signs.is_code else (2, MOST_UP_IF_CONTINUOUS)
         # A leak that is falling by itself needs less of a push, or the weight would overshoot.
-        push = max(error - max(self.last_error - error, 0), 0) if error > 0 else error
+        push = max(error - lag * max(self.last_error - error, 0), 0) if error > 0 else error
         self.last_error = error
-        gain = self.gain if signs.stride is None else min(max(POWER * signs.stride, 0.25), 1.25)
-        factor = min(max(math.exp(gain * push), 1 / MOST_DOWN), MOST_UP)
+        factor = min(max(math.exp(self.gain * push), 1 / MOST_DOWN), most_up)
         if weight == 0:
             return 1.0 if error > 0 else 0.0
         if error <= 0 or signs.leak < 0.9 * self.lowest_leak or signs.unheeded:
