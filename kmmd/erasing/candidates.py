@@ -1,6 +1,7 @@
 """The autoencoders that one set of training rows gives: the input, a linear one, and networks."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class Candidates:
     def narrowest_network(self) -> int:
         """A code with no units to spare for the labels keeps them less well."""
         labels = preserving.targets(self.preserved).shape[1] if self.is_labelled else 0
-        return min(3 * labels // 2, WIDEST // 2)
+        return min(math.ceil(1.2 * labels), WIDEST // 2)
 
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""

@@ -116,12 +116,11 @@ class Search:
         elif width <= candidates.widest_network:
             return self._examined(self._try("network", candidates.network(width)))
         intact = [trial for trial in self.trials if not trial.lost] or self.trials
-        least = min((trial.leak for trial in intact), key=lambda leak: leak.value)
-        bearable = least.value + (least.high - least.value) / 4
-        bearable = min(bearable, self.max_leak) if least.value <= self.max_leak else bearable
-        alike = [trial for trial in intact if trial.leak.value <= bearable]
-        chosen = list(filter(self._meets_aim, intact)) or alike
-        return self._examined(max(chosen, key=lambda trial: trial.width))
+        # All attackers may read far more than the quick ones did, which changes the choice.
+        while not (chosen := self._widest_of_the_best(intact)).is_examined:
+            self._examined(chosen)
+            intact = [trial for trial in intact if trial.width <= chosen.width]
+        return chosen
 
     def verdict(self, trial: Trial) -> verdict.Verdict:
         return judge(trial.leak, self.max_leak, self.rows, self.training, trial.lost)
@@ -140,6 +139,13 @@ class Search:
             }
             for trial in self.trials
         ]
+
+    def _widest_of_the_best(self, trials: list[Trial]) -> Trial:
+        least = min((trial.leak for trial in trials), key=lambda leak: leak.value)
+        bearable = least.value + (least.high - least.value) / 4
+        bearable = min(bearable, self.max_leak) if least.value <= self.max_leak else bearable
+        alike = [trial for trial in trials if trial.leak.value <= bearable]
+        return max(list(filter(self._meets_aim, trials)) or alike, key=lambda trial: trial.width)
 
     def _narrow(self) -> None:
         """Try networks by bisection, since a wider code leaks more."""

@@ -115,6 +115,12 @@ def growing(slope, thorough_slope=None):
         (lambda name, width, thorough: 0.1 if name == "linear" else 0.3, ("linear", 99), "met"),
         # Where narrowing gains nothing, nothing is destroyed.
         (lambda name, width, thorough: 0.5 + width / 20_000, ("input", 100), "missed"),
+        # To the quick attackers all networks leak alike, and to the others the narrowest least.
+        (
+            lambda name, width, thorough: 0.3 + thorough * width / 10 if name == "network" else 0.9,
+            ("network", 1),
+            "missed",
+        ),
         # A leak that shows only in the first columns by themselves counts.
         (lambda name, width, thorough: width / 200 % 0.45, ("network", 32), "met"),
     ],

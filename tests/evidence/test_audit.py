@@ -1,4 +1,6 @@
 import re
+import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import reference
 import kmmd
 from kmmd import cli
 from kmmd.evidence import arrays
+from kmmd.evidence.audit import attackers, threads
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=(450, 5))
@@ -100,3 +103,19 @@ def test_command(tmp_path, capsys):
     assert "no column 'groups'" in errors and "Python objects" in errors
     np.savez(path, features=np.zeros((450, 2)), groups=GROUPS)
     assert cli.main([*command[:2], "--max-probe", "0.99"]) == 1
+
+
+def test_attackers_in_threads_leave_the_warning_filters_alone(monkeypatch):
+    monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 4)
+    x = np.random.default_rng(0).normal(size=(60, 200))
+    sample = attackers.Sample(x, np.arange(60) % 2, np.ones(60))
+    tasks = [lambda: attackers.trees(sample, attackers.Setup(), brief=True)] * 8
+    interval = sys.getswitchinterval()
+    with warnings.catch_warnings(record=True) as given:
+        before = list(warnings.filters)
+        sys.setswitchinterval(1e-5)  # so that the threads interleave as they rarely would
+        try:
+            assert len(list(threads.run(tasks, together=True))) == 8
+        finally:
+            sys.setswitchinterval(interval)
+        assert warnings.filters == before and not given

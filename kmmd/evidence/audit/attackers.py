@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier
 
-from kmmd.evidence.audit import learners
+from kmmd.evidence.audit import learners, threads
 
 Reader = Callable[[np.ndarray], list[np.ndarray]]
 #: Boosting grows a tree for each category in each round. Above this many, a forest takes its place.
@@ -127,14 +127,14 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
     if len(shares) > MOST_BOOSTED:
         leaf = max(3 * len(x) // rows, len(x) * len(shares) // 500_000, 1)  # to bound the memory
         forest = ExtraTreesClassifier(40, min_samples_leaf=leaf, random_state=setup.seed)
-        forest.fit(x, target, sample.uneven_weights)
-        return lambda x: [forest.predict_proba(x) / shares]
+        threads.alone(forest.fit)(x, target, sample.uneven_weights)
+        return lambda x: [threads.alone(forest.predict_proba)(x) / shares]
     widened = _interactions(x, target)
     x, each_round = widened(x), 1 if len(shares) == 2 else len(shares)
 
     def boosted(rounds: int, leaves: int, bins: int) -> Reader:
         rounds = max(min(rounds, rows // 12, len(x), 16 * rounds // (10 * each_round)), 8)
-        model = HistGradientBoostingClassifier(
+        model = threads.BoostedTrees(
             learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
             max_iter=rounds,
             max_leaf_nodes=leaves,

@@ -1,21 +1,44 @@
 """Fitting attackers side by side. Each is too small to keep several cores busy by itself."""
 
 import functools
+import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import threadpoolctl
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 Result = TypeVar("Result")
 #: On fewer rows, the time goes into Python, and threads only wait for each other.
-LEAST_ROWS = 2500
+LEAST_ROWS = 1500
 #: Each thread holds a copy of its fold.
 MOST_THREADS = 4
 
 _pools = functools.cache(threadpoolctl.ThreadpoolController)
+_filters = threading.Lock()
+
+
+def alone(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For what uses scikit-learn's `Parallel`, which empties and refills Python's warning filters.
+
+    Two threads that did so at once would leave them empty.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Result:
+        with _filters:
+            return function(*args, **kwargs)
+
+    return call
+
+
+class BoostedTrees(HistGradientBoostingClassifier):
+    """They may be fitted in several threads. Only the binning needs to be `alone`."""
+
+    _bin_data = alone(HistGradientBoostingClassifier._bin_data)
 
 
 def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
@@ -29,11 +52,12 @@ def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Re
         # OpenMP keeps its limit for each thread.
         limit = functools.partial(_pools().limit, limits=each, user_api="openmp")
         pool, pending = ThreadPoolExecutor(count, initializer=limit), deque[Future[Result]]()
-        try:
-            for task in tasks:
-                pending.append(pool.submit(task))
-                if len(pending) > 3 * count:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with warnings.catch_warnings():  # scikit-learn's checks, in threads, leave filters behind
+            try:
+                for task in tasks:
+                    pending.append(pool.submit(task))
+                    if len(pending) > 3 * count:
+                        yield pending.popleft().result()
+                yield from (future.result() for future in pending)
+            finally:
+                pool.shutdown(cancel_futures=True)
