@@ -8,11 +8,11 @@ factor. There are several where no one amount of training suits both faint and i
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 from kmmd.evidence.audit import learners, threads
 
@@ -122,6 +122,14 @@ def _interactions(x: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], n
     return lambda x: np.hstack([x, (x[:, first] - centre[first]) * (x[:, second] - centre[second])])
 
 
+class _BoostedTrees(HistGradientBoostingClassifier):
+    """Its bins ignore the sample weights, with which they take five times as long as the trees."""
+
+    @threads.alone
+    def _bin_data(self, x: np.ndarray, *weights: Any, **options: Any) -> np.ndarray:
+        return super()._bin_data(x, *(None for _ in weights), **options)
+
+
 def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
     (x, target, _), rows, shares = sample, sample.rows, sample.shares
     if len(shares) > MOST_BOOSTED:
@@ -134,7 +142,7 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
 
     def boosted(rounds: int, leaves: int, bins: int) -> Reader:
         rounds = max(min(rounds, rows // 12, len(x), 16 * rounds // (10 * each_round)), 8)
-        model = threads.BoostedTrees(
+        model = _BoostedTrees(
             learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
             max_iter=rounds,
             max_leaf_nodes=leaves,

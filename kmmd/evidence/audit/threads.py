@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import joblib
 import threadpoolctl
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 Result = TypeVar("Result")
 #: On fewer rows, the time goes into Python, and threads only wait for each other.
@@ -33,12 +32,6 @@ def alone(function: Callable[..., Result]) -> Callable[..., Result]:
             return function(*args, **kwargs)
 
     return call
-
-
-class BoostedTrees(HistGradientBoostingClassifier):
-    """They may be fitted in several threads. Only the binning needs to be `alone`."""
-
-    _bin_data = alone(HistGradientBoostingClassifier._bin_data)
 
 
 def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
