@@ -105,6 +105,16 @@ def test_command(tmp_path, capsys):
     assert cli.main([*command[:2], "--max-probe", "0.99"]) == 1
 
 
+def test_weighted_trees_read_a_rare_value_and_a_quantile():
+    rng = np.random.default_rng(0)
+    x = np.c_[np.arange(3000) < 60, rng.normal(size=3000)]
+    groups = ((x[:, 0] == 1) | (x[:, 1] > 0.5)).astype(int)
+    weights = rng.integers(1, 3, 3000)
+    read = attackers.trees(attackers.Sample(x, groups, weights), attackers.Setup(), brief=True)
+    odds = read(np.array([[1, -1], [0, -1], [0, 0.3], [0, 0.7], [0, 99]]))[-1]
+    assert odds.argmax(axis=1).tolist() == [1, 0, 0, 1, 1]
+
+
 def test_attackers_in_threads_leave_the_warning_filters_alone(monkeypatch):
     monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 4)
     x = np.random.default_rng(0).normal(size=(60, 200))

@@ -8,7 +8,7 @@ factor. There are several where no one amount of training suits both faint and i
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -122,12 +122,16 @@ def _interactions(x: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], n
     return lambda x: np.hstack([x, (x[:, first] - centre[first]) * (x[:, second] - centre[second])])
 
 
-class _BoostedTrees(HistGradientBoostingClassifier):
-    """Its bins ignore the sample weights, with which they take five times as long as the trees."""
-
-    @threads.alone
-    def _bin_data(self, x: np.ndarray, *weights: Any, **options: Any) -> np.ndarray:
-        return super()._bin_data(x, *(None for _ in weights), **options)
+def _binning(x: np.ndarray, bins: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that gives each value's bin: one for each value of `x`, or for each quantile."""
+    edges = []
+    for column in x.T:
+        values = np.unique(column).astype("float64")
+        if len(values) <= bins:
+            edges.append((values[:-1] + values[1:]) / 2)
+        else:
+            edges.append(np.quantile(column, np.arange(1, bins) / bins))
+    return lambda x: np.column_stack(list(map(np.searchsorted, edges, x.T)))
 
 
 def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
@@ -142,7 +146,7 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
 
     def boosted(rounds: int, leaves: int, bins: int) -> Reader:
         rounds = max(min(rounds, rows // 12, len(x), 16 * rounds // (10 * each_round)), 8)
-        model = _BoostedTrees(
+        model = HistGradientBoostingClassifier(
             learning_rate=float(np.clip(12 / rounds, 0.12, 0.3)),
             max_iter=rounds,
             max_leaf_nodes=leaves,
@@ -151,10 +155,13 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
             max_bins=bins,
             early_stopping=False,  # an interaction may show only after many rounds of no gain
             random_state=setup.seed,
-        ).fit(x, target, sample.uneven_weights)
+        )
+        # With sample weights, scikit-learn's own bins take five times as long as the trees.
+        binned = np.asarray if sample.uneven_weights is None else _binning(x, bins)
+        threads.alone(model.fit)(binned(x), target, sample.uneven_weights)
         stages = (rounds // 8, rounds - 1)
         return lambda x: [
-            p / shares for i, p in enumerate(model.staged_predict_proba(x)) if i in stages
+            p / shares for i, p in enumerate(model.staged_predict_proba(binned(x))) if i in stages
         ]
 
     if brief:
