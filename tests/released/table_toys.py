@@ -1,4 +1,7 @@
-"""Toy tables and runs. `format_2` and `format_3` were made from them."""
+"""Toy tables and runs. `format_2` and the later formats were made from them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -66,6 +69,66 @@ def observe_eraser(eraser):
     }
 
 
+def banded(rows, seed):
+    frame, pay = table(rows, seed)
+    return frame.assign(band=np.where(pay > 0, "high", "low"))
+
+
+def kinds(rows, seed, shift=0.0):
+    """Embeddings of two kinds, which the second column tells apart."""
+    frame = embeddings(rows, seed)
+    is_large = np.random.default_rng(seed + 100).random(rows) < 0.5
+    frame["b b"] += 7 * is_large + shift
+    return frame.assign(kind=np.where(is_large, "large", "small"))
+
+
+def shifted(rows, seed):
+    return kinds(rows, seed, 5.0).drop(columns="site")
+
+
+def curved(rows, seed):
+    """The site widens the first column, which no linear map of the means can hide."""
+    frame = kinds(rows, seed)
+    south = frame.site == "south"
+    return frame.assign(a=(frame.a - 4 * south) * (1 + 9 * south), c=frame.c + south)
+
+
+class Job(NamedTuple):
+    rows: Callable
+    run: Callable
+
+
+JOBS = {
+    "hidden": Job(banded, lambda: kmmd.hide(banded(2500, 0), "band", "sex", 0.3)),
+    "flagged": Job(
+        banded, lambda: kmmd.hide(banded(400, 0)[["sex", "skill", "band"]], "band", "sex", rate=0.2)
+    ),
+    "erased": Job(embeddings, lambda: kmmd.erase(embeddings(1500, 0), "site", 0.3)),
+    "preserved": Job(curved, lambda: kmmd.erase(curved(1500, 0), "site", 0.3, preserve="kind")),
+    "adapted": Job(
+        shifted, lambda: kmmd.adapt(kinds(200, 0), shifted(200, 2), "kind", ignore="site")
+    ),
+    "unadapted": Job(kinds, lambda: kmmd.adapt(kinds(200, 0), kinds(200, 2), "kind")),
+}
+
+
+def with_default_penalties():
+    """Models whose penalties name no kernel, so that a change of the defaults would show."""
+    x = keras.Input((4,), name="x")
+    hidden = keras.layers.Dense(3, "relu", name="hidden")(x)
+    layer = kmmd.attach(keras.Model(x, keras.layers.Dense(2, "softmax")(hidden)), "hidden")
+    layer.compile("sgd", "sparse_categorical_crossentropy")
+    loss = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    loss.compile("sgd", kmmd.MMDLoss())
+    return {"default_layer": layer, "default_loss": loss}
+
+
+def observe_penalty(model):
+    has_groups = len(model.inputs) == 2
+    x, y = ([toys.X, toys.X[:, 1] > 0], toys.Y) if has_groups else (toys.X, toys.X[::-1] + 1)
+    return model.evaluate(x, y, batch_size=len(y), verbose=0, return_dict=True)
+
+
 def bottleneck():
     x, age = keras.Input((4,), name="x"), keras.Input((), name="age")
     code = kmmd.Bottleneck(2, 3, name="code")(x)
@@ -113,6 +176,10 @@ DOCUMENTED = [
 ]
 DOCUMENTED_IN_FORMAT_3 = """
     hide load trade_off Eraser Eraser.fit Eraser.transform Eraser.inverse_transform Eraser.export
+""".split()  # noqa: SIM905
+DOCUMENTED_IN_FORMAT_4 = """
+    erase adapt check Result.save AdaptiveClassifier AdaptiveClassifier.fit
+    AdaptiveClassifier.predict AdaptiveClassifier.predict_proba AdaptiveClassifier.export
 """.split()  # noqa: SIM905
 COMMANDS = [*toys.COMMANDS, ["hide"], ["predict"]]
 AUDIT = """
