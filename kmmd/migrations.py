@@ -88,6 +88,29 @@ def estimator_in(folder: Path, about: dict[str, Any]) -> Any:
     return model.set_params(**known, hide=model.hidden_, random_state=metrics.get("seed"))
 
 
+def metrics(stored: dict[str, Any]) -> dict[str, Any]:
+    """A folder's `metrics.json`, with the keys that `kmmd.check` needs and release 0.3 lacks."""
+    if "predictions" in stored:
+        return stored
+    by_group = stored.get("by_group", {})
+    cut = [name for name, groups in by_group.items() if _are_quarters(list(groups))]
+    roles = {"hide": stored.get("hidden", []), "continuous": cut, **stored.get("roles", {})}
+    groups = [
+        [name, group, None]
+        for name in roles["hide"]
+        for group in by_group.get(name, ())
+        if name not in roles["continuous"]
+    ]
+    shares = stored.get("class_shares", {}).get("target", {})
+    if stored.get("flagged") is not None:
+        shares = {str(stored["positive"]): stored["flagged"]}
+    return {**stored, "roles": {**roles, "cuts": {}}, "groups": groups, "predictions": shares}
+
+
+def _are_quarters(names: list[str]) -> bool:
+    return names[0].startswith("under ") and names[-1].startswith("over ") and len(names) <= 4
+
+
 def _new(name: str) -> Any:
     return pkgutil.resolve_name(f"kmmd:{name}")()
 

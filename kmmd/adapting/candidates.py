@@ -60,9 +60,11 @@ class _Labels:
     folds: np.ndarray
 
     @classmethod
-    def of(cls, ids: np.ndarray, seed: int) -> "_Labels":
+    def of(cls, ids: np.ndarray, units: np.ndarray | None, seed: int) -> "_Labels":
         judged = choosing.sample(len(ids), MOST_JUDGED, seed)
-        folds = splitting.folds([ids[judged]], None, FOLDS, seed)
+        folds = splitting.folds(
+            [ids[judged]], None if units is None else units[judged], FOLDS, seed
+        )
         return cls(np.eye(ids.max() + 1, dtype="float32")[ids], judged, folds)
 
     @property
@@ -86,12 +88,13 @@ def search(
     source: Matrix,
     ids: np.ndarray,
     sources: np.ndarray | None,
+    units: np.ndarray | None,
     target: Matrix | None,
     seed: int,
 ) -> Search:
     """Fit every candidate, and choose one. `ids` and `sources` number classes and domains."""
-    labels = _Labels.of(ids, seed)
-    offered = inputs.encodings(columns, [source] if target is None else [source, target])
+    labels = _Labels.of(ids, units, seed)
+    offered = inputs.encodings(columns, [source] if target is None else [source, target], units)
     encoding, ridge, held_out = _tune_on_source(offered, source, labels)
     source = inputs.encode(encoding, source)
     plain = logistic.fit(source, labels.classes, ridge)

@@ -1,5 +1,6 @@
 """`kmmd.AdaptiveClassifier`."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,13 +12,14 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from kmmd.adapting import candidates, inputs, predicting
 from kmmd.adapting.inputs import Encoding, Matrix
+from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
 from kmmd.frames.columns import is_frame, to_pandas
 from kmmd.frames.schema import Column
 from kmmd.inputs.categories import Categories
-from kmmd.support import checks, files
+from kmmd.support import anonymity, checks, files
 from kmmd.support.warning import warn
-from kmmd.workflow import reading, serving
+from kmmd.workflow import reading, serving, splitting
 from kmmd.workflow.estimator import Estimator, class_columns
 from kmmd.workflow.reading import Layout
 
@@ -43,6 +45,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
     """
 
     __module__ = "kmmd"
+    __metadata_request__fit = {"units": True}  # noqa: RUF012
 
     classes_: np.ndarray
     candidates_: pd.DataFrame
@@ -54,7 +57,9 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
     def __init__(self, *, random_state: Any = None) -> None:
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, target: Any = None, sample_domain: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, target: Any = None, sample_domain: Any = None, units: Any = None
+    ) -> Self:
         """Fit the candidates, and keep the best.
 
         Args:
@@ -63,6 +68,8 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
             target: The target's rows, with the same columns. A frame's other columns are not read.
             sample_domain: A whole number for each row of `X`, as in SKADA. Each number of 0 or more
                 is a source. Rows with a negative one are the target, and their `y` is not read.
+            units: An id for each row of `X`, where rows are related, such as a patient's visits.
+                The model keeps nothing that under 8 units share.
 
         Returns:
             The fitted estimator. With no target rows, it is the source-only model.
@@ -71,19 +78,36 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
             ValueError: If the source lacks labels or has one class, the target has other columns,
                 or either has under 10 rows.
         """
-        self.fit_rows(X, y, target, sample_domain)
+        self.fit_rows(X, y, target, sample_domain, units)
         return self
 
-    def fit_rows(self, X: Any, y: Any, target: Any, sample_domain: Any) -> candidates.Search:
+    def fit_rows(
+        self, X: Any, y: Any, target: Any, sample_domain: Any, units: Any, target_units: Any = None
+    ) -> candidates.Search:
         """`fit`, which returns every candidate's model. They are not stored."""
         if y is None:
             raise ValueError(
                 "The source has no labels: fit requires y to be passed, but the target y is None."
             )
+        if units is not None:
+            units = Rows.read(None, np.shape(X)[0], units=units, beside={"X": X}).units
+        if units is not None and sample_domain is not None:
+            is_target = np.ravel(sample_domain) < 0
+            units, target_units = (
+                units[~is_target],
+                units[is_target] if is_target.any() else target_units,
+            )
         X, y, target, sources = _by_domain(X, y, target, sample_domain)
         labels = _classes(y)
-        table = _read_sparse(X, target) if sparse.issparse(X) else _read_dense(X, y, target)
+        if sparse.issparse(X):
+            table = _read_sparse(X, target, units, target_units)
+        else:
+            table = _read_dense(X, y, target, units, target_units)
         checks.same_rows("y", len(labels.ids), table.source.shape[0])
+        every = np.arange(len(labels.ids))
+        rows = reading.with_own_classes(Rows({}, labels, table.units, features=every))
+        labels, table = rows.labels, table._replace(source=table.source[rows.features])
+        sources = None if sources is None else pd.factorize(sources[rows.features])[0]
         if table.target is None:
             warn("There are no target rows, so nothing is adapted. Pass them as `target`.")
         elif (least := min(table.source.shape[0], table.target.shape[0])) < LEAST_ROWS:
@@ -92,7 +116,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
                 f"Received: one with {least}"
             )
         search = candidates.search(
-            table.columns, table.source, labels.ids, sources, table.target, self._seed()
+            table.columns, table.source, labels.ids, sources, rows.units, table.target, self._seed()
         )
         self._set_fitted(
             table.layout,
@@ -179,6 +203,7 @@ class _Table(NamedTuple):
     columns: list[Column]
     source: Matrix
     target: Matrix | None
+    units: np.ndarray | None  # of the source, with each set of copies as one
 
 
 def _by_domain(X: Any, y: Any, target: Any, sample_domain: Any) -> tuple[Any, Any, Any, Any]:
@@ -214,25 +239,23 @@ def _classes(y: Any) -> Categories:
         raise ValueError(
             f"The source must have two classes at least. Received: one class, {labels.names[0]!r}"
         )
-    for number in np.flatnonzero(np.bincount(labels.ids) == 1)[:5]:
-        warn(
-            f"The class {labels.names[number]!r} has one row in the source, which is too few to "
-            "learn it or to judge it. Add rows of it, or merge it with another."
-        )
     return labels
 
 
-def _read_dense(X: Any, y: Any, target: Any) -> _Table:
-    rows, layout = reading.read(X, y=y)
-    columns = schema.infer(rows.features)
-    source = schema.as_matrix(columns, rows.features)
+def _read_dense(X: Any, y: Any, target: Any, units: Any, target_units: Any) -> _Table:
+    rows, layout = reading.read(X, y=y, units=units)
+    units = splitting.with_copies(rows).units
+    columns = schema.infer(rows.features, units)
+    source = schema.to_learn_from(columns, schema.as_matrix(columns, rows.features), units)
     if target is None:
-        return _Table(layout, columns, source, None)
+        return _Table(layout, columns, source, None, units)
     frame = target_features(layout, [column.name for column in columns], inputs.dense(target))
     matrix = schema.as_matrix(columns, frame)
-    schema.check_blanks(columns, matrix)
+    schema.check_blanks([replace(column, is_covered=False) for column in columns], matrix)
     schema.warn_of_unknowns(schema.unknowns(columns, matrix), len(matrix), "the target")
-    return _Table(layout, columns, source, matrix)
+    return _Table(
+        layout, columns, source, schema.to_learn_from(columns, matrix, target_units), units
+    )
 
 
 def target_features(layout: Layout, names: list[str], target: Any) -> pd.DataFrame:
@@ -247,11 +270,12 @@ def target_features(layout: Layout, names: list[str], target: Any) -> pd.DataFra
     return frame.set_axis(layout.names, axis=1)
 
 
-def _read_sparse(X: Any, target: Any) -> _Table:
-    source, target = _as_sparse("X", X), None if target is None else _as_sparse("target", target)
+def _read_sparse(X: Any, target: Any, units: Any, target_units: Any) -> _Table:
+    source = anonymity.without_rare_columns(_as_sparse("X", X), units)
     if target is not None:
+        target = anonymity.without_rare_columns(_as_sparse("target", target), target_units)
         _require_same_width(source.shape[1], target.shape[1])
-    return _Table(Layout([], [], by_name=False), [], source, target)
+    return _Table(Layout([], [], by_name=False), [], source, target, units)
 
 
 def _as_sparse(name: str, rows: Any) -> sparse.csr_matrix:

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from kmmd.backend import Tensor
 from kmmd.frames.schema import Column
+from kmmd.support import anonymity
 from kmmd.workflow.layers import TableEncoding
 
 #: A NumPy matrix, or a sparse one in rows.
@@ -33,7 +34,9 @@ REACH = 6
 BLOCK = 4096
 
 
-def encodings(columns: Sequence[Column], domains: Sequence[Matrix]) -> list[Encoding]:
+def encodings(
+    columns: Sequence[Column], domains: Sequence[Matrix], units: np.ndarray | None = None
+) -> list[Encoding]:
     """The encodings that may suit these rows, with the likeliest first. The source comes first."""
     source = domains[0]
     if sparse.issparse(source):
@@ -46,7 +49,7 @@ def encodings(columns: Sequence[Column], domains: Sequence[Matrix]) -> list[Enco
         and all(rows.min() >= 0 for rows in domains)
         and np.count_nonzero(source) < 0.75 * source.size
     )
-    return [{"roots": True}] * bool(are_counts) + [_for_table(columns, domains)]
+    return [{"roots": True}] * bool(are_counts) + [_for_table(columns, domains, units)]
 
 
 def is_table(columns: Sequence[Column], encoding: Encoding) -> bool:
@@ -55,7 +58,9 @@ def is_table(columns: Sequence[Column], encoding: Encoding) -> bool:
     return "table" in encoding and (has_text or len(columns) < LEAST_EMBEDDED)
 
 
-def _for_table(columns: Sequence[Column], domains: Sequence[np.ndarray]) -> Encoding:
+def _for_table(
+    columns: Sequence[Column], domains: Sequence[np.ndarray], units: np.ndarray | None
+) -> Encoding:
     """Each number stays one straight ramp, so that a shift between the domains stays a shift."""
     ramps, factors, indicators, missing = [], [], [], []
     for index, column in enumerate(columns):
@@ -64,7 +69,8 @@ def _for_table(columns: Sequence[Column], domains: Sequence[np.ndarray]) -> Enco
             continue
         values = [rows[:, index].astype(float) for rows in domains]
         known = [each[~np.isnan(each)] for each in values if not np.isnan(each).all()]
-        missing += [index] * bool(np.isnan(values[0]).any())
+        if anonymity.are_enough(np.isnan(values[0]), units):
+            missing.append(index)
         if np.isnan(values[0]).all() or np.ptp(known[0]) == 0:
             continue
         low = min(each.mean() - REACH * each.std() for each in known)

@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 
 from kmmd.adapting import predicting
-from kmmd.adapting.classifier import AdaptiveClassifier, target_features
+from kmmd.adapting.classifier import LEAST_ROWS, AdaptiveClassifier, target_features
 from kmmd.adapting.report import Report
+from kmmd.evidence.rows import Rows
 from kmmd.frames import selecting
 from kmmd.frames.columns import as_text
+from kmmd.inputs.categories import Categories
 from kmmd.support import checks
+from kmmd.support.anonymity import LEAST_UNITS
 from kmmd.support.warning import collected, warn
-from kmmd.workflow import population, reading, screening
+from kmmd.workflow import population, reading, screening, splitting
 from kmmd.workflow.result import Result
 from kmmd.workflow.roles import Names, Roles, as_pandas
 
@@ -25,6 +28,7 @@ def adapt(
     *,
     domain: str | None = None,
     ignore: Names = None,
+    units: str | None = None,
     test: Any = None,
     seed: int = 0,
 ) -> Result:
@@ -44,6 +48,8 @@ def adapt(
         label: The column to predict.
         domain: A column of `source` that tells several sources apart.
         ignore: Columns that are no features, such as an id.
+        units: A column that ties related rows together, such as a patient's id. The target's is
+            read too, if it has one.
         test: Labelled rows of the target. Each candidate is scored on them after the choice.
         seed: The seed of the landmarks, the folds and the samples.
 
@@ -57,26 +63,39 @@ def adapt(
     start = time.monotonic()
     model = AdaptiveClassifier(random_state=checks.count("seed", seed, 0))
     with collected() as warnings:
-        roles = Roles(as_pandas("source", source), label=label, hide=domain, ignore=ignore)
+        roles = Roles(
+            as_pandas("source", source), label=label, hide=domain, ignore=ignore, units=units
+        )
         labels = roles.frame[roles.label]
         if labels.isna().all():
             raise ValueError(f"The source has no labels: its column {roles.label!r} is empty.")
-        (rows,) = roles.rows(lambda _: pd.factorize(labels)[0])
+        (rows,) = roles.rows(lambda _: Categories(*pd.factorize(labels)))
+        rows = splitting.with_copies(rows)
+        rows = rows.take(learnt := reading.rows_of_shared_classes(rows.labels, rows.units))
+        labels = labels.iloc[learnt]
         screening.check_features(rows)
         features, names = rows.features, list(rows.features)
         if not len(target := as_pandas("target", target)):
             raise ValueError("The target has no rows, so there is nothing to adapt to.")
+        target_units = target.rename(columns=str).get(roles.units)
         target = target_features(roles.layout, names, target)
+        others = Rows.read(None, len(target), units=target_units).replace(features=target)
+        others = splitting.with_copies(others)
+        if len(target) >= LEAST_ROWS and len(others.one_of_each_unit()) < LEAST_UNITS:
+            raise ValueError(
+                f"The target's rows come from under {LEAST_UNITS} units, and a model that is "
+                "adapted to so few would describe them."
+            )
         held = None if test is None else _test_rows(as_pandas("test", test), roles, names)
-        sources = None
-        if roles.hidden:
-            sources = pd.factorize(roles.frame[roles.hidden[0]], use_na_sentinel=False)[0]
-
-        search = model.fit_rows(features, labels.to_numpy(), target, sources)
-        matrix, table = model.read_rows(target), search.table.copy()
-        drift = population.drift(
-            model.columns_, population.summarise(model.columns_, features), matrix
+        sources = rows.named[roles.hidden[0]].ids + 1 if roles.hidden else None
+        search = model.fit_rows(
+            features, labels.to_numpy(), target, sources, rows.units, others.units
         )
+        matrix, table = model.read_rows(target), search.table.copy()
+        expected = others.one_of_each_unit().features
+        seen = population.sample(model.columns_, rows.one_of_each_unit().features)
+        summary = population.summarise(model.columns_, seen)
+        drift = population.drift(model.columns_, summary, model.read_rows(expected))
 
         def predictions(name: str, matrix: np.ndarray) -> np.ndarray:
             chances = predicting.probabilities(search.encoding, search.models[name], matrix)
@@ -96,12 +115,12 @@ def adapt(
     report = Report(search, table, drift, pd.DataFrame(shares, classes), warnings)
     metrics = report.metrics() | {
         "rows": {"source": len(features), "target": len(target), "test": held and len(held[1])},
-        "roles": {"label": roles.label},
+        "roles": {**roles.to_plain(), "hide": [], "continuous": [], "cuts": {}},
         "domain": domain,
         "seed": seed,
         "seconds": round(time.monotonic() - start),
     }
-    return Result("adapt", model, None, metrics, report.summary(), report.page(), target)
+    return Result("adapt", model, None, metrics, report.summary(), report.page(), expected)
 
 
 def _test_rows(test: pd.DataFrame, roles: Roles, names: list[str]) -> tuple[Any, pd.Series]:
@@ -115,8 +134,6 @@ def _class_numbers(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
     """A class that the source lacks gets -1."""
     numbers = reading.class_numbers(classes, labels)
     if (is_unknown := numbers < 0).any():
-        warn(
-            f"{is_unknown.sum():,} test rows have a class that the source lacks, such as "
-            f"{labels[is_unknown].iloc[0]!r}. They count as errors."
-        )
+        count = f"{is_unknown.sum():,} test rows count as errors, for a class that the model lacks"
+        warn(f"{count}, such as {labels[is_unknown].iloc[0]!r}.", anonymous=f"{count}.")
     return numbers

@@ -36,8 +36,8 @@ class CheckResult:
     """What new rows say of a saved model. It prints as a summary, and displays as a page.
 
     Attributes:
-        verdict (str | None): `"met"`, `"missed"` or `"undecided"`. It is None for a folder of
-            `adapt`, which has no target.
+        verdict (str | None): `"met"`, `"missed"` or `"undecided"`. A folder of `adapt` has no
+            target, so there it is None unless something speaks against the model.
         reason (str): Why, in plain words.
         metrics (dict): All figures, as in `metrics.json`.
         drift (Drift | None): Whether the rows have moved, and in which columns. It is None for a
@@ -76,16 +76,14 @@ class CheckResult:
             (staged / "report.html").write_text(self._page(), "utf-8")
 
     def __repr__(self) -> str:
-        table = self._table()
-        return f"{self._lead()}\n\n{pages.as_text(table)}" if table.rows else self._lead()
+        tables = [pages.as_text(table).rstrip() for table in self._tables()]
+        return "\n\n".join([self._lead(), *tables])
 
     def _repr_html_(self) -> str:
         return pages.framed(self._page())
 
     def _page(self) -> str:
-        table, sections = self._table(), []
-        if table.rows:
-            sections.append(Section("Now and then", "", [table]))
+        sections = [Section("Now and then", "", tables)] if (tables := self._tables()) else []
         if by_group := self.metrics.get("by_group"):
             rates = audit.rates_table(by_group, self.metrics["positive"])
             sections.append(Section("Each group", "On the new rows.", [rates]))
@@ -94,24 +92,26 @@ class CheckResult:
         return pages.render("A check on new rows", self._lead(), self.metrics["warnings"], sections)
 
     def _lead(self) -> str:
-        said = [self.reason]
-        if self.verdict and "leak" in self.metrics:
-            bound = "certified leak" if "certified_leak" in self._earlier else "target"
-            outcome = {"met": "holds", "missed": "no longer holds", "undecided": "is undecided"}
-            said.insert(
-                0, f"The {bound} of {self.metrics['max_leak']:.3f} {outcome[self.verdict]}."
-            )
-        if self.drift is None:
-            said.append("This folder is from an earlier release, so the drift cannot be checked.")
-        elif self.drift.columns:
-            said.append(f"The rows have moved in {listing(self.drift.columns, repr)}.")
-        elif self.drift.found:
-            said.append(
-                "The rows have moved in how their columns go together, and in no one column."
-            )
-        else:
-            said.append("The rows have not moved by more than chance can explain.")
+        said = [f"Verdict: {self.verdict}. {self.reason}" if self.verdict else self.reason]
+        if (drift := drift_in_words(self.drift)) not in self.reason:
+            said.append(drift)
         return " ".join(said)
+
+    def _tables(self) -> list[Table]:
+        return [table for table in (self._table(), self._predictions()) if table.rows]
+
+    def _predictions(self) -> Table:
+        now, before = self.metrics.get("predictions", {}), self._earlier["predictions"]
+        moved = sorted(now, key=lambda name: -abs(now[name] - before.get(name, 0)))[:_LISTED]
+        rows = [
+            [name, *(pages.percent(x[name]) if name in x else None for x in (now, before))]
+            for name in now
+            if name in moved
+        ]
+        if "mean_prediction" in self.metrics:
+            rows = [["mean", self.metrics["mean_prediction"], self._earlier.get("mean_prediction")]]
+        caption = f"The {_LISTED} classes whose shares moved most." if len(now) > _LISTED else ""
+        return Table(["Prediction", "New rows", "Training rows"], rows, caption)
 
     def _table(self) -> Table:
         def shown(value: float | None) -> str | None:
@@ -123,8 +123,19 @@ class CheckResult:
             if self.metrics.get(key) is not None
         ]
         count, checked = self.metrics["rows"], self.metrics["checked_rows"]
-        caption = f"On {f'a random {checked:,} of the ' * (checked < count)}{count:,} new rows."
+        sample = f"a random {checked:,} of the " if checked < count else ""
+        caption = f"On {sample}{count:,} new rows."
         return Table(["", "New rows", "The folder's test rows"], rows, caption)
+
+
+def drift_in_words(drift: Drift | None) -> str:
+    if drift is None:
+        return "This folder is from an earlier release, so the drift cannot be checked."
+    if drift.columns:
+        return f"The features have moved in {listing(drift.columns, repr)}."
+    if drift.found:
+        return "The features have moved in how their columns go together, and in no one column."
+    return "The features have not moved by more than chance can explain."
 
 
 def _drift_section(drift: Drift) -> Section:

@@ -26,7 +26,8 @@ def run(
     source = TableFile(file, [column.name for column in columns], hints, rows=rows)
     present = set(map(naming.key, source.header))
     others = [name for name in saved.other_columns if name == label or naming.key(name) in present]
-    quantities = [*saved.roles.get("continuous", saved.hidden), saved.roles.get("weights")]
+    quantities = [*saved.roles["continuous"], saved.roles.get("weights")]
+    quantities += [] if saved.metrics.get("groups") else saved.roles["hide"]
     quantities += saved.metrics.get("preserve", [])
     quantities += [] if hasattr(saved.model, "classes_") else [saved.label]
     groups = [name for name in others if name not in quantities]

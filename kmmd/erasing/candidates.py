@@ -8,7 +8,7 @@ import numpy as np
 from kmmd.erasing import autoencoder, neighbours, preserving
 from kmmd.erasing.autoencoder import NEGLIGIBLE, Autoencoder, Encoder, axes, covariance
 from kmmd.erasing.preserving import Preserved
-from kmmd.erasing.training import LEAST_IN_GROUP, Trainer, finest_groups
+from kmmd.erasing.training import Trainer, finest_groups
 from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
 
@@ -60,8 +60,8 @@ class Candidates:
     def linear(self) -> Autoencoder:
         """Every direction but those in which the groups' means differ, much as LEACE keeps."""
         matrix, rank, offsets = self.rows.features, self.white.shape[1], []
-        for stratum in self.rows.strata:
-            large = [stratum.rows[own] for own in stratum.members if len(own) >= LEAST_IN_GROUP]
+        for stratum in self.rows.shown_strata:
+            large = [stratum.rows[own] for own in stratum.members]
             sizes = np.array(list(map(len, large)))
             if len(large) > 1:
                 centres = np.array([matrix[own].mean(axis=0, dtype=float) for own in large])
@@ -84,13 +84,17 @@ class Candidates:
     @property
     def narrowest_network(self) -> int:
         """A code with no units to spare for the labels keeps them less well."""
-        labels = preserving.targets(self.preserved).shape[1] if self.is_labelled else 0
+        labels = self._targets.shape[1] if self.is_labelled else 0
         return min(math.ceil(1.2 * labels), WIDEST // 2)
 
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""
         weight = self.weight * (1 - width / (self.components.width + 1)) ** 0.5
         return Autoencoder.around(self._trainer.trained(self._inputs, width, weight), self.rows)
+
+    @property
+    def _targets(self) -> np.ndarray:
+        return preserving.targets(self.preserved, self.rows.units)
 
     def _principal_components(self) -> Encoder:
         """Scaled together, to a mean variance of 1."""
@@ -107,7 +111,7 @@ class Candidates:
         """The components, and the directions that predict the labels, which they might lack."""
         if not self.is_labelled:
             return self.components
-        wanted = _principal(preserving.targets(self.preserved), WIDEST)
+        wanted = _principal(self._targets, WIDEST)
         ridge = np.diag(np.diag(self.covariance)) * len(self.centre) / len(wanted)
         white = autoencoder.whitening(self.covariance + ridge)
         slopes = white @ white.T @ ((self.rows.features - self.centre).T @ wanted)
@@ -127,7 +131,7 @@ class Candidates:
         else:
             parts = [neighbours.targets(varying, finest_groups(self.rows))]
         if self.preserved:
-            parts.append(PRESERVED_SHARE**0.5 * preserving.targets(self.preserved))
+            parts.append(PRESERVED_SHARE**0.5 * self._targets)
         return _principal(np.hstack(parts), MOST_COMPONENTS)
 
     @functools.cached_property

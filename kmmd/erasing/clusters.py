@@ -13,6 +13,7 @@ from kmmd.erasing.training import LEAST_IN_GROUP, finest_groups
 from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
+from kmmd.support import anonymity
 
 MOST_ROWS, MOST_COMPONENTS, MOST_PIECES, LEAST_IN_CLUSTER = 3000, 50, 30, 20
 #: Clusters lie this many standard deviations apart. The halves of an even spread lie 3.5 apart.
@@ -26,15 +27,18 @@ LARGE = 0.1
 Clusters = dict[str, np.ndarray]
 
 
-def find(matrix: np.ndarray, components: Encoder, groups: np.ndarray, seed: int) -> Clusters:
+def find(training: Rows, components: Encoder, seed: int) -> Clusters:
+    matrix, groups = training.features, finest_groups(training)
     rows = arrays.subsample(groups + 1, MOST_ROWS, seed)
+    units = None if training.units is None else training.units[rows]
     points = _aligned(components(matrix[rows])[:, :MOST_COMPONENTS].astype(float), groups[rows])
     count = np.clip(len(np.unique(points, axis=0)) // (2 * LEAST_IN_CLUSTER), 1, MOST_PIECES)
     ids = _joined(points, KMeans(count, n_init=1, random_state=seed).fit_predict(points))
     # The few rows of small groups are pooled or left out, so that no centre is a row's own.
     cells = np.c_[ids, groups[rows]]
-    cells[_sizes(cells) < LEAST_IN_GROUP, 1] = -1
-    is_kept = _sizes(cells) >= min(LEAST_IN_GROUP, _sizes(cells).max())
+    cells[~anonymity.is_shared(cells, units), 1] = -1
+    if not (is_kept := anonymity.is_shared(cells, units)).any():
+        cells, is_kept = 0 * cells, ~is_kept
     distinct, numbers = np.unique(cells[is_kept], axis=0, return_inverse=True)
     return {"centres": means(matrix[rows[is_kept]], numbers), "ids": distinct[:, 0]}
 

@@ -10,12 +10,11 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from kmmd.erasing import fitting, search
+from kmmd.erasing import fitting
 from kmmd.erasing.autoencoder import Autoencoder
 from kmmd.erasing.clusters import Clusters
 from kmmd.erasing.preserving import Preserved
 from kmmd.evidence import nuisances, verdict
-from kmmd.evidence.leak import Leak, listing
 from kmmd.evidence.rows import Rows, require_one_order
 from kmmd.frames import selecting
 from kmmd.frames.columns import is_frame, to_pandas
@@ -255,20 +254,12 @@ class Eraser(TransformerMixin, Estimator):
         rows = rows.replace(features=np.where(np.isnan(rows.features), centre, rows.features))
         return fitting.with_preserved(rows, frame, self.preserved_, self.clusters_)
 
-    def judge_rows(self, rows: Rows, frame: pd.DataFrame) -> tuple[Leak, verdict.Verdict]:
-        """The leak of new rows, whose features are the matrix of `columns_`, and its verdict."""
-        encoder = self.autoencoder().encoder
-        if self.preserve_clusters or (self.preserved_ and self.preserved_.keys() <= set(frame)):
-            like = self.with_preserved(rows, frame)[0]
-            rows = like if like.strata else rows
-        leak = search.measure(encoder, rows, None)
-        if (self.preserved_ or self.preserve_clusters) and not rows.classes:
-            alike = listing(list(self.preserved_) or ["cluster"], repr)
-            reason = (
-                f"It would take rows of two groups that are alike in {alike} to judge the leak."
-            )
-            return leak, verdict.Verdict("undecided", reason)
-        return leak, search.judge(leak, self.max_leak, rows, None, self.lost_)
+    def among_like_rows(self, rows: Rows, frame: pd.DataFrame) -> Rows | None:
+        """New rows with the classes that their leak is taken within; None if they lack those."""
+        if not self.preserved_.keys() <= set(frame):
+            return None
+        like = self.with_preserved(rows, frame)[0]
+        return like if self.preserved_ or self.preserve_clusters else like.over_all_classes()
 
     def _preserved_columns(self, X: Any, beside: Any) -> dict[str, Any]:
         """Those of X that `preserve` names, and those that came beside it."""

@@ -20,7 +20,7 @@ from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.frames import schema
 from kmmd.frames.schema import Column
-from kmmd.support import checks
+from kmmd.support import anonymity, checks
 from kmmd.support.progress import progress
 from kmmd.workflow import screening, splitting
 
@@ -43,9 +43,9 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     if names and options.preserve_clusters:
         raise ValueError("`preserve_clusters` is for rows with no label. Give it or `preserve`.")
     are_numbers = {name: preserving.holds_numbers(rows.features[name]) for name in names}
-    columns = _numeric_columns(rows.features.drop(columns=names))
+    columns = _numeric_columns(rows.features.drop(columns=names), rows.units)
     parts = _parts(rows, are_numbers, options.validation_fraction, seed)
-    matrices = _filled([schema.as_matrix(columns, part.features) for part in parts])
+    matrices = _matrices(columns, parts)
     candidates = Candidates(parts[0].replace(features=matrices[0]), weight, seed)
     learnt: dict[str, Any] = {"columns": columns, "preserved_": are_numbers}
     if not rows.named:
@@ -56,8 +56,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
 
     found, is_unasked = None, not names and not options.preserve_clusters
     if not names and options.preserve_clusters is not False:
-        matrix, groups = candidates.rows.features, finest_groups(candidates.rows)
-        found = clusters.find(matrix, candidates.components, groups, seed)
+        found = clusters.find(candidates.rows, candidates.components, seed)
         found = clusters.main_ones(found, candidates.rows) if is_unasked else found
     (seen, known), (held, truth) = (
         with_preserved(part.replace(features=matrix), part.features, are_numbers, found)
@@ -84,7 +83,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
     if held.classes and is_unasked:
         held, training = held.over_all_classes(), finder.training.over_all_classes()
-        leak = search.measure(model.encoder, held, training)
+        leak = search.measure(model, held, training)
         judged = search.judge(leak, max_leak, held, training, chosen.lost)
     are_kept_apart = is_unasked and (uneven > max_leak or any(t.lost for t in finder.trials))
     advice = KEPT_APART * are_kept_apart + TOO_FEW * (len(parts[0]) < LEAST_ROWS)
@@ -104,10 +103,10 @@ def with_preserved(
     return preserving.compared_within(rows, preserved), preserved
 
 
-def _numeric_columns(features: pd.DataFrame) -> list[Column]:
+def _numeric_columns(features: pd.DataFrame, units: np.ndarray | None) -> list[Column]:
     if not features.shape[1]:
         raise ValueError("X must have a column beside the hidden and the preserved ones.")
-    columns = schema.infer(features)
+    columns = schema.infer(features, units)
     if text := [column.name for column in columns if column.vocabulary is not None]:
         raise ValueError(
             f"The column {text[0]!r} holds text, and an eraser takes numbers. Hide it, preserve "
@@ -156,14 +155,18 @@ def _uncompared(rows: Rows) -> set[Any]:
     return rows.named.keys() - {stratum.nuisance for stratum in rows.strata}
 
 
-def _filled(matrices: list[np.ndarray]) -> list[np.ndarray]:
-    """With the first one's means for missing values. A column that few rows have is blanked."""
-    for column in np.flatnonzero(np.any([np.isnan(x).any(axis=0) for x in matrices], axis=0)):
-        known = matrices[0][~np.isnan(matrices[0][:, column]), column]
-        is_rare = len(known) < schema.LEAST_UNITS
-        for matrix in matrices:
-            matrix[np.isnan(matrix[:, column]) | is_rare, column] = 0 if is_rare else known.mean()
-    return matrices
+def _matrices(columns: list[Column], parts: Sequence[Rows]) -> list[np.ndarray]:
+    """The numbers to learn from, with the first part's means for missing values."""
+    matrix = np.concatenate([schema.as_matrix(columns, part.features) for part in parts])
+    units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
+    matrix, seen = schema.to_learn_from(columns, matrix, units), len(parts[0])
+    for column in np.flatnonzero(np.isnan(matrix).any(axis=0)):
+        is_blank = np.isnan(matrix[:, column])
+        if anonymity.are_enough(~is_blank[:seen], parts[0].units):
+            matrix[is_blank, column] = np.nanmean(matrix[:seen, column])
+        else:
+            matrix[:, column] = 0
+    return np.split(matrix, [seen])[: len(parts)]
 
 
 def _leak_of_classes(rows: Rows) -> float:

@@ -4,6 +4,8 @@ import dataclasses
 import time
 from typing import Any
 
+import numpy as np
+
 from kmmd.erasing import fitting, neighbours, preserving, search
 from kmmd.erasing.eraser import Eraser
 from kmmd.erasing.report import Measured, Report
@@ -12,9 +14,10 @@ from kmmd.evidence import gauge
 from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
 from kmmd.support import checks
-from kmmd.support.warning import collected, warn
+from kmmd.support.anonymity import without_lone_values
+from kmmd.support.warning import collected
 from kmmd.workflow.result import Result
-from kmmd.workflow.roles import Names, Roles
+from kmmd.workflow.roles import Names, Roles, known_groups
 
 MOST_TEST_ROWS = 5000
 
@@ -82,11 +85,12 @@ def erase(
         model.set_params(preserve=names or None)
         training, test = roles.training_and_test(None, None, seed, MOST_TEST_ROWS)
         model.fit_rows(training, roles.layout, names)
-        report = _tested(model, training, test, warnings)
+        report, groups = _tested(model, training, test, warnings)
     metrics = report.metrics() | {
         "preserve": names,
         "preserve_clusters": preserve_clusters,
         "roles": roles.to_plain(),
+        "groups": groups,
         "rows": {"training": len(training), "test": len(test)},
         "seed": seed,
         "seconds": round(time.monotonic() - start),
@@ -95,7 +99,8 @@ def erase(
     return Result("erase", model, report.verdict, metrics, *shown, expected)
 
 
-def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> Report:
+def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> tuple[Report, Any]:
+    """What the test rows say, and the groups that the training rows compare."""
     (training, known), (test, truth) = (
         model.with_preserved(
             rows.replace(features=schema.as_matrix(model.columns_, rows.features)), rows.features
@@ -105,13 +110,18 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
     if not (model.preserved_ or model.preserve_clusters):
         training, test = training.over_all_classes(), test.over_all_classes()
     fitting.require_groups(test, list(known), "The test rows")
-    for text in test.small_groups():
-        warn(text)
+    test.warn_of_small_groups()
     encoder = model.autoencoder().encoder
-    leak = search.measure(encoder, test, training)
+    leak = search.measure(model.autoencoder(), test, training)
     judged = search.judge(leak, model.max_leak, test, training, model.lost_)
     if not judged.is_met:
         judged = dataclasses.replace(judged, reason=judged.reason + model.advice_)
+
+    # The other figures and the pictures would show a lone value.
+    training, test = (
+        rows.replace(features=np.nan_to_num(without_lone_values(rows.features, rows.units)))
+        for rows in (training, test)
+    )
 
     def measured(seen: Any, new: Any, own: Any) -> Measured:
         overall = test.classes and gauge.measure(new, test.over_all_classes(), search.SCREENING)
@@ -122,4 +132,4 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> R
     before = measured(training.features, test.features, given)
     after = measured(encoder(training.features), encoder(test.features), leak)
     alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(test)
-    return Report(model, test, before, after, kept, alone, judged, warnings)
+    return Report(model, test, before, after, kept, alone, judged, warnings), known_groups(training)

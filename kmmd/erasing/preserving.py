@@ -9,11 +9,11 @@ import pandas as pd
 
 from kmmd.erasing.autoencoder import centred, covariance, means, whitening, with_variance
 from kmmd.erasing.neighbours import nearest
-from kmmd.erasing.training import LEAST_IN_GROUP
 from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows
 from kmmd.frames.columns import as_text
 from kmmd.inputs.categories import Categories
+from kmmd.support import anonymity
 
 #: A score learns from this many rows at most.
 MOST_ROWS = 10_000
@@ -68,18 +68,19 @@ def compared_within(rows: Rows, preserved: Preserved) -> Rows:
     return rows.replace(labels=labels, within_class=True)
 
 
-def targets(preserved: Preserved) -> np.ndarray:
+def targets(preserved: Preserved, units: np.ndarray | None = None) -> np.ndarray:
     """Standardised numbers and one-hot classes, whose variances sum to 1.
 
-    A class of a few rows is left out, since the encoder would have to memorise them.
+    Small classes and lone values are left out, since the encoder would have to memorise them.
     """
     parts = []
     for values in preserved.values():
         is_known = _is_known(values)
-        known = values.take(np.flatnonzero(is_known))
-        if isinstance(known, Categories):
-            present, sizes = np.unique(known.ids, return_counts=True)
-            known = known.ids[:, None] == present[sizes >= min(LEAST_IN_GROUP, sizes.max())]
+        if isinstance(values, Categories):
+            present = np.unique(values.ids[is_known & anonymity.is_shared(values.ids, units)])
+            known = values.ids[is_known, None] == present
+        else:
+            known = np.nan_to_num(anonymity.without_lone_values(values[:, None], units)[is_known])
         columns = np.c_[known] - np.mean(known, axis=0)
         part = np.zeros((len(is_known), columns.shape[1]))
         part[is_known] = columns / np.maximum(columns.std(axis=0), 1e-300)
@@ -121,9 +122,9 @@ def only_in_one_group(rows: Rows, preserved: Preserved) -> list[str]:
     """A phrase for each preserved class that one group of some nuisance has to itself."""
     phrases, classes = [], [each for each in preserved.values() if isinstance(each, Categories)]
     for (name, (ids, names)), labels in itertools.product(rows.named.items(), classes):
+        shown = rows.shown(np.where(ids >= 0, labels.ids, -1))
         for number, label in enumerate(labels.names):
-            present = np.unique(ids[(labels.ids == number) & (ids >= 0)])
-            if len(present) == 1:
+            if len(present := np.unique(ids[shown == number])) == 1:
                 phrases.append(f"{label} (only where {name} is {names[present[0]]})")
     return phrases
 

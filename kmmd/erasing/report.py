@@ -138,11 +138,14 @@ class Report(NamedTuple):
 
     def _views(self) -> list[Picture]:
         pictures, shown = [], list(self.test.named.items())[:_MOST_VIEWS]
-        for name, (ids, names) in shown + [("preserved", self.test.labels)] * bool(
-            self.test.labels
-        ):
-            rows = arrays.subsample(ids, _MOST_POINTS, 0)
+        if self.test.labels:
+            shown.append(("preserved", self.test.labels))
+        for name, (ids, names) in shown:
+            if not len(rows := arrays.subsample(self.test.shown(ids), _MOST_POINTS, 0)):
+                continue
+            present, numbers = np.unique(ids[rows], return_inverse=True)
+            legend = [names[number] for number in present]
             for when, part in (("as given", self.before), ("in the code", self.after)):
                 points = arrays.project(part.features[rows])
-                pictures.append(plots.groups(points, ids[rows], names, f"{name}, {when}"))
+                pictures.append(plots.groups(points, numbers, legend, f"{name}, {when}"))
         return pictures

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmmd.erasing import autoencoder, preserving
-from kmmd.erasing.autoencoder import Autoencoder, Encoder
+from kmmd.erasing.autoencoder import Autoencoder
 from kmmd.erasing.candidates import WIDEST, Candidates
 from kmmd.erasing.preserving import Preserved
 from kmmd.evidence import gauge, verdict
@@ -27,10 +27,11 @@ SCREENING = gauge.Effort({name: FAST[name] for name in FAST if name != "trees"},
 THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
 
 
-def measure(encoder: Encoder, rows: Rows, training: Rows | None) -> Leak:
-    """The leak of the rows' codes to all attackers, who may have the training rows too."""
-    known = training and training.replace(features=encoder(training.features))
-    return gauge.measure(encoder(rows.features), rows, THOROUGH, known)
+def measure(model: Autoencoder, rows: Rows, training: Rows | None) -> Leak:
+    """The leak of the codes and the restored rows, to attackers who may have the training rows."""
+    known = training and training.replace(features=model.encoder(training.features))
+    code = model.encoder(rows.features)
+    return gauge.check(code, rows, THOROUGH, known, model.decode(code).astype("float32")).leak
 
 
 def judge(
@@ -200,7 +201,7 @@ class Search:
 
     def _examined(self, trial: Trial) -> Trial:
         if not trial.is_examined:
-            leak = measure(trial.autoencoder.encoder, self.rows, self.training)
+            leak = measure(trial.autoencoder, self.rows, self.training)
             trial.leak = _larger(leak, trial.leak) if trial.width > WIDEST else leak
             trial.is_examined = True
         return trial

@@ -174,7 +174,7 @@ def _members(rows: Rows, groups: np.ndarray) -> list[list[np.ndarray]]:
     """For each class the rows of each group to compare. Any other rows of it come by themselves."""
     every, classes = [], class_ids(rows)
     for own in (np.flatnonzero(classes == each) for each in np.unique(classes)):
-        present, sizes = np.unique(groups[own], return_counts=True)
+        present, sizes = np.unique(rows.take(own).shown(groups[own]), return_counts=True)
         large = present[(present >= 0) & (sizes >= LEAST_IN_GROUP) & (classes[own[0]] >= 0)]
         every += [[own[groups[own] == group] for group in large]]
         every += [[own[~np.isin(groups[own], large)]]]

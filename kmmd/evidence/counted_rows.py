@@ -7,19 +7,35 @@ import numpy as np
 from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
 from kmmd.inputs.categories import Categories
+from kmmd.support import anonymity
 
 
-def count(codes: np.ndarray, rows: Rows) -> dict[str, Any]:
-    """Plain data, with an entry for each combination that occurs and its rows' mean weight."""
+def count(codes: np.ndarray, rows: Rows) -> dict[str, Any] | None:
+    """Plain data, with an entry for each combination that occurs and its rows' mean weight.
+
+    Small groups are left out. It is None if some nuisance then has no two groups.
+    """
+    shown = np.flatnonzero(anonymity.is_shared(rows.ids, rows.units))
+    codes, rows = codes[shown], rows.take(shown)
+    if any(len(np.unique(ids[ids >= 0])) < 2 for ids, _ in rows.named.values()):
+        return None
     kinds = arrays.distinct_rows(np.column_stack([codes, rows.ids]))
     firsts, sizes = np.unique(kinds, return_index=True, return_counts=True)[1:]
     return {
         "sizes": sizes,
         "codes": codes[firsts],
-        "nuisances": [[name, *groups.take(firsts)] for name, groups in rows.named.items()],
-        "classes": rows.classes and list(rows.classes.take(firsts)),
+        "nuisances": [
+            [name, *_present(groups.take(firsts))] for name, groups in rows.named.items()
+        ],
+        "classes": rows.classes and list(_present(rows.classes.take(firsts))),
         "weights": None if rows.weights is None else np.bincount(kinds, rows.weights) / sizes,
     }
+
+
+def _present(every: Categories) -> Categories:
+    present = np.unique(every.ids[every.ids >= 0])
+    ids = np.where(every.ids >= 0, np.searchsorted(present, every.ids), -1)
+    return Categories(ids, [every.names[number] for number in present])
 
 
 def restore(counts: dict[str, Any]) -> Rows:

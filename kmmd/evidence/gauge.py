@@ -11,7 +11,7 @@ from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Answers, Attack, Options, attack
 from kmmd.evidence.audit.attackers import Attacker
-from kmmd.evidence.leak import Leak, listing
+from kmmd.evidence.leak import Leak, naming
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
 
@@ -44,13 +44,19 @@ def measure(
 
 
 def check(
-    features: np.ndarray, judged: Rows, effort: Effort = QUICK, training: Rows | None = None
+    features: np.ndarray,
+    judged: Rows,
+    effort: Effort = QUICK,
+    training: Rows | None = None,
+    restored: np.ndarray | None = None,
 ) -> Check:
     """The leak of the judged rows' features.
 
     Args:
         training: The model's training rows, with the same kind of features. An attacker may have
             those too, so a second attack learns from them. They are never scored.
+        restored: The same rows in other axes, if those ship too. Trees split along the axes, so
+            they attack these as well. The other attackers would read what they read before.
     """
     judged.require_two_groups()
     table = feature_matrix.read("features", features, judged.kept)
@@ -71,6 +77,8 @@ def check(
         unread += [t for i, t in enumerate(targets) if not found or i not in found.categories]
         if found and training:
             found.answers.extend(_from_training_rows(features, found, stratum, training, options))
+        if found and restored is not None:
+            found.answers.extend(_by_trees(restored, ids, options))
         every += scores.of_attack(found, targets) if found else []
     width = int(np.count_nonzero(np.ptp(table.matrix[judged.kept], axis=0)))
     width *= effort.allows_for_width
@@ -82,7 +90,8 @@ def _from_training_rows(
     features: np.ndarray, found: Attack, stratum: Stratum, training: Rows, options: Options
 ) -> list[Answers]:
     """What attackers that learn from the training rows say of the rows of an earlier attack."""
-    theirs = [s for s in training.strata if s.target(0)[::2] == stratum.target(0)[::2]]
+    compared = stratum.nuisance, stratum.within
+    theirs = [s for s in training.strata if (s.nuisance, s.within) == compared]
     if not theirs:
         return []
     number = {stratum.groups.names[group]: i for i, group in enumerate(found.categories)}
@@ -104,6 +113,12 @@ def _from_training_rows(
     return [each for each in answers if np.bincount(ids[each.rows], minlength=len(number)).all()]
 
 
+def _by_trees(features: np.ndarray, ids: np.ndarray, options: Options) -> list[Answers]:
+    options = dataclasses.replace(options, kernel_rows=0, fast={"trees": attackers.trees})
+    found = attack(feature_matrix.read("features", features, ids >= 0), ids, options)
+    return found.answers if found else []
+
+
 def check_cells(cells: np.ndarray, judged: Rows) -> Check:
     """For a code whose cells are numbered from 0."""
     found = counts.distances(cells, judged.strata)
@@ -113,12 +128,11 @@ def check_cells(cells: np.ndarray, judged: Rows) -> Check:
 def resolution_warning(judged: Rows, max_leak: float) -> str | None:
     """Names the groups that could not meet the target even if their rows showed no leak at all."""
     blank = counts.distances(np.zeros(len(judged), int), judged.strata)
-    reaches = {d.target: d.high for d in blank if d.high > verdict.ceiling(max_leak)}
-    if not reaches:
+    coarse = sorted((d for d in blank if d.high > verdict.ceiling(max_leak)), key=lambda d: -d.high)
+    if not coarse:
         return None
-    coarse = sorted(reaches, key=lambda target: -reaches[target])
     return (
         f"max_leak={max_leak:g} is finer than the validation rows can resolve for "
-        f"{listing(coarse, most=4)}. Even with no leak, they could not rule out one of "
-        f"{reaches[coarse[0]]:.3f}. Give more rows, or raise max_leak."
+        f"{naming([d.target for d in coarse], most=4)}. Even with no leak, they could not rule out "
+        f"one of {coarse[0].high:.3f}. Give more rows, or raise max_leak."
     )

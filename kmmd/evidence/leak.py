@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kmmd.support.anonymity import LEAST_UNITS
+
 #: A smaller group counts in every interval and bound. It counts in an estimate only once chance
 #: cannot explain it, and the result names it as too small to judge.
 LEAST_TO_JUDGE = 20
@@ -12,11 +14,13 @@ class Target(NamedTuple):
     """A group that attackers try to tell from the others."""
 
     nuisance: Any
-    group: Any
+    group: Any  # None for one that is too small to be named
     within: Any = None  # a class, or None for all rows
 
     def __str__(self) -> str:
         of = "" if self.nuisance == "groups" else f" of {self.nuisance}"
+        if self.group is None:
+            return f"a small group{of}"
         within = "" if self.within is None else f" within the class {self.within!r}"
         return f"the group {self.group!r}{of}{within}"
 
@@ -40,6 +44,15 @@ class Leak(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
+
+
+def naming(targets: Sequence[Target], most: int = 10) -> str:
+    """A list of the groups that may be named, and the number of the others."""
+    named = [target for target in targets if target.group is not None]
+    parts = [listing(named, most=most)] if named else []
+    if unnamed := len(targets) - len(named):
+        parts.append(f"{unnamed:,} group(s) of under {LEAST_UNITS} rows or units")
+    return ", and ".join(parts)
 
 
 def listing(names: Sequence[Any], describe: Callable[[Any], str] = str, most: int = 10) -> str:

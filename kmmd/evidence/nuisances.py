@@ -111,6 +111,14 @@ def quartiles(name: str, column: np.ndarray, weights: np.ndarray | None = None) 
     return Categories(np.searchsorted(ends, ranks).astype("int32"), names)
 
 
+def cut_of(values: pd.Series, quarters: Categories) -> dict[str, list[Any]]:
+    """The names of the groups that `quartiles` made of those values, and the numbers between."""
+    by_group = pd.Series(numbers_or_text(values.infer_objects())).groupby(quarters.ids)
+    ends = by_group.agg(["min", "max"]).drop(-1, errors="ignore").to_numpy()
+    borders = map(_border, ends[:-1, 1], ends[1:, 0])
+    return {"names": quarters.names, "borders": list(map(float, borders))}
+
+
 def _border(below: Any, above: Any) -> str:
     """The shortest number that lies between two neighbouring values, or the date between them."""
     if isinstance(below, np.datetime64 | np.timedelta64):

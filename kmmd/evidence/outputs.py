@@ -17,7 +17,7 @@ from kmmd.evidence.verdict import Verdict
 from kmmd.frames.columns import to_pandas
 from kmmd.inputs import categories
 from kmmd.inputs.categories import Categories
-from kmmd.support import checks
+from kmmd.support import anonymity, checks
 from kmmd.support.warning import warn
 
 MOST_PREDICTED_CLASSES = 1000
@@ -89,7 +89,7 @@ class Outputs:
         if not (parity and self.predicted and rows.labels):
             return Gaps(parity, None, {}) if parity else None
         by_class = rows if rows.within_class else rows.compared_within(True)
-        within = [each for each in by_class.strata if each.nuisance == pooled.nuisance]
+        within = [each for each in by_class.shown_strata if each.nuisance == pooled.nuisance]
         is_right = (self.predicted.ids == rows.target)[pooled.rows]
         accuracy = _rates(is_right, np.ones(len(is_right), bool), pooled)
         return Gaps(parity, gaps.of_classes(self.predicted.ids, within), accuracy)
@@ -143,8 +143,8 @@ def positive_class(predicted: Categories, rows: Rows, given: Any) -> Any:
         return class_named("positive", given, names)
     if is_yes_or_no(names):
         return max(names, key=lambda name: str(name).lower())
-    ratios = np.ones(len(names))
-    for stratum in rows.over_all_classes().strata:
+    ratios = np.where(np.bincount(predicted.ids, minlength=len(names)), 1.0, np.inf)
+    for stratum in rows.over_all_classes().shown_strata:
         rates = stratum.table(predicted.ids[stratum.rows]).toarray() / stratum.totals[:, None]
         used = np.flatnonzero(rates.max(axis=0))
         ratios[used] = np.minimum(ratios[used], rates.min(axis=0)[used] / rates.max(axis=0)[used])
@@ -165,6 +165,8 @@ def parity_ratio(by_group: Sequence[pd.DataFrame]) -> float | None:
 
 def _rates(hits: np.ndarray, among: np.ndarray, stratum: Stratum) -> dict[Any, Probe]:
     rows = np.flatnonzero(among)
+    if stratum.is_anonymous:
+        rows = rows[anonymity.is_shared(stratum.groups.ids[rows], stratum.units[rows])]
     members = pd.Series(rows).groupby(stratum.groups.ids[rows]).indices
     return {
         stratum.groups.names[group]: Probe.among(

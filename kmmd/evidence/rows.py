@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from kmmd.evidence import copies, nuisances
-from kmmd.evidence.leak import LEAST_TO_JUDGE, Target, listing
+from kmmd.evidence.leak import LEAST_TO_JUDGE, Target, listing, naming
 from kmmd.evidence.strata import Stratum
 from kmmd.frames.columns import to_pandas
 from kmmd.inputs import categories
 from kmmd.inputs.categories import Categories
-from kmmd.support import checks
+from kmmd.support import anonymity, checks
 from kmmd.support.warning import warn
 
 MOST_NUISANCES = 20
@@ -34,6 +34,8 @@ class Rows:
     within_class: WithinClass = False
     features: Any = None  # a frame, or a matrix
     copies: np.ndarray | None = None  # a number from 0, which a row's copies share
+    #: Whether what is found will be saved, so that it must describe no small group.
+    is_anonymous: bool = False
 
     @classmethod
     def read(
@@ -195,8 +197,20 @@ class Rows:
                 present, numbers = np.unique(ids[rows], return_inverse=True)
                 if len(present) > 1:
                     groups = Categories(numbers, [names[i] for i in present])
-                    strata.append(Stratum(name, within, rows, groups, self.mass[rows], units[rows]))
+                    counts = self.mass[rows], units[rows]
+                    strata.append(Stratum(name, within, rows, groups, *counts, self.is_anonymous))
         return strata
+
+    @property
+    def shown_strata(self) -> list[Stratum]:
+        """The same without the groups whose own figures may not be given."""
+        if not self.is_anonymous:
+            return self.strata
+        return [stratum.shown() for stratum in self.strata if stratum.is_shown.sum() > 1]
+
+    def shown(self, ids: np.ndarray) -> np.ndarray:
+        """Groups or classes, with -1 for the rows of those that are too small to be described."""
+        return np.where(anonymity.is_shared(ids, self.units), ids, -1)
 
     def require_two_groups(self) -> None:
         if not self.strata:
@@ -205,30 +219,40 @@ class Rows:
 
     def unjudged(self, others: "Rows | None" = None) -> list[Target]:
         """The groups that these rows cannot judge, though they or the `others` hold them."""
-        judged = [target for stratum in self.strata for target in stratum.targets]
-        groups = {target._replace(within=None) for target in judged}
-        held = [
-            Target(name, names[i])
-            for name, (ids, names) in self.nuisances.items()
-            for i in np.unique(ids[ids >= 0])
-        ]
-        compared = [t for stratum in (others.strata if others else []) for t in stratum.targets]
-        lacking, known = [target for target in held if target not in groups], set(judged)
-        return lacking + [target for target in compared if target not in known]
+        judged = {s.named_target(i) for s in self.strata for i in range(len(s.sizes))}
+        groups, lacking = {target._replace(within=None) for target in judged}, []
+        for name, (ids, names) in self.nuisances.items():
+            shown = self.shown(ids) if self.is_anonymous else ids
+            for i in np.unique(ids[ids >= 0]):
+                if Target(name, names[i]) not in groups:
+                    lacking.append(Target(name, names[i] if i in shown else None))
+        theirs = [(s, i) for s in (others.strata if others else []) for i in range(len(s.sizes))]
+        return lacking + [s.target(i) for s, i in theirs if s.named_target(i) not in judged]
 
     def small_groups(self) -> list[str]:
-        """A warning that names the groups with too few independent rows, if there are any."""
-        small = [
-            f"{stratum.target(group)} ({count:.0f} {'rows' if self.units is None else 'units'})"
-            for stratum in self.strata
-            for group, count in enumerate(stratum.independent)
-            if round(count) < LEAST_TO_JUDGE
-        ]
+        """A warning of the groups with too few independent rows, if there are any."""
+        named, unnamed = [], []
+        for stratum in self.strata:
+            for group in np.flatnonzero(stratum.independent.round() < LEAST_TO_JUDGE):
+                size = (
+                    f"{stratum.independent[group]:.0f} {'rows' if self.units is None else 'units'}"
+                )
+                if stratum.is_shown[group]:
+                    named.append(f"{stratum.target(group)} ({size})")
+                else:
+                    unnamed.append(stratum.target(group))
+        small = ", and ".join(filter(None, [listing(named), naming(unnamed)]))
         text = (
-            f"Too small to judge, with under {LEAST_TO_JUDGE} rows: {listing(small)}. Only a "
-            "glaring leak or gap would show there."
+            f"Too small to judge, with under {LEAST_TO_JUDGE} rows: {small}. Only a glaring leak "
+            "or gap would show there."
         )
         return [text] if small else []
+
+    def warn_of_small_groups(self) -> None:
+        """The terminal may name them all."""
+        named = self.replace(is_anonymous=False).small_groups()
+        for message, anonymous in zip(named, self.small_groups(), strict=True):
+            warn(message, anonymous=anonymous)
 
 
 def class_named(argument: str, name: Any, classes: Sequence[Any]) -> Any:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from kmmd.evidence.leak import Target
 from kmmd.inputs.categories import Categories
+from kmmd.support import anonymity
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,8 +22,27 @@ class Stratum:
     groups: Categories  # only those that occur here
     mass: np.ndarray
     units: np.ndarray
+    is_anonymous: bool = False  # whether what is found will be saved
+
+    @functools.cached_property
+    def is_shown(self) -> np.ndarray:
+        """For each group, whether its name and its own figures may be given."""
+        if not self.is_anonymous:
+            return np.ones(len(self.sizes), bool)
+        return np.bincount(self.groups.ids, anonymity.is_shared(self.groups.ids, self.units)) > 0
+
+    def shown(self) -> Self:
+        """The rows of those groups alone."""
+        rows = np.flatnonzero(self.is_shown[self.groups.ids])
+        present, ids = np.unique(self.groups.ids[rows], return_inverse=True)
+        groups = Categories(ids, [self.groups.names[group] for group in present])
+        taken = {name: getattr(self, name)[rows] for name in ("rows", "mass", "units")}
+        return dataclasses.replace(self, groups=groups, **taken)
 
     def target(self, group: int) -> Target:
+        return self.named_target(group) if self.is_shown[group] else Target(self.nuisance, None)
+
+    def named_target(self, group: int) -> Target:
         return Target(self.nuisance, self.groups.names[group], self.within)
 
     @property

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
-from kmmd.evidence.leak import Leak, listing
+from kmmd.evidence.leak import Leak, Target, naming
 
 #: An interval may end this far above the target at most. To rule out the target itself, a model
 #: would have to stay far under it.
@@ -89,9 +89,9 @@ def judge(leak: Leak, max_leak: float, rows: int, subject: str = "The leak") -> 
     return Verdict("undecided", reason, needed)
 
 
-def unjudged(groups: Sequence[Any]) -> list[Verdict]:
+def unjudged(groups: Sequence[Target]) -> list[Verdict]:
     """The verdict that groups with no rows to compare allow, if there are any."""
-    reason = f"No rows could judge {listing(groups, most=4)}. Rows of each would settle it."
+    reason = f"No rows could judge {naming(groups, most=4)}. Rows of each would settle it."
     return [Verdict("undecided", reason)] if groups else []
 
 
@@ -104,6 +104,13 @@ def warning(max_leak: float, outcome: str, reason: str) -> str:
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The first that is missed, or else the first that is undecided, or else the first."""
     return max(verdicts, key=lambda each: ("met", "undecided", "missed").index(each.verdict))
+
+
+def together(verdicts: Sequence[Verdict]) -> Verdict:
+    """The worst, with the reasons of all that are not met."""
+    first = worst(verdicts)
+    others = [each.reason for each in verdicts if each is not first and not each.is_met]
+    return dataclasses.replace(first, reason=" ".join([first.reason, *others]))
 
 
 def _rounded_up(count: float) -> int:

@@ -16,12 +16,11 @@ import pyarrow as pa
 
 from kmmd.frames.cells import MISSING, Cells, Kind
 from kmmd.frames.columns import as_text, numbers_or_text
+from kmmd.support import anonymity
 from kmmd.support.warning import warn
 
 #: The columns' categories number about this many at most, in all.
 MOST_CATEGORIES = 3000
-#: A model keeps a category or a value only if this many training rows, or units, share it.
-LEAST_UNITS = 8
 #: A column that training always had is refused if it is blank in all of this many rows or more.
 _ROWS_OF_A_BLANK_COLUMN = 20
 #: The key in the `attrs` of a frame that was read from a file, for its columns' formats as JSON.
@@ -52,14 +51,16 @@ class Column:
     served_name: str | None = None
     #: What is subtracted from it, where float32 could not otherwise tell its values apart.
     origin: float = 0.0
-    #: Whether it is a quantity that every training row had.
+    #: Whether every training row had a value.
     is_complete: bool = False
+    #: Whether it is text, and its vocabulary held most of the training rows' values.
+    is_covered: bool = False
 
     def numbers(self, values: pd.Series) -> np.ndarray:
         """With NaN for a missing number. A category is its place from 1, or 0 if unknown."""
         if self.vocabulary is not None:
             codes, names = pd.factorize(values if values.dtype != object else as_text(values))
-            return self.places([*as_text(pd.Series(names)), ""])[codes]
+            return self._places_or_blanks([*as_text(pd.Series(names)), ""])[codes]
         is_digits = self.kind == "date" and self.format and kind_of(values) == "number"  # 20240131
         found = as_text(values) if is_digits else numbers_or_text(values)
         failed = np.zeros(len(found), bool)
@@ -90,6 +91,12 @@ class Column:
         found = [exact.get(name) or loose.get(name.strip().casefold(), 0) for name in names]
         return np.array(found, "float32")
 
+    def _places_or_blanks(self, names: Sequence[str]) -> np.ndarray:
+        """An empty cell is NaN, unless it is a category. A model reads that as it reads 0."""
+        places, empty = self.places(names), MISSING if self.format == ANY_CASE else [""]
+        is_empty = np.array([name.strip().casefold() in empty for name in names])
+        return np.where(is_empty & (places == 0), np.nan, places)
+
     def spellings(self) -> dict[str, float]:
         """The place of each known category, under the usual ways to write it."""
         words = [*(self.vocabulary or ()), *MISSING]
@@ -111,24 +118,19 @@ def infer(frame: pd.DataFrame, units: np.ndarray | None = None) -> list[Column]:
         found = numbers_or_text(frame[name])
         column = Column(name, None, "text", formats.get(name), served_name)
         if found.dtype == object:
-            names = pd.Series(once_per_unit(found, units), dtype=object).fillna("")
-            counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            learnt = {"vocabulary": counts.index[counts >= LEAST_UNITS][:most].tolist()}
+            names = pd.Series(found, dtype=object).fillna("")
+            counts = names[anonymity.is_shared(names, units)].value_counts().sort_index()
+            counts = counts.sort_values(ascending=False, kind="stable")[:most]
+            learnt = {"vocabulary": counts.index.tolist(), "is_complete": not names.eq("").any()}
+            learnt["is_covered"] = bool(counts.sum() > len(names) / 2)
         else:
-            learnt = {"kind": kind_of(frame[name]), "origin": _origin(found)}
+            learnt = {"kind": kind_of(frame[name]), "origin": _origin(found, units)}
             learnt["is_complete"] = not np.isnan(found).any()
         schema.append(dataclasses.replace(column, **learnt))
     return schema
 
 
-def once_per_unit(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """The values without those that their unit has had already."""
-    if units is None:
-        return values
-    return values[~pd.DataFrame({"unit": units, "value": values}).duplicated().to_numpy()]
-
-
-def _origin(values: np.ndarray) -> float:
+def _origin(values: np.ndarray, units: np.ndarray | None) -> float:
     """The middle of a column that lies so far from 0 that float32 would merge its values; or 0."""
     sample = values[:: len(values) // 20_000 + 1]
     distinct = np.unique(sample[np.abs(sample) < 1e37])
@@ -137,7 +139,10 @@ def _origin(values: np.ndarray) -> float:
         return 0.0
     is_coarse = np.spacing(np.abs(middle).astype("float32")).max() > 1e-5 * np.ptp(middle)
     merges = len(np.unique(middle.astype("float32"))) < 0.99 * len(middle)
-    return float(middle.mean()) if is_coarse and merges else 0.0
+    if not (is_coarse and merges):
+        return 0.0
+    shared = anonymity.shared_values(np.where(np.abs(values) < 1e37, values, np.nan), units)
+    return float(np.median(np.unique(shared))) if len(shared) else 0.0
 
 
 def kind_of(values: pd.Series) -> Kind:
@@ -155,33 +160,56 @@ def as_matrix(schema: Sequence[Column], frame: pd.DataFrame) -> np.ndarray:
     return np.ascontiguousarray(matrix)
 
 
+def to_learn_from(
+    schema: Sequence[Column], matrix: np.ndarray, units: np.ndarray | None
+) -> np.ndarray:
+    """What `as_matrix` gave, without the numbers that a model would give away."""
+    is_number = np.array([column.vocabulary is None for column in schema])
+    tamed = anonymity.without_lone_values(matrix, units)
+    return tamed if is_number.all() else np.where(is_number, tamed, matrix)
+
+
 def blanks(schema: Sequence[Column], matrix: np.ndarray) -> np.ndarray:
-    """Which cells of `as_matrix` are empty in a column that every training row had."""
-    return np.isnan(matrix) & np.array([column.is_complete for column in schema])
+    """Which cells of `as_matrix` are empty in a column that every training row had.
+
+    A column of text in which none of many rows has a known category is as good as empty.
+    """
+    is_blank = np.isnan(matrix) & np.array([column.is_complete for column in schema])
+    if len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
+        for index in np.flatnonzero([column.is_covered for column in schema]):
+            is_blank[:, index] |= not np.any(matrix[:, index] > 0)
+    return is_blank
 
 
 def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
     """A model has not learnt what such a cell means, and takes it for an average one."""
     for column, count in zip(schema, blanks(schema, matrix).sum(axis=0), strict=True):
         if count == len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
+            what = "blank" if column.vocabulary is None else "blank, or holds a new category,"
             raise ValueError(
-                f"The column {column.name!r} is blank in all {count:,} rows, and every training "
-                "row had a value. Fill it in, or train a model without it."
+                f"The column {column.name!r} is {what} in all {count:,} rows, as it was not in "
+                "training. Fill it in, or train a model without it."
             )
         if count:
             warn(f"In {count:,} of the {len(matrix):,} rows, {_BLANK.format(column.name)}.")
+
+
+def is_unknown(column: Column, values: np.ndarray) -> np.ndarray:
+    """Which cells of one column of `as_matrix` are empty, or hold no known category."""
+    if column.vocabulary is None:
+        return np.isnan(values)
+    return np.isnan(values) | (values == 0) | (values == column.places([""]))
 
 
 def unknowns(schema: Sequence[Column], matrix: np.ndarray) -> Counter[str]:
     """The number of rows of `as_matrix` that hold each kind of thing which training did not."""
     counts, is_empty = Counter[str](), np.ones(len(matrix), bool)
     for column, values, is_blank in zip(schema, matrix.T, blanks(schema, matrix).T, strict=True):
+        is_empty &= is_unknown(column, values)
         if column.vocabulary is None:
-            is_empty &= np.isnan(values)
             counts[_BLANK.format(column.name)] = int(is_blank.sum())
         elif column.vocabulary:
-            is_empty &= values == column.places([""])
-            counts[_UNSEEN.format(column.name)] = int(np.sum(values == 0))
+            counts[_UNSEEN.format(column.name)] = int(np.sum(~(values > 0)))
     return counts + Counter({"no feature has a known value": int(is_empty.sum())})
 
 

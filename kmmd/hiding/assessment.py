@@ -79,7 +79,8 @@ class Assessment:
 
     @classmethod
     def of(cls, predictions: Predictions, rows: Rows, positive: Any) -> Self:
-        outputs, pooled = predictions.as_outputs(rows, positive), rows.over_all_classes().strata
+        outputs = predictions.as_outputs(rows, positive)
+        pooled = rows.over_all_classes().shown_strata
         by_nuisance = [each for stratum in pooled if (each := outputs.gaps(stratum, rows))]
         has_code = predictions.codes is not None
         return cls(
@@ -102,19 +103,17 @@ class Assessment:
         values = {name: gap and gap.value for name, gap in named.items()}
         return {**self.scores, **values, "parity_ratio": self.parity_ratio}
 
-    def judge(self, max_leak: float, rows: Rows, objective: str, unjudged: list[Any]) -> Verdict:
-        """The outputs are an attacker too, and may refute a target that the cells leave open."""
-        assert self.leak
+    def is_constant(self, objective: str) -> bool:
+        """Whether what the model is for, its decisions or its scores, is the same for all rows."""
         decisions = self.outputs.predicted if objective == "accuracy" else None
         said = decisions.ids if decisions else self.outputs.scores
-        return verdict.worst(
-            [
-                *([verdict.CONSTANT] if said is not None and not np.ptp(said) else []),
-                *verdict.unjudged(unjudged),
-                verdict.judge(self.leak, max_leak, rows.judged_count),
-                *self.outputs.leaks(rows).refutations(max_leak),
-            ]
-        )
+        return said is not None and not np.ptp(said)
+
+    def judge(self, max_leak: float, rows: Rows) -> Verdict:
+        """The outputs are an attacker too, and may refute a target that the cells leave open."""
+        assert self.leak
+        measured = verdict.judge(self.leak, max_leak, rows.judged_count)
+        return verdict.worst([measured, *self.outputs.leaks(rows).refutations(max_leak)])
 
 
 def _scores(outputs: Outputs, rows: Rows) -> dict[str, float]:

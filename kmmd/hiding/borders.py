@@ -10,7 +10,6 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import threadpoolctl
 from scipy import optimize, special
 
@@ -18,6 +17,7 @@ from kmmd.evidence.leak import LEAST_TO_JUDGE
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
 from kmmd.hiding.tasks import Gains, Task
+from kmmd.support import anonymity
 
 #: The scorers tell apart this many combinations of groups. The rarest share the last one.
 MOST_COMBINATIONS = 128
@@ -30,15 +30,13 @@ _TEMPERATURES = (0.03, 0.01, 0.003, 0.001, 0.001)
 def combinations(judged: Rows) -> np.ndarray:
     """For each row a number from 0 for its groups and, if they are judged within it, its class.
 
-    It is -1 for a row whose groups are all unknown.
+    It is -1 for a row whose groups are all unknown, or whose combination is too small to learn.
     """
-    ids = pd.DataFrame(judged.ids[judged.kept])
-    joint = ids.groupby(list(ids)).ngroup().to_numpy()
-    ranks, numbers = (
-        np.argsort(np.argsort(-np.bincount(joint), kind="stable")),
-        np.full(len(judged), -1),
-    )
-    numbers[judged.kept] = np.minimum(ranks[joint], MOST_COMBINATIONS - 1)
+    is_known = judged.kept & anonymity.is_shared(judged.ids, judged.units)
+    joint = np.unique(judged.ids[is_known], axis=0, return_inverse=True)[1]
+    ranks = np.argsort(np.argsort(-np.bincount(joint), kind="stable"))
+    numbers = np.full(len(judged), -1)
+    numbers[is_known] = np.minimum(ranks[joint], MOST_COMBINATIONS - 1)
     return numbers
 
 
@@ -50,8 +48,9 @@ def possible_combinations(judged: Rows) -> tuple[np.ndarray, np.ndarray]:
     numbers, classes = combinations(judged), judged.ids[:, -1] + 1 if judged.classes else 0
     count, classes = numbers.max() + 1, np.broadcast_to(classes, len(numbers))
     in_class = np.zeros((classes.max() + 1, count))
-    in_class[classes[judged.kept], numbers[judged.kept]] = 1
-    places = np.where(judged.kept, numbers, count + classes)
+    in_class[classes[numbers >= 0], numbers[numbers >= 0]] = 1
+    in_class[~in_class.any(axis=1)] = 1
+    places = np.where(numbers >= 0, numbers, count + classes)
     return places, np.vstack([np.eye(count), in_class]).astype("float32")
 
 
@@ -69,7 +68,8 @@ class Constraint(NamedTuple):
         stratum = self.stratum
         is_member, own = stratum.groups.ids == self.group, stratum.totals[self.group]
         signs = np.where(is_member, 1 / own, -1 / (stratum.totals.sum() - own))
-        return np.bincount(cells[stratum.rows], signs * stratum.mass, count)
+        cells = cells[stratum.rows]  # of which -1 is none
+        return np.bincount(cells + 1, signs * stratum.mass, count + 1)[1:]
 
 
 class Solution(NamedTuple):
@@ -132,6 +132,11 @@ class Solver:
     def cells_of(self, solution: Solution) -> np.ndarray:
         return self.linear(solution).of(self.scores).argmax(axis=1)
 
+    def nearest_rows(self, solution: Solution, count: int) -> np.ndarray:
+        """A column for each cell, with the rows that would gain most by going there."""
+        gains, count = self.linear(solution).of(self.scores), min(count, len(self.scores))
+        return np.argpartition(gains.max(axis=1, keepdims=True) - gains, count - 1, axis=0)[:count]
+
     def _at_rate(self, solution: Solution) -> Solution:
         offsets = self.task.at_rate(self.linear(solution), self.scores, self.mass).offsets
         return solution._replace(gains=solution.gains._replace(offsets=offsets))
@@ -147,7 +152,8 @@ class Solver:
         ids, count = combinations(judged), self.chances.shape[1]
         shares = np.maximum(np.average(self.chances, axis=0, weights=self.mass), 1e-12)
         leans = np.array([c.differences(ids, count) / shares for c in self.constraints])
-        return leans.reshape(-1, count).T
+        leans = leans.reshape(-1, count)
+        return (leans - leans @ shares[:, None]).T
 
     def _missed(self, solution: Solution, expected: np.ndarray) -> np.ndarray:
         """What the true groups show beyond the scorers' chances, as far as it is not noise."""
@@ -163,7 +169,8 @@ class Solver:
 
 def _constraints(judged: Rows, most: int) -> list[Constraint]:
     every = [Constraint(stratum, group) for stratum in judged.strata for group in stratum.compared]
-    large = [c for c in every if c.stratum.independent[c.group] >= LEAST_TO_JUDGE] or every
+    large = [c for c in every if c.stratum.independent[c.group] >= LEAST_TO_JUDGE]
+    large = large or [c for c in every if c.stratum.is_shown[c.group]]
     return sorted(large, key=lambda c: c.error)[: max(most, 1)]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,6 +16,7 @@ from kmmd.hiding.borders import Solution, Solver
 from kmmd.hiding.cells import Borders, with_log_odds
 from kmmd.hiding.tasks import Flagging
 from kmmd.hiding.training import Problem, Trained
+from kmmd.support import anonymity
 
 #: The borders are solved for these shares of the aim in turn, until the validation rows agree.
 SHARES_OF_THE_AIM = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
@@ -104,7 +105,7 @@ class _Solved:
         # In float32, as the layer does it.
         served = [(x @ borders.slopes + borders.offsets).argmax(axis=1) for x in self.served]
         unseen = self.solver.cells_of(solution)
-        values = self._values(unseen, served[0], len(codes))
+        values = self._values(solution, unseen, served[0])
         flagging = _flagging(values, task.flagged_cells(rule), task.positive) if task.rate else None
 
         def build() -> keras.Model:
@@ -115,20 +116,20 @@ class _Solved:
         candidate = _scored(problem, name, build, codes[served[1]], values[served[1]], flagging)
         return _judged(problem, candidate, codes[unseen], are_unseen=True)
 
-    def _values(self, unseen: np.ndarray, served: np.ndarray, count: int) -> np.ndarray:
+    def _values(self, solution: Solution, unseen: np.ndarray, served: np.ndarray) -> np.ndarray:
         """Each cell's mean target, among rows that the scorers who put them there had not seen."""
-        rows, task = self.problem.training, self.problem.task
+        rows, task, count = self.problem.training, self.problem.task, len(solution.gains.offsets)
 
-        def means(
-            cells: np.ndarray, values: np.ndarray, prior: np.ndarray, strength: float
-        ) -> np.ndarray:
-            sums = np.array([np.bincount(cells, rows.sample_weight * x, count) for x in values.T]).T
-            return (sums + strength * prior) / (
-                np.bincount(cells, rows.sample_weight, count) + strength
-            )[:, None]
+        def means(cells: np.ndarray, values: np.ndarray, prior: Any, strength: float) -> np.ndarray:
+            """A cell of a few rows keeps its prior, since its mean would describe them."""
+            mass = rows.sample_weight * anonymity.is_shared(cells, rows.units)
+            sums = np.array([np.bincount(cells, mass * x, count) for x in values.T]).T
+            return (sums + strength * prior) / (np.bincount(cells, mass, count) + strength)[:, None]
 
         truth = task.truth(rows.target)
-        expected = means(served, self.predicted, truth.mean(axis=0), 1e-3)
+        # The prior of such a cell is the scorers' mean over the rows that come nearest to it.
+        nearest = self.solver.nearest_rows(solution, anonymity.LEAST_UNITS)
+        expected = means(served, self.predicted, self.predicted[nearest].mean(axis=0), 1e-3)
         return means(unseen, truth, expected, _PRIOR_ROWS)
 
 

@@ -23,7 +23,7 @@ from kmmd.hiding import fitting, network, tasks
 from kmmd.hiding.fitting import Fit
 from kmmd.hiding.tasks import Classes, Flagging, Numbers, Task
 from kmmd.report.audit import Audit
-from kmmd.support import checks, files
+from kmmd.support import anonymity, checks, files
 from kmmd.support.warning import warn
 from kmmd.workflow import reading, serving
 from kmmd.workflow.estimator import Estimator, class_columns
@@ -461,10 +461,9 @@ class InvariantRegressor(RegressorMixin, _Invariant):
     def _task(self, rows: Rows) -> tuple[Task, Rows]:
         if self.within_class is not False:
             raise ValueError("`within_class` needs classes, and a regressor has none.")
-        task = Numbers(float(rows.target.mean()), float(rows.target.std()) or 1.0)
-        return task, rows.replace(
-            labels=((rows.target - task.centre) / task.spread).astype("float32")
-        )
+        y = anonymity.without_lone_values(rows.target[:, None], rows.units)[:, 0]
+        task = Numbers(float(y.mean()), float(y.std()) or 1.0)
+        return task, rows.replace(labels=((y - task.centre) / task.spread).astype("float32"))
 
     def _named_outputs(self, outputs: np.ndarray) -> dict[str, Any]:
         return {"prediction": outputs[:, 0]}

@@ -77,6 +77,7 @@ def fit(options: Any, rows: Rows, task_of: Callable[[Rows], tuple[Task, Rows]], 
     seen, held = (each.replace(features=schema.as_matrix(columns, each.features)) for each in parts)
     for each in (seen, held) if rows.named else ():
         each.require_two_groups()
+    seen = seen.replace(features=schema.to_learn_from(columns, seen.features, seen.units))
     layer = encoding(columns, seen.features, seen.units)
     problem = Problem(seen, held, layer, task, _shape(options, task, seen), max_leak, seed)
 

@@ -22,7 +22,7 @@ from kmmd.support import checks
 from kmmd.support.warning import collected, warn
 from kmmd.workflow import reading
 from kmmd.workflow.folder import name_for_json
-from kmmd.workflow.roles import Names, Roles
+from kmmd.workflow.roles import Names, Roles, known_groups
 
 OBJECTIVES = ("accuracy", "ranking", "regression")
 MOST_CLASSES = 100
@@ -110,8 +110,7 @@ def hide(
         if objective != "regression":
             _check_test_classes(training, held)
         tested = Tested.of(model, training, held, roles.layout)
-        for text in tested.test.small_groups():
-            warn(text)
+        tested.test.warn_of_small_groups()
         if tested.verdict is verdict.CONSTANT and objective == "accuracy":
             warn(f"The model predicts one class for every row. {fitting.ONE_CLASS}")
     cost = None
@@ -122,6 +121,7 @@ def hide(
     report = Report.of(tested, training, cost, warnings)
     metrics = _metrics(report) | {
         "roles": roles.to_plain(),
+        "groups": known_groups(training.compared_within(within_class)),
         "rows": {"training": len(training), "test": len(held)},
         "seconds": round(time.monotonic() - start),
     }
@@ -198,4 +198,5 @@ def _check_test_classes(training: Rows, test: Rows) -> None:
         )
         if is_unknown.all():
             raise ValueError(message)
-        warn(message)
+        count = f"{is_unknown.sum():,} test rows have a class that no training row has."
+        warn(message, anonymous=count)

@@ -4,9 +4,11 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from kmmd.evidence import counts
 from kmmd.evidence.rows import Rows
+from kmmd.evidence.strata import Stratum
 from kmmd.hiding.assessment import Assessment, Predictions
 from kmmd.hiding.baseline import boosted_trees
 from kmmd.hiding.curve import Curve
@@ -14,6 +16,7 @@ from kmmd.hiding.tasks import Flagging
 from kmmd.hiding.testing import Tested, objective_of
 from kmmd.report import audit, pages, plots
 from kmmd.report.pages import Section, Table, percent
+from kmmd.support import anonymity
 
 #: A ratio of selection rates under this is commonly taken as a sign of adverse impact.
 FOUR_FIFTHS = 0.8
@@ -102,7 +105,7 @@ class Report:
         sections = [
             Section("What hiding costs", cost + self._about_gaps(), [self._table()]),
             *self._groups(),
-            self._distributions(),
+            *self._distributions(),
             *self._curve(),
             Section("What the certificate covers", self._covered()),
         ]
@@ -183,7 +186,8 @@ class Report:
     def _groups(self) -> list[Section]:
         rates = audit.by_nuisance(self.hidden.by_group), self.hidden.outputs.positive
         tables = [audit.rates_table(*rates)] if self.hidden.parity else []
-        if len(found := self.tested.certificate.comparisons) > 1:
+        found = [d for d in self.tested.certificate.comparisons if d.target.group is not None]
+        if len(found) > 1:
             leaks = [(each, counts.largest([each])) for each in found]
             leaks.sort(key=lambda entry: (-entry[1].low, -entry[1].value))
             rows = [[str(d.target), f"{d.members:,}", audit.interval(leak)] for d, leak in leaks]
@@ -194,27 +198,31 @@ class Report:
             )
         return [Section("Each group", "For the hidden model.", tables)] if tables else []
 
-    def _distributions(self) -> Section:
+    def _distributions(self) -> list[Section]:
+        if not (strata := self.tested.test.over_all_classes().shown_strata):
+            return []
         models = {"Columns only dropped": self.plain, "Hidden": self.hidden}
-        panels = {title: self._distribution(each) for title, each in models.items()}
+        panels = {title: self._distribution(each, strata[0]) for title, each in models.items()}
         classes = self.tested.test.within_class
         within = ", within the classes that are compared" * (not isinstance(classes, bool))
-        caption = f"Each group of {self.tested.model.hidden_[0]}{within}."
+        caption = f"Each group of {strata[0].nuisance}{within}."
         caption += " Where it is hidden, its bars are alike." * (classes is not True)
-        return Section("Scores before and after", "", [plots.shares(panels, caption)])
+        return [Section("Scores before and after", "", [plots.shares(panels, caption)])]
 
-    def _distribution(self, assessment: Assessment) -> Distribution:
+    def _distribution(self, assessment: Assessment, stratum: Stratum) -> Distribution:
         """Over the scores or, for more than two classes, over the predictions."""
         outputs, test = assessment.outputs, self.tested.test
         if outputs.scores is None:
             assert outputs.predicted
-            what, (levels, names) = "predicted class", outputs.predicted
+            what, names = "predicted class", self.tested.model.classes_.tolist()
+            levels = pd.Index(names).get_indexer(outputs.predicted.names)[outputs.predicted.ids]
         else:
             values, levels = np.unique(outputs.scores, return_inverse=True)
             names = [f"{value:.{2 if outputs.predicted else 4}g}" for value in values]
             what = f"chance of {outputs.positive}" if outputs.predicted else "prediction"
-        stratum, shares = test.over_all_classes().strata[0], {}
-        mass = stratum.mass * (test.classes.ids[stratum.rows] >= 0 if test.classes else 1)
+        is_compared = test.classes.ids[stratum.rows] >= 0 if test.classes else True
+        groups = np.where(is_compared, stratum.groups.ids, -1)
+        mass, shares = stratum.mass * is_compared * anonymity.is_shared(groups, stratum.units), {}
         for group in np.argsort(-stratum.totals, kind="stable"):
             rows = stratum.members[group]
             own = np.bincount(levels[stratum.rows[rows]], mass[rows], len(names))

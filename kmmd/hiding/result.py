@@ -40,6 +40,11 @@ class HideResult(Result):
         return Curve(**self._curve) if self._curve else None
 
     @functools.cached_property
-    def audit(self) -> Audit:
-        """The full audit of the code on the test rows, made when it is first read."""
+    def audit(self) -> Audit | None:
+        """The full audit of the code on the test rows, made when it is first read.
+
+        It leaves out the groups of under 8 rows, and is None if no two others remain.
+        """
+        if not self._counts:
+            return None
         return auditing.of_counts(self._counts, self._leak, self.certificate)

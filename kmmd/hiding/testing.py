@@ -6,7 +6,7 @@ import numpy as np
 
 from kmmd.evidence.certificate.bound import Certificate
 from kmmd.evidence.rows import Rows
-from kmmd.evidence.verdict import Verdict
+from kmmd.evidence.verdict import CONSTANT, Verdict, unjudged, worst
 from kmmd.frames import schema
 from kmmd.hiding.assessment import Assessment, Predictions
 from kmmd.hiding.fitting import Fit
@@ -39,9 +39,9 @@ class Tested(NamedTuple):
         positive = predictions.favourable_class(test, getattr(model, "positive", None))
         assessment = Assessment.of(predictions, test, positive)
         certificate = Certificate.of(predictions.cells, test, test.strata, CONFIDENCE)
-        unjudged = test.unjudged(training)
-        verdict = assessment.judge(model.max_leak, test, objective_of(model), unjudged)
-        return cls(model, fit, test, predictions, assessment, certificate, verdict)
+        verdicts = [CONSTANT] if assessment.is_constant(objective_of(model)) else []
+        verdicts += [*unjudged(test.unjudged(training)), assessment.judge(model.max_leak, test)]
+        return cls(model, fit, test, predictions, assessment, certificate, worst(verdicts))
 
     @property
     def measure(self) -> str:

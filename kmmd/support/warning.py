@@ -11,19 +11,23 @@ class MMDWarning(UserWarning):
     """A penalty has no effect, or not the one intended."""
 
 
-def _show(message: str) -> None:
+def _show(message: str, anonymous: str) -> None:
     frame, depth = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("kmmd."):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, MMDWarning, stacklevel=depth)
 
 
-_receiver = contextvars.ContextVar[Callable[[str], None]]("receiver", default=_show)
+_receiver = contextvars.ContextVar[Callable[[str, str], None]]("receiver", default=_show)
 
 
-def warn(message: str) -> None:
-    """Give an `MMDWarning` that points at the first caller outside kmmd."""
-    _receiver.get()(message)
+def warn(message: str, *, anonymous: str | None = None) -> None:
+    """Give an `MMDWarning` that points at the first caller outside kmmd.
+
+    Args:
+        anonymous: What a result saves in place of a message that names a small group or class.
+    """
+    _receiver.get()(message, anonymous or message)
 
 
 @contextlib.contextmanager
@@ -36,11 +40,11 @@ def collected(*, shown: bool = True) -> Iterator[list[str]]:
     messages: list[str] = []
     outside = _receiver.get()
 
-    def receive(message: str) -> None:
-        if message not in messages:
-            messages.append(message)
+    def receive(message: str, anonymous: str) -> None:
+        if anonymous not in messages:
+            messages.append(anonymous)
             if shown:
-                outside(message)
+                outside(message, anonymous)
 
     token = _receiver.set(receive)
     try:

@@ -56,6 +56,12 @@ class Estimator(Stored, BaseEstimator):
         """What `kmmd predict` writes, by name, for rows that `schema.as_matrix` gave."""
         raise NotImplementedError
 
+    def some_columns(self, matrix: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
+        """Those of `output_columns`, worked out in pieces, since there may be many others."""
+        pieces = map(self.output_columns, np.array_split(matrix, len(matrix) // 20_000 + 1))
+        chosen = [[piece[name] for name in names] for piece in pieces]
+        return [np.concatenate(parts) for parts in zip(*chosen, strict=True)]
+
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**24))
 

@@ -22,6 +22,7 @@ class TableEncoding(keras.layers.Layer):
             missing value gives 0. Ramps between quantiles tame a skewed column.
         indicators: `(column, value)`: 1 where the column has that value.
         missing: Columns: 1 where the value is missing.
+        tolerance: How far rounding may have moved a value from an indicator's.
         **kwargs: Those of `keras.layers.Layer`.
     """
 
@@ -30,12 +31,13 @@ class TableEncoding(keras.layers.Layer):
         ramps: Sequence[Sequence[float]] = (),
         indicators: Sequence[Sequence[float]] = (),
         missing: Sequence[int] = (),
+        tolerance: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.ramps = np.array(ramps, "float32").reshape(-1, 4)
         self.indicators = np.array(indicators, "float32").reshape(-1, 2)
-        self.missing = np.array(missing, "int32")
+        self.missing, self.tolerance = np.array(missing, "int32"), tolerance
 
     def call(self, table: Tensor) -> Tensor:
         """Encode a batch.
@@ -59,7 +61,8 @@ class TableEncoding(keras.layers.Layer):
             parts.append(ops.where(ops.isnan(values), 0, risen))
         if len(self.indicators):
             source, value = self.indicators.T
-            parts.append(ops.cast(ops.equal(columns(source), value[:, None]), "float32"))
+            has_value = ops.abs(columns(source) - value[:, None]) <= self.tolerance
+            parts.append(ops.cast(has_value, "float32"))
         if len(self.missing):
             parts.append(ops.cast(ops.isnan(columns(self.missing)), "float32"))
         return ops.transpose(ops.concatenate(parts, axis=0))
@@ -69,7 +72,8 @@ class TableEncoding(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("ramps", "indicators", "missing")
-        return {**super().get_config(), **{name: getattr(self, name).tolist() for name in names}}
+        arrays = {name: getattr(self, name).tolist() for name in names}
+        return {**super().get_config(), **arrays, "tolerance": self.tolerance}
 
 
 @register

@@ -14,13 +14,16 @@ from scipy import stats
 
 from kmmd.frames import schema
 from kmmd.frames.schema import Column
-from kmmd.workflow.encoding import shared_values
+from kmmd.support import anonymity
+from kmmd.workflow.encoding import thinned
 
 #: The chance that unchanged rows seem to have moved. The MMD and the columns each get half of it.
 FALSE_ALARMS = 0.02
 _RANGES, _FREQUENCIES = 10, 128
 _MOST_SUMMARISED = 10**7  # cells
 _BATCH = 20_000
+#: A value lies on a border if it is within this share of the way to the next one.
+_ROUNDING = 1e-3
 
 
 class Drift(NamedTuple):
@@ -45,10 +48,14 @@ class Drift(NamedTuple):
         return self.found
 
 
-def summarise(columns: Sequence[Column], features: pd.DataFrame) -> dict[str, Any]:
-    """For independent rows."""
+def sample(columns: Sequence[Column], features: pd.DataFrame) -> np.ndarray:
+    """As many of the rows as a summary takes, as a matrix."""
     most = max(_MOST_SUMMARISED // len(columns), 1000)
-    matrix = schema.as_matrix(columns, features.sample(min(most, len(features)), random_state=0))
+    return schema.as_matrix(columns, features.sample(min(most, len(features)), random_state=0))
+
+
+def summarise(columns: Sequence[Column], matrix: np.ndarray) -> dict[str, Any]:
+    """For independent rows."""
     borders = [
         _borders(values) if column.vocabulary is None else None
         for column, values in zip(columns, matrix.T, strict=True)
@@ -83,6 +90,15 @@ def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray
     return Drift(bool(moved) or pvalue < FALSE_ALARMS / 2, mmd, pvalue, moved, table)
 
 
+def known_shares(columns: Sequence[Column], summary: dict[str, Any]) -> list[float]:
+    """For each column, the share of the expected rows that had a number or a known category."""
+    shares = []
+    for column, counts in zip(columns, summary["counts"], strict=True):
+        blanks = [0] if column.vocabulary is None else np.unique([0, int(column.places([""])[0])])
+        shares.append(1 - counts[blanks].sum() / counts.sum())
+    return shares
+
+
 def _chance_of(mmd: float, variances: np.ndarray) -> float:
     """With no difference, the squared MMD is a sum of chi-squares that these variances weigh.
 
@@ -94,7 +110,7 @@ def _chance_of(mmd: float, variances: np.ndarray) -> float:
 
 
 def _borders(values: np.ndarray) -> np.ndarray:
-    shared = shared_values(values, _RANGES)
+    shared = thinned(anonymity.shared_values(values), _RANGES)
     places = np.linspace(0, 1, _RANGES + 1)
     return np.unique(np.quantile(shared, places, method="nearest")) if len(shared) else shared
 
@@ -102,8 +118,13 @@ def _borders(values: np.ndarray) -> np.ndarray:
 def _bins(values: np.ndarray, borders: np.ndarray | None) -> np.ndarray:
     """A category's place; or 0 for a missing number, and one bin at and between all borders."""
     if borders is None:
-        return values.astype(int)
-    places = sum(np.searchsorted(borders, values, side) for side in ("left", "right"))
+        return np.nan_to_num(values).astype(int)
+    borders = borders.astype(float)
+    gaps = np.diff(borders, prepend=-np.inf, append=np.inf)
+    reach = _ROUNDING * np.minimum(gaps[:-1], gaps[1:])
+    if len(borders) == 1:
+        reach = 1e-5 * (1 + np.abs(borders))
+    places = np.searchsorted(np.c_[borders - reach, borders + reach].ravel(), values)
     return np.where(np.isnan(values), 0, 1 + places)
 
 

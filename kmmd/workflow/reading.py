@@ -8,11 +8,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from kmmd.evidence import nuisances
+from kmmd.evidence.leak import listing
 from kmmd.evidence.rows import Rows, require_one_order
 from kmmd.frames import selecting
 from kmmd.frames.columns import as_text, to_pandas
 from kmmd.inputs.categories import Categories
-from kmmd.support import checks
+from kmmd.support import anonymity, checks
+from kmmd.support.warning import warn
 from kmmd.workflow import screening
 
 MOST_CLASSES = 1000
@@ -69,7 +71,8 @@ def read(
     if labels is not None:
         count = len(labels.ids if isinstance(labels, Categories) else labels)
         checks.same_rows("y", count, len(frame))
-    rows = rows.replace(labels=labels, features=screening.without_ids(frame.drop(columns=left_out)))
+    features = screening.without_ids(frame.drop(columns=left_out))
+    rows = rows.replace(labels=labels, features=features, is_anonymous=True)
     by_name = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X)
     return weighted_only(rows), Layout(list(frame), left_out, by_name)
 
@@ -114,12 +117,36 @@ def spelling(name: Any) -> str:
 
 
 def with_own_classes(rows: Rows) -> Rows:
-    """The same rows, with only the classes that occur in them, numbered anew."""
+    """The rows with only the classes that a model may learn, numbered anew.
+
+    An estimator also takes a toy of under 50 rows, as scikit-learn demands, with all its classes.
+    """
+    if len(rows) >= screening.LEAST_ROWS:
+        rows = rows.take(rows_of_shared_classes(rows.labels, rows.units))
     present, ids = np.unique(rows.target, return_inverse=True)
     if len(present) < 2:
         raise ValueError("The label must have two classes at least. Received: one class")
     names = [rows.labels.names[number] for number in present]
     return rows.replace(labels=Categories(ids.astype("int32"), names))
+
+
+def rows_of_shared_classes(labels: Categories, units: np.ndarray | None) -> np.ndarray:
+    """The places of the rows to learn from. The weights of a smaller class would describe it."""
+    is_kept = anonymity.is_shared(labels.ids, units)
+    small = [labels.names[number] for number in np.unique(labels.ids[~is_kept])]
+    size = f"under {anonymity.LEAST_UNITS} {'rows' if units is None else 'units'}"
+    if small and len(np.unique(labels.ids[is_kept])) < 2:
+        raise ValueError(
+            f"The label must have two classes at least that a model may learn. These have {size} "
+            f"to train on, and a model of them would describe those few: {listing(small, repr)}"
+        )
+    if small:
+        left_out = (
+            f"{len(small):,} class(es) of {size} are left out of training and never predicted, "
+            "since a model of them would describe those few"
+        )
+        warn(f"{left_out}: {listing(small, repr)}.", anonymous=f"{left_out}.")
+    return np.flatnonzero(is_kept)
 
 
 def _nuisances_beside(nuisance: Any, frame: pd.DataFrame) -> dict[Any, Any]:

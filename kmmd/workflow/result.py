@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from kmmd.evidence.verdict import Verdict
@@ -48,7 +49,9 @@ class Result(Stored):
         judged = {} if verdict is None else verdict_keys(verdict)
         self.metrics = {"format": FORMAT, **judged, **metrics, "version": __version__}
         self.verdict, self.reason = judged.get("verdict"), judged.get("reason")
-        self.population = population.summarise(model.columns_, expected)
+        matrix = population.sample(model.columns_, expected)
+        self.population = population.summarise(model.columns_, matrix)
+        self.metrics |= _predictions(model, matrix)
 
     def save(self, folder: files.PathLike, *, overwrite: bool = False) -> None:
         """Write the model, `metrics.json` and `report.html`. `kmmd.load` opens the folder.
@@ -75,6 +78,18 @@ class Result(Stored):
 
     def _repr_html_(self) -> str:
         return pages.framed(self.page)
+
+
+def _predictions(model: Any, matrix: np.ndarray) -> dict[str, Any]:
+    """What the model says of the expected rows, which `kmmd.check` shows beside new ones."""
+    if not hasattr(model, "score"):
+        return {"predictions": {}}
+    (predicted,) = model.some_columns(matrix, ["prediction"])
+    if not hasattr(model, "classes_"):
+        return {"predictions": {}, "mean_prediction": float(predicted.mean())}
+    return {
+        "predictions": {str(name): float(np.mean(predicted == name)) for name in model.classes_}
+    }
 
 
 def verdict_keys(verdict: Verdict) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Roles:
                 )
             roles[name] = f"the {role}"
         self._with_role = list(roles)
+        self._cuts: dict[str, Any] = {}
         others = [name for name in self.frame if name not in roles and name not in ignored]
         if not others:
             raise ValueError("The table must have a column beside those that are given a role.")
@@ -74,12 +75,9 @@ class Roles:
         return Layout(names, self.hidden, by_name=True)
 
     def to_plain(self) -> dict[str, Any]:
-        """The arguments that give new rows' columns the same roles."""
+        """What gives new rows' columns the same roles, and the same groups as `rows` made."""
         single = {"label": self.label, "weights": self.weights, "units": self.units}
-        known = {name: self.frame[name].dropna().infer_objects().to_numpy() for name in self.hidden}
-        varied = [name for name, x in known.items() if nuisances.is_varied(x, len(self.frame))]
-        cut = [name for name in self.hidden if name in self.continuous or name in varied]
-        return {"hide": self.hidden, "continuous": cut, **single}
+        return {"hide": self.hidden, "continuous": list(self._cuts), "cuts": self._cuts, **single}
 
     def rows(self, read_label: LabelReader | None, *others: Any) -> list[Rows]:
         """The rows of the frame and of others, with groups, classes and units numbered alike."""
@@ -90,6 +88,11 @@ class Roles:
         groups = {name: known[name] for name in self.hidden}
         units, weights = known.get(self.units), known.get(self.weights)
         whole = Rows.read(groups or None, ends[-1], self.continuous, None, units, weights)
+        whole = whole.replace(is_anonymous=True)
+        for name, values in groups.items():
+            column = values.dropna().infer_objects().to_numpy()
+            if name in self.continuous or nuisances.is_varied(column, len(values)):
+                self._cuts[name] = nuisances.cut_of(values, whole.named[name])
         if read_label:
             if (is_missing := known[self.label].isna()).any():
                 row = np.concatenate([np.arange(len(each)) for each in frames])[is_missing.argmax()]
@@ -114,6 +117,16 @@ class Roles:
         schema.as_matrix(schema.infer(training.features), held.features)  # before any training
         training_copies = splitting.with_copies(training)
         return training_copies, splitting.without_training_rows(held, training, training_copies)
+
+
+def known_groups(rows: Rows) -> list[list[str | None]]:
+    """The nuisance, the group and any class of each comparison that new rows must allow too."""
+    targets = [target for stratum in rows.strata for target in stratum.targets]
+    return [
+        [str(nuisance), str(group), None if within is None else str(within)]
+        for nuisance, group, within in targets
+        if group is not None
+    ]
 
 
 def as_pandas(name: str, frame: Any) -> pd.DataFrame:

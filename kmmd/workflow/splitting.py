@@ -9,12 +9,14 @@ from kmmd.evidence.rows import Rows
 from kmmd.evidence.splitting import hold_out
 from kmmd.frames.columns import numbers_or_text
 from kmmd.inputs.categories import Categories
-from kmmd.support import checks
+from kmmd.support import anonymity, checks
 from kmmd.support.warning import warn
 
 #: A job sets this share of the rows aside, before it does anything else.
 TEST_SHARE = 0.2
 LEAST_ROWS, LEAST_TEST_ROWS = 100, 20
+#: Beside the test and the validation rows, these leave enough units to train on.
+LEAST_UNITS = 2 * anonymity.LEAST_UNITS
 
 
 def set_aside(rows: Rows, seed: int, most: int | None = None) -> tuple[Rows, Rows]:
@@ -28,6 +30,11 @@ def require_rows(rows: Rows) -> None:
     if len(rows) < LEAST_ROWS:
         raise ValueError(
             f"{len(rows)} rows are too few to judge a leak. Give {LEAST_ROWS} or more."
+        )
+    if rows.units is not None and (count := len(np.unique(rows.units))) < LEAST_UNITS:
+        raise ValueError(
+            f"The rows come from {count} units, and a model of so few would describe them. Give "
+            f"{LEAST_UNITS} or more."
         )
 
 

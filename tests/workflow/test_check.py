@@ -20,7 +20,7 @@ def table(rows, seed):
 
 def drift(old, new):
     columns = schema.infer(old)
-    summary = population.summarise(columns, old)
+    summary = population.summarise(columns, schema.as_matrix(columns, old))
     return population.drift(columns, summary, schema.as_matrix(columns, new))
 
 
@@ -59,7 +59,7 @@ def test_the_column_that_moved_is_named(change):
 def test_new_rows_of_the_same_population_pass(folder, tmp_path):
     new = table(5000, 1)
     result = kmmd.check(folder, new)
-    assert result.verdict == "met" and not result.drift and "holds" in repr(result)
+    assert result.verdict == "met" and not result.drift and "Verdict: met" in repr(result)
     model = kmmd.load(folder)
     assert result.metrics["accuracy"] == pytest.approx(model.score(new, new.hired))
     rates = pd.Series(model.predict(new)).groupby(new.sex).mean()

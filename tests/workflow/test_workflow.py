@@ -95,7 +95,8 @@ def test_no_number_in_an_encoding_is_one_units(seed, repeats, skew):
         np.repeat(np.arange(300), repeats),
     )
     columns = schema.infer(frame, units)
-    layer = encoding(columns, schema.as_matrix(columns, frame), units)
+    matrix = schema.to_learn_from(columns, schema.as_matrix(columns, frame), units)
+    layer = encoding(columns, matrix, units)
     assert columns[1].vocabulary == [] and not len(layer.indicators)
     assert len(layer.ramps) and not np.isin(layer.ramps[:, 1:3], salary).any()
 

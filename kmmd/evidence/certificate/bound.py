@@ -50,7 +50,7 @@ class Certificate:
             confidence,
             len(used),
             len(np.unique(used)),
-            counts.distances(cells, strata),
+            list(map(_without_figures, counts.distances(cells, strata))),
             gap=max(_pair_bound(cells, each, confidence) for each in strata) if is_code else 1.0,
             units=None if judged.units is None else len(np.unique(judged.units[rows])),
             weighted=judged.weights is not None,
@@ -150,7 +150,16 @@ class Certificate:
         return f"{self.statement} {self.assumes}"
 
 
+def _without_figures(compared: Distance) -> Distance:
+    """A group that is not named is not described either, so nothing is certified of it."""
+    if compared.target.group is not None:
+        return compared
+    return compared._replace(distance=1.0, noise=1.0, unclear_noise=1.0, clear=0.0, clear_score=0.0)
+
+
 def _pair_bound(cells: np.ndarray, stratum: Stratum, confidence: float) -> float:
+    if not stratum.is_shown.all():
+        return 1.0
     if counts.hoeffding(0.5 / stratum.independent.min() ** 0.5, confidence) >= 1:
         return 1.0  # as among thousands of tiny groups, whose pairs would take long
     shares = stratum.table(cells[stratum.rows])
