@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         load_tensorflow_quietly()
         from kmmd import cli
-    except ImportError as error:
+    except Exception as error:
         print(f"kmmd: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ _TABLE = "a CSV or Parquet table"
 _FOLDER = "what `kmmd hide`, `erase` or `adapt` wrote"
 _FEATURES = "the features, by name or by a pattern such as pc_* (default: all that no flag names)"
 _OVERWRITE = "replace the output even if it was changed, or if this command did not write it"
+#: The flags that name what is written. Every other path is read, and is never replaced.
+OUTPUTS = ("output", "json")
 
 
 def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
@@ -34,11 +37,13 @@ def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser()
+    if re.match(r"[A-Za-z][\w+.-]+:/", text):
+        raise argparse.ArgumentTypeError(f"{text} is a URL, and kmmd uses local files only")
+    return Path(os.path.expanduser(text))
 
 
 def _existing(text: str) -> Path:
-    if not text or not (text == "-" or _path(text).exists()):
+    if not text or not (text == "-" or os.path.exists(_path(text))):
         raise argparse.ArgumentTypeError(f"{text!r} does not exist")
     return _path(text)
 

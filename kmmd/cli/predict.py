@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn.utils import gen_batches
 
 from kmmd import loading
 from kmmd.frames import schema, writing
@@ -18,6 +19,8 @@ from kmmd.support.progress import progress
 
 #: The output has this column if some row is blank in a column that every training row had.
 BLANKS = "blank_columns"
+#: The output is made this many cells at a time, since it may be far wider than the input.
+PIECE_CELLS = 2**21
 
 Pieces = Callable[[], Iterator[tuple[np.ndarray, dict[str, Any]]]]
 
@@ -33,8 +36,6 @@ def run(
     hints: Hints,
 ) -> int:
     writing.check_suffix(output)
-    if output.resolve() in [path.resolve() for path in (file, rows) if path]:
-        raise FileExistsError(f"{output} is the file to be read. Use another --output.")
     outputs = OutputFiles("predict", [output := output.resolve()], overwrite)
     outputs.check()
     model = loading.load(folder)
@@ -54,7 +55,7 @@ def run(
         counts = _write(path, pieces, apply, columns, flag_blanks=False)
         count, unknowns = counts or _write(path, pieces, apply, columns, flag_blanks=True)
     schema.warn_of_unknowns(unknowns, count, str(file))
-    flagged = f" Its column {BLANKS} counts each row's unexpected blanks." * (not counts)
+    flagged = "" if counts else f" Its column {BLANKS} counts each row's unexpected blanks."
     print(f"Wrote {count:,} rows to {output}.{flagged}")
     return 0
 
@@ -71,12 +72,15 @@ def _write(
     with writing.writer(path) as write, progress(0, "predicting", "row") as bar:
         for matrix, copied in pieces():
             blanks = schema.blanks(columns, matrix).sum(axis=1)
-            made = apply(matrix) | ({BLANKS: blanks} if flag_blanks else {})
             if blanks.any() and not flag_blanks:
                 return None
-            if clash := [name for name in copied if name in made]:
+            flags = {BLANKS: blanks} if flag_blanks else {}
+            names = apply(matrix[:1]) | flags
+            if clash := [name for name in copied if name in names]:
                 raise ValueError(f"--keep names {clash[0]!r}, which the result has too. Rename it.")
-            write(pa.table(copied | made))
+            for rows in gen_batches(len(matrix), 1 + PIECE_CELLS // len(names)):
+                before, after = ({k: x[rows] for k, x in each.items()} for each in (copied, flags))
+                write(pa.table(before | apply(matrix[rows]) | after))
             count, unknowns = count + len(matrix), unknowns + schema.unknowns(columns, matrix)
             bar.update(len(matrix))
     return count, unknowns

@@ -1,11 +1,12 @@
 """Writing files and folders, so that a failure or a kill leaves what was there whole."""
 
 import contextlib
+import contextvars
 import json
 import os
 import re
+import secrets
 import shutil
-import uuid
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import filelock
 
 PathLike = str | os.PathLike[str]
 _SCRATCH = ".kmmd-partial-"
+_inputs = contextvars.ContextVar[Sequence[Path]]("inputs", default=())
 
 
 def local_path(path: PathLike) -> Path:
@@ -24,14 +26,43 @@ def local_path(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
+def reading(paths: Sequence[Path]) -> Iterator[None]:
+    """Within the block, these files and folders are inputs, which nothing may replace."""
+    token = _inputs.set(paths)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def require_unread(path: Path, *, is_result: bool = True) -> None:
+    """Refuse to replace an input, whichever link or spelling leads to it.
+
+    Args:
+        is_result: It is the command's own earlier result, which may lie in a folder that is read.
+    """
+    for read in _inputs.get():
+        if _is_within(read, path) or (not is_result and _is_within(path, read)):
+            raise FileExistsError(
+                f"Writing {path} would change {read}, which this command reads. Write elsewhere."
+            )
+
+
+def _is_within(inner: Path, outer: Path) -> bool:
+    if not (inner.exists() and outer.exists()):
+        return False
+    return outer.samefile(inner) or any(map(outer.samefile, inner.resolve().parents))
+
+
+@contextlib.contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """An empty folder in which to write what `swap` then moves into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     recover(folder)
-    scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}"
+    scratch = folder / f"{_SCRATCH}{secrets.token_hex(4)}"  # Windows limits a path's length
     with _owning(scratch):
-        scratch.mkdir(mode=0o700)
-        (scratch / "new").mkdir()
+        (scratch / "new").mkdir(parents=True)
+        scratch.chmod(0o700)  # given to mkdir, the mode would make the results private on Windows
         yield scratch / "new"
 
 
@@ -56,14 +87,14 @@ def _owning(scratch: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def swap(staged: Path, outdated: Collection[str] = ()) -> None:
+def swap(staged: Path, outdated: Collection[Path] = ()) -> None:
     """Move everything in a folder of `staging` over its namesakes: all of it, or none.
 
     What an old folder holds and its replacement does not may be a user's, and is carried over.
 
     Args:
         staged: What `staging` gave.
-        outdated: Names of files that only kmmd writes there, and that are not carried over.
+        outdated: The files of the old result, which go even where nothing takes their place.
     """
     scratch, folder, new = staged.parent, staged.parent.parent, sorted(staged.iterdir())
     for path in new:
@@ -71,12 +102,15 @@ def swap(staged: Path, outdated: Collection[str] = ()) -> None:
         _carry_over(folder / path.name, path, outdated)
     (scratch / "old").mkdir()
     journal = scratch / "journal.json"
-    journal.write_text(json.dumps({path.name: path.lstat().st_ino for path in new}))
+    inodes: dict[str, int | None] = {path.name: None for path in outdated if path.parent == folder}
+    inodes |= {path.name: path.lstat().st_ino for path in new}
+    journal.write_text(json.dumps(inodes))
     _flush(journal)
-    for path in new:
-        if os.path.lexists(folder / path.name):
-            (folder / path.name).rename(scratch / "old" / path.name)
-        path.rename(folder / path.name)
+    for name in sorted(inodes):
+        if os.path.lexists(folder / name):
+            (folder / name).rename(scratch / "old" / name)
+        if inodes[name] is not None:
+            (staged / name).rename(folder / name)
     _flush(folder, inside=False)
     journal.unlink()
 
@@ -94,7 +128,7 @@ def _undo(scratch: Path) -> None:
             old.rename(place)
 
 
-def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
+def _carry_over(old: Path, new: Path, outdated: Collection[Path]) -> None:
     if not os.path.lexists(old):
         return
     if os.path.lexists(new):
@@ -104,8 +138,9 @@ def _carry_over(old: Path, new: Path, outdated: Collection[str]) -> None:
             _carry_over(inside, new / inside.name, outdated)
         shutil.copymode(old, new)  # a result that was made private stays private
     elif old.is_dir() and not old.is_symlink():
-        shutil.copytree(old, new, symlinks=True)
-    elif old.name not in outdated:
+        new.mkdir()
+        _carry_over(old, new, outdated)
+    elif old not in outdated:
         shutil.copy2(old, new, follow_symlinks=False)
 
 
@@ -124,6 +159,11 @@ def _flush(path: Path, *, inside: bool = True) -> None:
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch path, which takes the place of `path` if the block succeeds."""
     path = local_path(path).resolve()
+    require_unread(path)
+    if any(part.startswith(_SCRATCH) for part in path.parts) and not path.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path  # it is staged already, and staging it again would only lengthen its path
+        return
     with staging(path.parent) as staged:
         yield (new := staged / path.name)
         if new.is_dir():

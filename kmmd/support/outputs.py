@@ -10,6 +10,12 @@ from pathlib import Path
 
 from kmmd.support import files
 
+#: What `hide`, `erase` and `adapt` save. Only all of it together may be replaced.
+MODEL_FILES = (
+    *("report.html", "metrics.json", "columns.json"),
+    *("estimator.npz", "population.npz", "saved_model", "model.keras"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class OutputFiles:
@@ -18,12 +24,16 @@ class OutputFiles:
     Args:
         command: Such as "predict". One command does not replace another's results.
         paths: The files and folders that it may write.
-        overwrite: Replace whatever is at those paths.
+        overwrite: Replace whatever is at those paths, except an input or a part of a model.
+        former: Where an earlier release wrote other parts of such a result.
+        unrecorded: Files of the old result that were written with no record.
     """
 
     command: str
     paths: Sequence[Path]
     overwrite: bool = False
+    former: Sequence[Path] = ()
+    unrecorded: Sequence[Path] = ()
 
     def check(self) -> None:
         """Call it before long work too, so that a refusal comes at once.
@@ -34,9 +44,16 @@ class OutputFiles:
         files.require_room(self.paths)
         for folder in {path.parent for path in self.paths}:
             files.recover(folder)
-        for path in () if self.overwrite else self.paths:
+        for path in self.former:
+            if _record_of(path).exists():
+                files.require_unread(path)
+        others = [path for path in self.paths if os.path.lexists(path) and not self._is_ours(path)]
+        for path in self.paths:
+            files.require_unread(path, is_result=path not in others)
+        for path in others:
+            self._require_whole_model(path)
             is_empty = path.is_file() and not path.stat().st_size
-            if os.path.lexists(path) and not is_empty and not self._is_ours(path):
+            if not (self.overwrite or is_empty):
                 raise FileExistsError(
                     f"{path} exists, and `kmmd {self.command}` did not write it, or it has been "
                     "changed since. Name another output, or replace it with --overwrite."
@@ -46,8 +63,10 @@ class OutputFiles:
     def writing(self, folder: Path, outdated: Collection[str] = ()) -> Iterator[Path]:
         """A stand-in for `folder`, which holds the paths. It takes effect if the block succeeds.
 
+        The old result then goes whole, also those parts that the new one does not have.
+
         Args:
-            outdated: As for `files.swap`.
+            outdated: Names of files that only kmmd writes in the folders that are replaced.
         """
         self.check()
         with files.staging(folder) as staged:
@@ -56,17 +75,37 @@ class OutputFiles:
                 record = {"command": self.command, "sha256": _digests(path)}
                 _record_of(path).write_text(json.dumps(record), "utf-8")
             self.check()
-            files.swap(staged, outdated)
+            inner = [folder / path.relative_to(staged) for path in staged.rglob("*/")]
+            files.swap(staged, self._old_result() | {x / name for x in inner for name in outdated})
 
     def _is_ours(self, path: Path) -> bool:
-        try:
-            record, now = files.read_json(_record_of(path)), _digests(path)
-            # What a user has added to a folder is carried over, so only kmmd's files count.
-            shared = now.keys() & record["sha256"].keys()
-            is_same = all(now[name] == record["sha256"][name] for name in shared)
-            return record["command"] == self.command and is_same and bool(shared)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            return False
+        # What a user has added to a folder is carried over, so only kmmd's files count.
+        command, is_same = _recorded(path)
+        return command == self.command and bool(is_same) and all(is_same.values())
+
+    def _old_result(self) -> set[Path]:
+        """The files here that any of kmmd's commands wrote and nobody changed, with the records."""
+        old = set(self.unrecorded)
+        for path in (*self.paths, *self.former):
+            command, is_same = _recorded(path)
+            if command:
+                old |= {_record_of(path), *filter(is_same.get, is_same)}
+        return old
+
+    def _require_whole_model(self, path: Path) -> None:
+        about = path.with_name("columns.json")
+        if path.name in MODEL_FILES and about.exists() and about not in self.paths:
+            raise FileExistsError(f"{path} is part of a saved model. Name another output.")
+
+
+def _recorded(path: Path) -> tuple[str | None, dict[Path, bool]]:
+    """The command that wrote a path, and whether each of its files is still as it was written."""
+    try:
+        record = files.read_json(_record_of(path))
+        then, now = record["sha256"], _digests(path)
+        return record["command"], {path.parent / x: now[x] == then[x] for x in now if x in then}
+    except (OSError, ValueError, TypeError, KeyError):
+        return None, {}
 
 
 def _record_of(path: Path) -> Path:

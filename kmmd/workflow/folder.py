@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from kmmd.support import files
-from kmmd.support.outputs import OutputFiles
+from kmmd.support.outputs import MODEL_FILES, OutputFiles
 from kmmd.support.version import ESTIMATOR_FORMAT
 from kmmd.workflow import stored
 from kmmd.workflow.estimator import Estimator
 
-FILES = (
-    *("report.html", "metrics.json", "columns.json"),
-    *("estimator.npz", "population.npz", "saved_model", "model.keras"),
-)
-
 
 def output_files(command: str, folder: files.PathLike, overwrite: bool) -> OutputFiles:
-    return OutputFiles(command, [files.local_path(folder) / name for name in FILES], overwrite)
+    folder, unrecorded = files.local_path(folder), []
+    with contextlib.suppress(ValueError, OSError):
+        about = read_about(folder)
+        if about["format"] == 1 and {"classes", "columns"} <= about.keys():
+            unrecorded = [folder / "model.keras"]
+    paths = [folder / name for name in MODEL_FILES]
+    return OutputFiles(command, paths, overwrite, [folder / "weights.npz"], unrecorded)
 
 
 def name_for_json(name: Any) -> Any:

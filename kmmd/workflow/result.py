@@ -59,6 +59,7 @@ class Result(Stored):
         Args:
             folder: It may hold other files, and an earlier result that has not been changed.
             overwrite: Replace a result's files even if they were changed, or are another's.
+                No part of the old result stays.
 
         Raises:
             FileExistsError: If a file there would be lost that this job did not write.

@@ -239,4 +239,15 @@ def test_private_names_of_keras():
     assert len(model.losses) == 1
     keras_private.freeze_alone([model])
     assert not model.trainable and spy.trainable
-    assert hasattr(keras.Model, "_maybe_symbolic_build")
+
+
+@tensorflow_only  # only tf.distribute has shards, and on JAX Keras 3.15 has no such hook
+def test_fit_builds_through_the_hook_that_takes_the_first_shard(monkeypatch):
+    def hook(self, iterator=None, data_batch=None):
+        raise InterruptedError(len(next(next(iter(iterator))[-1])[0]))
+
+    monkeypatch.setattr(keras.Model, "_maybe_symbolic_build", hook)
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile(loss="mse")
+    with pytest.raises(InterruptedError, match=r"^7$"):
+        model.fit(X, GROUPS, batch_size=7, verbose=0)

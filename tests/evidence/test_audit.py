@@ -117,6 +117,7 @@ def test_weighted_trees_read_a_rare_value_and_a_quantile():
 
 def test_attackers_in_threads_leave_the_warning_filters_alone(monkeypatch):
     monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 4)
+    monkeypatch.setattr(threads._pools(), "info", list)  # whatever limit the tests run under
     x = np.random.default_rng(0).normal(size=(60, 200))
     sample = attackers.Sample(x, np.arange(60) % 2, np.ones(60))
     tasks = [lambda: attackers.trees(sample, attackers.Setup(), brief=True)] * 8

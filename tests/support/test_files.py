@@ -129,3 +129,16 @@ def test_train_keeps_a_users_page_beside_copied_metrics(tmp_path, monkeypatch, c
     monkeypatch.setattr(runner.files, "reserved", stop)
     assert cli.main([*command, "--overwrite"]) == 2 and "training began" in capsys.readouterr().err
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_staging_adds_little_to_a_path_however_often_it_is_nested(tmp_path):
+    with files.staging(tmp_path) as staged, files.replacing(staged / "a/model") as scratch:
+        assert len(str(scratch)) - len(str(tmp_path / "a/model")) <= 30
+
+
+def test_no_folder_is_made_with_the_mode_that_windows_takes_for_private(tmp_path, monkeypatch):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
+    with files.staging(tmp_path) as staged:
+        assert os.name != "posix" or staged.parent.stat().st_mode & 0o777 == 0o700
+    assert set(modes) == {0o777}

@@ -35,9 +35,14 @@ def alone(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
-    """The results in order. Tasks are taken up only a few ahead, which bounds the memory."""
-    count = min(joblib.cpu_count(), MOST_THREADS) if together else 1
-    each = joblib.cpu_count() // count if together else 1
+    """The results in order. Tasks are taken up only a few ahead, which bounds the memory.
+
+    No pool's limit is raised, and OpenMP's, as from `OMP_NUM_THREADS`, bounds all threads together.
+    """
+    cores, pools = joblib.cpu_count() if together else 1, _pools().info()
+    openmp = [pool["num_threads"] for pool in pools if pool["user_api"] == "openmp"]
+    count = min(cores, MOST_THREADS, *openmp)
+    each = max(min([cores, *(pool["num_threads"] for pool in pools)]) // count, 1)
     with _pools().limit(limits=each):
         if count == 1:
             yield from (task() for task in tasks)
