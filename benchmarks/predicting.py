@@ -14,7 +14,7 @@ from commands import KMMD, ROOT, run
 
 PREDICTIONS = {
     "1,000,000 rows of 6 columns, to 100 classes": "classifier many.parquet",
-    "`--restore` of 200,000 rows of 100 columns": "eraser wide.parquet --restore",
+    "`--restore` of 1,000,000 rows of 100 columns": "eraser wide.parquet --restore",
 }
 
 
@@ -30,7 +30,7 @@ def prepare(checkout: Path, folder: Path) -> None:
     source.assign(y=labels).to_parquet(folder / "source.parquet")
     table(600, 100).assign(site=labels[:600] % 2).to_parquet(folder / "sites.parquet")
     table(1_000_000, 6).to_parquet(folder / "many.parquet")
-    table(200_000, 100).to_parquet(folder / "wide.parquet")
+    table(1_000_000, 100).to_parquet(folder / "wide.parquet")
     for command in (
         "adapt source.parquet source.parquet --label y --output classifier",
         "erase sites.parquet --hide site --max-leak 1 --width 10 --output eraser",

@@ -20,7 +20,7 @@ from kmmd.support.progress import progress
 #: The output has this column if some row is blank in a column that every training row had.
 BLANKS = "blank_columns"
 #: The output is made this many cells at a time, since it may be far wider than the input.
-PIECE_CELLS = 2**21
+PIECE_CELLS = 2**20
 
 Pieces = Callable[[], Iterator[tuple[np.ndarray, dict[str, Any]]]]
 
