@@ -33,7 +33,7 @@ def run(
     label, domain = file.find(label), domain and file.find(domain)
     roles = [name for name in (label, domain) if name]
     taken = [*roles, *file.find_all(ignore)]
-    names = [name for name in file.find_all(features) if name not in taken] or file.others(taken)
+    names = file.features(features, taken)
     labelled = file.read([*names, *roles], groups=roles, complete=[label])
     labelled[label] = as_text(labelled[label])  # classes are stored and predicted as text
     columns = schema.infer(selecting.as_frame(labelled[names]))

@@ -123,8 +123,6 @@ def _audit_options(parser: argparse.ArgumentParser) -> None:
     add("--json", type=_path, metavar="FILE", help="write the figures to this file too")
     text = "a target: exit with 0 if it is met, 1 if it is missed, and 3 if that is undecided"
     add("--max-leak", type=_number(float, 0, 1), metavar="L", help=text)
-    text = "exit with 1 if a probe's balanced accuracy is above P, or the features have collapsed"
-    add("--max-probe", type=_number(float, 0, 1), metavar="P", help=text)
     text = "rows for the kernel probes and the MMD (default: 5000)"
     add("--max-rows", type=_number(int, 20, 20_000), default=5000, metavar="N", help=text)
     add("--seed", type=_number(int, 0, 10**7), default=0, metavar="N")

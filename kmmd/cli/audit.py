@@ -9,13 +9,9 @@ import pandas as pd
 
 from kmmd import auditing
 from kmmd.cli.jobs import STATUS
-from kmmd.evidence import verdict
-from kmmd.evidence.leak import listing
-from kmmd.evidence.verdict import Verdict
 from kmmd.frames import reading, vectors
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
-from kmmd.report.audit import Audit
 from kmmd.support import files
 from kmmd.support.outputs import OutputFiles
 
@@ -27,7 +23,6 @@ def run(
     file: Path,
     output: Path | None,
     json: Path | None,
-    max_probe: float | None,
     max_leak: float | None,
     max_rows: int,
     seed: int,
@@ -60,9 +55,7 @@ def run(
         seed=seed,
         max_rows=max_rows,
     )
-    verdicts = [] if max_leak is None else [result.judge(max_leak)]
-    verdicts += [] if max_probe is None else [_judge_probes(result, max_probe)]
-    gate = verdict.worst(verdicts) if verdicts else None
+    gate = None if max_leak is None else result.judge(max_leak)
 
     with contextlib.ExitStack() as stack:
         staged = [
@@ -89,14 +82,9 @@ def _arguments(source: TableFile, flags: dict[str, str | None]) -> dict[str, Any
     single = {flag: chosen[flag][0] for flag in _SINGLE if chosen[flag]}
     cut, groups = chosen["continuous"], list(dict.fromkeys(chosen["groups"] + chosen["continuous"]))
     taken = {*groups, *single.values(), *chosen["ignore"]}
-    if chosen["features"]:
-        # A pattern may match a column that has another role. A name is meant.
-        named = split_names(flags["features"])
-        features = [name for name in chosen["features"] if name in named or name not in taken]
-    else:
-        features = source.others(taken)
-        if left := [name for name in source.header if name not in {*taken, *features}]:
-            print(f"Not taken for features: {listing(left, repr)}. --features can name them.")
+    # A pattern may match a column that has another role. A name is meant.
+    taken -= set(split_names(flags["features"])) - set(chosen["ignore"])
+    features = source.features(flags["features"], taken, every=True)
     if not (features or "predictions" in single or "scores" in single):
         raise ValueError(f"{source.path} has no column left to be a feature.")
 
@@ -117,13 +105,3 @@ def _values(column: pd.Series) -> Any:
     """One-hot rows and probabilities are a matrix."""
     matrix = vectors.matrix(column) if isinstance(column.dtype, pd.ArrowDtype) else None
     return column if matrix is None else matrix
-
-
-def _judge_probes(result: Audit, max_probe: float) -> Verdict:
-    best = max(part.probes.best.score for part in result.parts)
-    measured = f"The best probe's balanced accuracy is {best:.3f}"
-    if best > max_probe:
-        return Verdict("missed", f"{measured}, which is above {max_probe:g}.")
-    return verdict.worst(
-        [Verdict("met", f"{measured}, which is within {max_probe:g}."), *result.objections]
-    )

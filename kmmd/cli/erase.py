@@ -33,7 +33,7 @@ def run(
         raise ValueError(f"--units takes one column. Received: {units}")
     named = list(dict.fromkeys([*hidden, *cut, *preserved, *unit]))
     taken = {*named, *ignored}
-    chosen = [n for n in source.find_all(features) if n not in taken] or source.others(taken)
+    chosen = source.features(features, taken)
     groups = [name for name in [*hidden, *unit] if name not in cut]
     table = source.read([*chosen, *named], groups, complete=unit)
     options |= {"continuous": cut, "preserve": preserved, "units": unit[0] if unit else None}

@@ -1,31 +1,57 @@
-"""Files whose columns have types of their own: Parquet, Arrow, `.npz` and `.npy`.
+"""Files whose columns have types of their own: Parquet, Arrow, JSON Lines, Stata and NumPy.
 
 Each class has a `header`, and gives the columns at some of its places as Arrow tables.
 """
 
 import contextlib
+import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from kmmd.frames import vectors
+from kmmd.frames import other_formats, vectors
 
 MOST_UNPACKED_BYTES = 8 * 2**30
 _PIECE_BYTES = 2**23
+#: For each format, what opens a stream. Spark's dates would overflow in nanoseconds after 2262.
+_OPENERS: dict[str, Callable[[Any], Any]] = {
+    "Parquet": lambda stream: pq.ParquetFile(
+        stream, buffer_size=2**16, coerce_int96_timestamp_unit="us", pre_buffer=False
+    ),
+    "Arrow": pa.ipc.open_file,
+    "an Arrow stream": pa.ipc.open_stream,
+    "JSON Lines": lambda stream: pa.json.read_json(stream).to_reader(),
+    "Stata": lambda stream: pa.table(pd.read_stata(stream).replace("", None)).to_reader(),
+}
+
+
+def arrow_format(suffix: str, start: bytes) -> str | None:
+    """The format that `ArrowFile` reads a file in, by its first bytes or else by its suffix."""
+    by_start = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff" * 4: "an Arrow stream"}
+    by_suffix = {
+        ".parquet": "Parquet",
+        **dict.fromkeys((".arrow", ".feather"), "Arrow"),
+        **dict.fromkeys((".jsonl", ".ndjson"), "JSON Lines"),
+        ".dta": "Stata",
+    }
+    shown = (kind for magic, kind in by_start.items() if start.startswith(magic))
+    return next(shown, by_suffix.get(suffix))
 
 
 class ArrowFile:
-    """A Parquet file, or an Arrow file, which is also called Feather."""
+    """A file that Arrow reads as typed columns. `kind` is its `arrow_format`."""
 
-    def __init__(self, path: Path, name: str, is_parquet: bool) -> None:
-        self.path, self.name, self._is_parquet = path, name, is_parquet
+    def __init__(self, path: Path, name: str, kind: str) -> None:
+        self.path, self.name, self._kind = path, name, kind
+        is_parquet = kind == "Parquet"
         pa.array(pd.array([], "period[D]"))  # this teaches Arrow the types that pandas adds
         with self._opened() as file:
             stored = file.schema_arrow if is_parquet else file.schema
@@ -46,10 +72,10 @@ class ArrowFile:
         names, start = [self.header[place] for place in places], 0
         stored = [name for name in names if name not in self._ranges]
         with self._opened() as file:
-            batches: Iterable[Any]
-            if not self._is_parquet:
+            batches: Iterable[Any] = file
+            if self._kind == "Arrow":
                 batches = map(file.get_batch, range(file.num_record_batches))
-            else:
+            elif self._kind == "Parquet":
                 batches = [file.read(stored)] if whole else file.iter_batches(2048, columns=stored)
             for batch in batches:
                 spans = {n: span[start : start + len(batch)] for n, span in self._ranges.items()}
@@ -57,18 +83,12 @@ class ArrowFile:
                 start += len(batch)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile | pa.ipc.RecordBatchFileReader]:
+    def _opened(self) -> Iterator[Any]:
         try:
             with pa.OSFile(str(self.path)) as stream:
-                if not self._is_parquet:
-                    yield pa.ipc.open_file(stream)
-                    return
-                # In nanoseconds, the dates that Spark writes would overflow after the year 2262.
-                options = {"coerce_int96_timestamp_unit": "us", "pre_buffer": False}
-                yield pq.ParquetFile(stream, buffer_size=2**16, **options)
-        except (ValueError, OSError, NotImplementedError) as error:
-            kind = "Parquet" if self._is_parquet else "Arrow"
-            raise ValueError(f"{self.name} cannot be read as {kind}: {error}") from None
+                yield _OPENERS[self._kind](stream)
+        except (ValueError, OSError, NotImplementedError, struct.error) as error:
+            raise ValueError(f"{self.name} cannot be read as {self._kind}: {error}") from None
 
 
 class NumpyFile:
@@ -86,7 +106,7 @@ class NumpyFile:
                 members = archive.infolist()
             self.header = [x.filename[:-4] for x in members if x.filename.endswith(".npy")]
             if not self.header:
-                raise ValueError(f"{name} is a workbook or an archive. Save it as CSV or Parquet.")
+                other_formats.refuse(name, path.suffix, b"PK\x03\x04")
             if sum(member.file_size for member in members) > MOST_UNPACKED_BYTES:
                 raise ValueError(f"{name} unpacks to over 8 GiB, the limit. Save a subsample.")
 
@@ -111,7 +131,8 @@ class NumpyFile:
             if len(array) != len(arrays[0]):
                 raise ValueError(
                     f"The arrays in {self.name} must have one length. Received: "
-                    f"{len(arrays[0]):,} rows in {names[0]!r}, and {len(array):,} in {name!r}"
+                    f"{len(arrays[0]):,} rows in {names[0]!r}, and {len(array):,} in {name!r}. "
+                    "--ignore leaves an array out."
                 )
         count, size = len(arrays[0]), sum(array.nbytes for array in arrays)
         step = 1 + (count if whole else count * _PIECE_BYTES // max(size, 1))
@@ -127,7 +148,7 @@ class NumpyFile:
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             cause = str(error)
             if "pickle" in cause or "Python objects" in cause:
-                cause = "it holds Python objects. Save names with .astype(str)."
+                cause = "it holds Python objects. Save names with .astype(str), or --ignore it."
             raise ValueError(f"{subject}{self.name} cannot be read: {cause}") from None
 
 
@@ -141,6 +162,10 @@ def _plain(array: Any) -> Any:
 
 def as_column(array: np.ndarray) -> pa.Array:
     """An array with several axes becomes a column of vectors."""
-    array = np.asarray(array, "float32" if array.dtype.str[1:] == "f2" else array.dtype.type)
-    rows = array.reshape(len(array), -1)
+    dtype = array.dtype.newbyteorder("=")
+    if dtype.kind == "f":  # Arrow computes with no other floats than these two
+        dtype = np.dtype("float32" if dtype.itemsize <= 4 else "float64")
+    elif dtype.kind in "mM" and dtype.name != "datetime64[D]" and not dtype.name.endswith("[ns]"):
+        dtype = np.dtype(f"{dtype.kind}8[us]")  # it has no hours, weeks or years
+    rows = np.asarray(array, dtype).reshape(len(array), -1)
     return pa.array(rows[:, 0]) if rows.shape[1] == 1 else vectors.as_lists(rows)

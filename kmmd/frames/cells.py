@@ -39,9 +39,8 @@ _TIME = r"(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _PLAIN_DAYS = ("%Y-%m-%d", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%d-%b-%y", "%Y-%m")
 #: One day can fit several of these, so a column must fit one alone, or be told which.
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
-#: A year of two digits that would lie further ahead than this may be of either century.
-_MOST_YEARS_AHEAD = 5
-_YEAR_2069 = datetime.datetime(2069, 1, 1, tzinfo=datetime.UTC).timestamp()
+#: Years of two digits are read as 1969 to 2068. From 40 to 68, they are as likely to be births.
+_EITHER_CENTURY = np.array(["2040", "2069"], "datetime64[s]").astype(float)
 
 
 class Parsed(NamedTuple):
@@ -129,7 +128,7 @@ class Cells:
         return [mark for mark, pattern in NUMBER.items() if self._all(pattern)]
 
     def numbers(self, told: str | None, shown: Collection[str] = ()) -> Parsed:
-        """True and false are 1 and 0.
+        """With the decimal mark that the column as a whole shows.
 
         Args:
             told: The decimal mark to take where the cells allow both.
@@ -137,64 +136,89 @@ class Cells:
         """
         if self._plain:
             return Parsed(self._plain.values, self._plain.format or told)
-        cells = self._present.str.lower().replace({"true": "1", "false": "0"})
         mark = self.marks[0] if len(self.marks) == 1 else told
-        if not mark and self.marks and (marked := _fits(cells, ".*[.,].*")).any():
-            mark = "." if _fits(cells, r".*\..*").any() else ","
+        if not mark and self.marks and _fits(self._present, ".*[.,].*").any():
+            mark = "." if _fits(self._present, r".*\..*").any() else ","
             if set(shown) != {mark}:
-                self._refuse(
-                    cells.index[marked][0],
-                    f"is ambiguous: its {mark!r} may mark decimals or thousands. Name the decimal "
-                    "mark with --decimal . or --decimal ,",
-                )
-        used = mark or "."
-        if used not in self.marks:
-            cells = cells.where(_fits(cells, NUMBER[used]))
-        for grouping in {".", ",", " ", "'"} - {used}:
+                self._refuse_two_readings(mark)
+        return Parsed(self._numbers_with(mark or "."), mark)
+
+    def stored_numbers(self, mark: str | None, doubted: str = ",") -> np.ndarray:
+        """Each cell by itself, with the decimal mark of training.
+
+        Args:
+            mark: None if training showed none. It is then a point.
+            doubted: If training showed none, the marks that make a cell such as `1,200` ambiguous.
+        """
+        if not mark and (not self._plain or "." in doubted):
+            for each in doubted:
+                self._refuse_two_readings(each)
+        if self._plain and (mark or ".") in self.marks:
+            return self._plain.values
+        return self._numbers_with(mark or ".")
+
+    def _numbers_with(self, mark: str) -> np.ndarray:
+        """True and false are 1 and 0."""
+        cells = self._present.str.lower().replace({"true": "1", "false": "0"})
+        cells = cells.where(_fits(cells, NUMBER[mark]))
+        for grouping in {".", ",", " ", "'"} - {mark}:
             cells = cells.str.replace(grouping, "", regex=False)
         numbers = pa.array(cells.str.replace(",", ".", regex=False)).cast(pa.float64())
-        return Parsed(self._by_row(numbers.to_numpy(zero_copy_only=False)), mark)
+        return self._by_row(numbers.to_numpy(zero_copy_only=False))
+
+    def _refuse_two_readings(self, mark: str) -> None:
+        cells = self._present[self._present.str.contains(mark, regex=False)]
+        if (has_two := _fits(cells, NUMBER["."]) & _fits(cells, NUMBER[","])).any():
+            self._refuse(
+                cells.index[has_two][0],
+                f"is ambiguous: its {mark!r} may mark decimals or thousands. Name the decimal "
+                "mark with --decimal . or --decimal ,",
+            )
 
     def dates(self, told: str | None) -> Parsed:
         """In the format `told` if the cells fit it, or else in the only one that they do fit."""
-        cells = self._present
-        if (
-            told
-            and _fit_all(cells[:100], told)
-            and np.isfinite(seconds := _seconds(cells, told)).all()
-        ):
-            return self._in_one_century(seconds, told)
-        codes, distinct = pd.factorize(cells.str.replace(f"{_CLOCK}$", "", regex=True))
-        plain = _days(distinct, _PLAIN_DAYS)
-        readings = {
-            order: np.where(
-                np.isnan(plain), _days(distinct.where(np.isnan(plain), ""), [order]), plain
-            )
-            for order in filter(None, (told, *_ORDERS))
-        }
-        fitting = [order for order, days in readings.items() if np.isfinite(days).all()]
+        seconds = self._dates_in(told)
+        if np.isfinite(seconds).all():
+            return Parsed(self._in_one_century(seconds, told), told)
+        readings = {told: seconds} | {order: self._dates_in(order) for order in _ORDERS}
+        fitting = [order for order, dates in readings.items() if np.isfinite(dates).all()]
         best = max(readings, key=lambda order: np.isfinite(readings[order]).sum())
-        order: str | None = best
-        if not _fits(pd.Series(distinct), r"\d\d?\W\d\d?\W.*").any():
-            order = told
-        elif told not in fitting:
-            for other in fitting:
-                if (differs := (readings[other] != readings[best])[codes]).any():
-                    self._refuse(
-                        cells.index[differs][0],
-                        "may start with the day or with the month, or even the year. Name its "
-                        f"format, such as --date-format {best} or --date-format {other}",
-                    )
-        return self._in_one_century(readings[best][codes] + _since_midnight(cells), order)
+        for other in fitting:
+            if (differs := readings[other] != readings[best]).any():
+                self._refuse(
+                    self._present.index[differs][0],
+                    "may start with the day or with the month, or even the year. Name its "
+                    f"format, such as --date-format {best} or --date-format {other}",
+                )
+        # Dates such as 01/01/2024 fit several orders, and show none.
+        return Parsed(self._in_one_century(readings[best], best), None if fitting[1:] else best)
 
-    def _in_one_century(self, seconds: np.ndarray, form: str | None) -> Parsed:
-        """Years of two digits are read as 1969 to 2068, which is wrong for many a date of birth."""
-        horizon = datetime.datetime(datetime.date.today().year + _MOST_YEARS_AHEAD, 12, 31)
-        is_short = ~_fits(self._present, r".*\d{4}.*") | ("%y" in (form or ""))
-        if (doubtful := is_short & (seconds > horizon.timestamp()) & (seconds < _YEAR_2069)).any():
+    def stored_dates(self, form: str | None) -> np.ndarray:
+        """Each cell by itself: in the format of training, as an ISO date or with a month's name."""
+        return self._in_one_century(self._dates_in(form), form)
+
+    def _dates_in(self, form: str | None) -> np.ndarray:
+        codes, days, plain, clocks = self._days_and_clocks
+        if form:
+            plain = np.where(np.isnan(plain), _days(days.where(np.isnan(plain), ""), [form]), plain)
+        if form in (None, *_ORDERS):
+            return plain[codes] + clocks
+        exact = _seconds(self._present, str(form))
+        return np.where(np.isnan(exact), plain[codes] + clocks, exact)
+
+    @functools.cached_property
+    def _days_and_clocks(self) -> tuple[np.ndarray, pd.Index, np.ndarray, np.ndarray]:
+        """Each cell's place in the distinct days, those as text and in a plain form, its time."""
+        codes, days = pd.factorize(self._present.str.replace(f"{_CLOCK}$", "", regex=True))
+        return codes, days, _days(days, _PLAIN_DAYS), _since_midnight(self._present)
+
+    def _in_one_century(self, seconds: np.ndarray, form: str | None) -> np.ndarray:
+        has_full_year = r"\d{4}-.*" if "%y" in (form or "") else r".*\d{4}.*"
+        is_doubtful = (seconds >= _EITHER_CENTURY[0]) & (seconds < _EITHER_CENTURY[1])
+        if (refused := is_doubtful & ~_fits(self._present, has_full_year)).any():
             fault = "has a year of two digits, which may be of either century. Write all four."
-            self._refuse(self._present.index[doubtful][0], fault)
-        return Parsed(self._by_row(seconds), form)
+            self._refuse(self._present.index[refused][0], fault)
+        return self._by_row(seconds)
 
     def times(self) -> Parsed:
         """Times of day and durations."""
@@ -202,17 +226,19 @@ class Cells:
         cells = cells.mask(_fits(cells, "[^:]*:[^:]*"), cells + ":00").astype(object)
         return Parsed(self._by_row(numbers_or_text(pd.to_timedelta(cells, errors="coerce"))), None)
 
-    def require(self, values: np.ndarray, kind: Kind) -> None:
-        """Refuse the first cell that was neither parsed nor missing."""
+    def require(self, values: np.ndarray, kind: Kind, form: str | None = None) -> None:
+        """Refuse the first cell that was neither parsed in the format `form` nor missing."""
         if (failed := self.failed(values)).any():
+            in_form = f" in the format {form}" if form else ""
             advice = {
-                "date": "is no date. Write it as 2024-01-31, or name its --date-format.",
+                "date": f"is no date{in_form}. Write it as 2024-01-31, or name its --date-format.",
                 "time": "is no time. Write it as 13:45:00.",
             }.get(
                 kind,
-                "is not a plain number, though the column seems to hold numbers. Write them "
-                "without units, with one decimal mark (--decimal), and leave a missing one empty. "
-                "Or train and audit without the column, with --ignore.",
+                f"is not a plain number with the decimal mark {form or '.'!r}, though the column "
+                "seems to hold numbers. Write them without units, name another mark with "
+                "--decimal, and leave a missing one empty. Or train and audit without the column, "
+                "with --ignore.",
             )
             self._refuse(self.codes[failed.argmax()], advice)
 
@@ -224,9 +250,9 @@ class Cells:
         """As names, measurements would lose their order in silence."""
         share = self._share(f"{NUMBER['.']}|{NUMBER[',']}|{_WITH_UNIT}")
         if share >= 0.75:
-            numbers = self.numbers(max(NUMBER, key=lambda mark: self._share(NUMBER[mark]))).values
+            numbers, mark = self.numbers(max(NUMBER, key=lambda mark: self._share(NUMBER[mark])))
             if is_varied and share >= 0.9:
-                self.require(numbers, "number")
+                self.require(numbers, "number", mark)
             stray = self.distinct[self.codes[self.failed(numbers).argmax()]]
             warn(f"{self.place} is read as categories, since {stray!r} is not a plain number.")
         return "text"

@@ -50,6 +50,8 @@ class Converter:
         self._kinds: dict[str, Kind] = {}
         #: For each column that needed one, its decimal mark or date format.
         self.formats: dict[str, str | None] = {}
+        # Semicolons are the separator of places where a point may mark thousands.
+        self._doubted = ",." if csv_file and csv_file.separator == ";" else ","
 
     def number_types(
         self, wanted: Mapping[int, Column], as_text: Collection[int]
@@ -68,13 +70,17 @@ class Converter:
             if all(re.fullmatch(r"-?\d+", cell) for cell in cells):
                 if column.kind or not self._hints.date_format:  # 20240131 may be a date
                     types[place] = pa.int64()
+            elif (
+                column.kind and not (self._hints.decimal or column.format) and "." in self._doubted
+            ):
+                continue
             elif all(map(_PLAIN.fullmatch, cells)) and not all(map(_COMMA.fullmatch, cells)):
                 types[place] = pa.float64()
         return types
 
     def frame(self, given: Sequence[tuple[Column, Any]], index: pd.Index) -> pd.DataFrame:
         """The Arrow arrays of those columns as a frame."""
-        typed, texts, shown = {}, [], set()
+        typed, texts, shown = {}, [], set[Any]()
         for column, array in given:
             name = column.name
             if self._csv_file and array.type in (pa.int64(), pa.float64()):
@@ -96,6 +102,10 @@ class Converter:
             else:
                 typed[name] = self._stored(column, values)
         typed |= {column.name: self._parsed(column, cells, shown) for column, cells in texts}
+        if mark := self._hints.decimal or (min(shown) if len(shown) == 1 else None):
+            for column, array in given:  # whole numbers have the mark of their file
+                if self._csv_file and array.type == pa.int64():
+                    self.formats.setdefault(column.name, mark)
         return pd.DataFrame({x.name: typed[x.name] for x, _ in given}, index, copy=False)
 
     def _kind(self, column: Column, cells: Cells) -> Kind:
@@ -106,7 +116,7 @@ class Converter:
         return column.kind or cells.kind(self._hints.date_format)
 
     def _parsed(self, column: Column, cells: Cells, shown: set[Any]) -> Any:
-        """A hint goes before the schema's format. Either yields only to cells that refute it.
+        """A column of text. If no schema gives its format, a hint yields to cells that refute it.
 
         Args:
             shown: The decimal marks that the file's columns leave no doubt of.
@@ -115,20 +125,19 @@ class Converter:
         if kind == "text":
             self.formats[column.name] = schema.ANY_CASE
             return _names(cells, column, column.name in self._groups)
+        if column.kind or column.served_name:  # the first folders stored no kinds
+            return self._as_in_training(column, kind, cells)
         if kind == "time":
             told, (values, used) = None, cells.times()
         elif kind == "date":
-            told = earlier or self._hints.date_format or column.format
+            told = earlier or self._hints.date_format
             values, used = cells.dates(told)
         else:
             told = earlier or self._hints.decimal
-            # A file that shows only the other mark was saved otherwise than the training file.
-            stored = column.format if column.format in shown or not shown else None
             has_points = self._csv_file and self._csv_file.separator == "," and "," not in shown
-            values, used = cells.numbers(told or stored or ("." if has_points else None), shown)
-            told = told or (column.format if len(cells.marks) == 1 else stored)
+            values, used = cells.numbers(told or ("." if has_points else None), shown)
             used = used or (min(shown) if len(shown) == 1 else None)
-        cells.require(values, kind)
+        cells.require(values, kind, used)
         if earlier and used != earlier:
             raise ValueError(
                 f"{cells.place}: its first rows were read with the format {earlier!r}, and later "
@@ -139,12 +148,30 @@ class Converter:
         self.formats[column.name] = None if kind == "boolean" else used
         return _as_kind(values, kind)
 
+    def _as_in_training(self, column: Column, kind: Kind, cells: Cells) -> Any:
+        """No cell's value depends on another's. A hint goes before the schema's format."""
+        if kind == "time":
+            values, form = cells.times()
+        elif kind == "date":
+            form = self._hints.date_format or column.format
+            values = cells.stored_dates(form)
+        else:
+            form = self._hints.decimal or column.format
+            values = cells.stored_numbers(form, self._doubted)
+        cells.require(values, kind, form)
+        self.formats[column.name] = None if kind == "boolean" else form
+        return _as_kind(values, kind)
+
     def _stored(self, column: Column, values: pd.Series) -> Any:
         """A column to which the file gave a type."""
         try:
             numbers = columns.numbers_or_text(values)
         except TypeError as error:
             raise ValueError(f"{self._source}: {error}") from None
+        if column.kind and column.kind != "text" and numbers.dtype == object:
+            place = f"{self._source}, column {column.name!r}"
+            cells = Cells(pa.array(numbers, pa.large_string()), values.index, place)
+            return self._as_in_training(column, column.kind, cells)
         if column.vocabulary is not None or numbers.dtype == object:
             self.formats[column.name] = schema.ANY_CASE
             return pd.Categorical(columns.as_text(values))

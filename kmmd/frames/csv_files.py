@@ -7,8 +7,10 @@ padded, or where a message needs a line's number.
 import collections
 import contextlib
 import csv
+import functools
 import io
 import itertools
+import lzma
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from kmmd.frames import other_formats
 from kmmd.frames.cells import MISSING
 from kmmd.frames.naming import key, unnamed
 
@@ -25,6 +28,7 @@ from kmmd.frames.naming import key, unnamed
 HEAD_LINES = 100
 _CELLS_AT_ONCE = 500_000
 _NULLS = sorted({case(word) for word in MISSING for case in (str.lower, str.upper)} | {"NaN"})
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _TOTAL = r"(?i)\s*((grand |sub)?totals?|sum):?\s*"
 
 
@@ -41,11 +45,22 @@ class CsvFile:
     Args:
         name: What messages call the file.
         every_row: Keep the rows whose cells are all empty, except those that end the file.
+        least_rows: Keep those that end it too, until it has this many rows.
     """
 
-    def __init__(self, path: Path, name: str, wanted: Sequence[str], every_row: bool = False):
-        self.path, self.name, self._every_row = path, name, every_row
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        wanted: Sequence[str],
+        every_row: bool = False,
+        least_rows: int = 0,
+    ) -> None:
+        self.path, self.name, self._every_row, self._least_rows = path, name, every_row, least_rows
         self._quoting: int = csv.QUOTE_MINIMAL
+        self._is_xz = path.suffix.lower() == ".xz"
+        with self._unpacked() as unpacked:
+            other_formats.refuse(name, path.suffix, unpacked.read(4096))
         with self._opened() as stream:
             head = list(itertools.islice(self._lines(stream), HEAD_LINES))
         options = [option for mark in ",;\t|" for option in _headers(head, mark, wanted)]
@@ -77,7 +92,9 @@ class CsvFile:
             whole: Whether the whole file may be in memory, which lets Arrow use every core.
         """
         attempts = [self._by_arrow(types, whole)] if types else []
-        attempts = [] if self._is_padded else [*attempts, self._by_arrow({}, whole)]
+        attempts.append(self._by_arrow({}, whole))
+        if self._is_padded or self._is_xz or self._may_end_in_quotes:
+            attempts.clear()
         attempts.append(self._by_python(csv.QUOTE_MINIMAL))
         if self.separator == "\t":  # its quotes are often mere characters
             attempts.append(self._by_python(csv.QUOTE_NONE))
@@ -95,6 +112,11 @@ class CsvFile:
                 if attempt is attempts[-1]:
                     raise
 
+    @property
+    def size(self) -> int:
+        """Its bytes, once it is unpacked."""
+        return self._end[0]
+
     def place_of(self, row: int) -> str:
         """The line of a row, where rows count from 1."""
         return f"line {next(itertools.islice(self.rows(), row - 1, None))[0]}"
@@ -102,24 +124,30 @@ class CsvFile:
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row of data with its line, less comments and repeats of the header."""
         width, header = len(self.header), list(map(key, self.header))
-        first_name, totals, lead, line = self.header[0].casefold(), 0, "", 0
+        first_name, totals, count, lengths = self.header[0].casefold(), 0, 0, [0, 0]
         empty: list[int] = []
         for line, row in self._records():
             if not "".join(row).strip():
-                empty += [line] * (self._every_row and (len(row) >= width or width == 1))
+                if self._every_row and (len(row) >= width or width == 1):
+                    empty.append(line)
                 continue
             lead = row[0].strip().casefold()
             is_comment = (
                 lead.startswith(("#", "```")) and width > 1 and not "".join(row[1:]).strip()
             )
             if is_comment or (lead == first_name and list(map(key, row)) == header):
+                lengths = [0, 0]
                 continue
             if "".join(row[width:]).strip():
                 raise ValueError(f"{self.name}, line {line} has more cells than the header.")
             yield from ((number, [""] * width) for number in empty)
             yield line, row[:width] + [""] * (width - len(row))
+            count, lengths = count + len(empty) + 1, [lengths[1], min(len(row), width)]
             empty, last = [], (line, lead)
             totals += bool(re.fullmatch(_TOTAL, lead))
+        yield from ((number, [""] * width) for number in empty[: max(self._least_rows - count, 0)])
+        if lengths[1] < lengths[0] and self._end[1].strip():
+            raise ValueError(f"{self.name} seems to be cut short: it ends inside line {last[0]}.")
         if totals == 1 and re.fullmatch(_TOTAL, last[1]):
             raise ValueError(f"{self.name}, line {last[0]} seems to hold totals. Remove it.")
 
@@ -137,7 +165,7 @@ class CsvFile:
         }
         with self._opened("utf-8") as text:
             start = len("".join(itertools.islice(text, self._skipped)).encode())
-        with pa.input_stream(self.path) as stream:
+        with self._unpacked() as stream:
             stream.read(start)
             read = pa.csv.read_csv if whole else pa.csv.open_csv
             parsed = read(stream, **options)
@@ -173,17 +201,39 @@ class CsvFile:
         with self._opened() as stream:
             below = itertools.islice(self._lines(stream), self._skipped, None)
             reader = _split(itertools.chain(below, ["\n"]), self.separator, self._quoting)
-            end, row = self._skipped, []
-            for row in reader:
-                line, end = end + 1, self._skipped + reader.line_num
-                if (end > line or len(row) < len(self.header)) and self._has_stray_quote(row):
+            # The empty line that is added comes last, unless it ends up inside a cell.
+            line, end, row = 0, self._skipped, None
+            for following in reader:
+                if row is not None:
+                    yield line, row
+                row, line, end = following, end + 1, self._skipped + reader.line_num
+                is_suspect = end > line or len(row) < len(self.header)
+                if is_suspect and self._has_stray_quote(row) and not self._may_end_in_quotes:
                     raise _Irregular(
                         f"{self.name}, line {line}: a quote makes one cell of what seem to be "
                         "several cells or rows. If it is a stray one, remove it."
                     )
-                yield line, row
-        if row:  # the empty line that was added has ended up in a cell
-            raise _Irregular(f"{self.name}, line {line}: a quote is never closed.")
+        if row:
+            raise ValueError(
+                f"{self.name}, line {line}: a quote is never closed. The file may be cut short."
+            )
+
+    @functools.cached_property
+    def _end(self) -> tuple[int, str]:
+        """The unpacked size, and what follows the last line break."""
+        size, rest = 0, b""
+        with self._unpacked() as stream:
+            if isinstance(stream, pa.OSFile):
+                size = stream.seek(max(stream.size() - 2**23, 0))
+            while block := stream.read(2**23):
+                size, rest = size + len(block), rest[-(2**23) :] + block
+                rest = rest[max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1 :]
+        return size, rest.decode(errors="replace")
+
+    @functools.cached_property
+    def _may_end_in_quotes(self) -> bool:
+        """Arrow takes the end of the file for a closing quote."""
+        return bool(list(_split([self._end[1], "\n"], self.separator))[-1])
 
     def _has_stray_quote(self, row: list[str]) -> bool:
         """Whether each line of a row would be a whole row without its quotes."""
@@ -204,11 +254,18 @@ class CsvFile:
     def _opened(self, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         try:
-            with io.TextIOWrapper(pa.input_stream(self.path), encoding, newline="") as stream:
+            with self._unpacked() as raw, io.TextIOWrapper(raw, encoding, newline="") as stream:
                 yield stream
         except UnicodeError:
             raise ValueError(f"{self.name} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-        except OSError as error:  # such as a compressed file that is cut short
+
+    @contextlib.contextmanager
+    def _unpacked(self) -> Iterator[Any]:
+        path, codec = self.path, _CODECS.get(self.path.suffix.lower())
+        try:
+            with lzma.open(path) if self._is_xz else pa.input_stream(path, codec) as stream:
+                yield stream
+        except (OSError, EOFError, lzma.LZMAError) as error:  # such as a file that is cut short
             raise OSError(f"{self.name} cannot be read: {error}") from None
 
 

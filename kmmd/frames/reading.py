@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmmd.frames import columns, naming, schema, selecting, vectors
-from kmmd.frames.binary_files import ArrowFile, NumpyFile, as_column
+from kmmd.frames.binary_files import ArrowFile, NumpyFile, arrow_format, as_column
 from kmmd.frames.conversion import Converter, Hints
 from kmmd.frames.csv_files import CsvFile
 from kmmd.frames.schema import Column
@@ -54,7 +54,7 @@ class TableFile:
         if rows:
             if not self._arrays or self._arrays.is_archive:
                 raise ValueError(f"--rows goes with an .npy file. Received: {path}")
-            self._table = self._opened(rows, wanted, every_row)
+            self._table = self._opened(rows, wanted, True, len(self._arrays.array(0)))
             names = [*self._table.header, *self._arrays.header]
         if len(names) > MOST_COLUMNS:
             raise ValueError(f"{path} has over {MOST_COLUMNS:,} columns, the limit.")
@@ -76,23 +76,38 @@ class TableFile:
             chosen += (not is_name and naming.matching(name, self.header)) or [self.find(name)]
         return list(dict.fromkeys(chosen))
 
-    def others(self, taken: Collection[str]) -> list[str]:
+    def features(self, names: str | None, taken: Collection[str], every: bool = False) -> list[str]:
+        """The columns of `--features` that have no other role, or without the flag the `others`."""
+        if names is None:
+            return self.others(taken, every)
+        if chosen := [name for name in self.find_all(names) if name not in taken]:
+            return chosen
+        raise ValueError(
+            "--features must name a column that has no other role, and is not ignored. "
+            f"Received: {names!r}"
+        )
+
+    def others(self, taken: Collection[str], every: bool = False) -> list[str]:
         """The features where no flag names them: every column that is not taken.
 
-        Row numbers are left out, and so is an empty column with no name. Of NumPy's arrays the
+        Row names are left out, and so is an empty column with no name. Of NumPy's arrays the
         features are the one of that name, or else the matrices.
+
+        Args:
+            every: Leave out nothing that holds data, but only empty columns and a count of rows.
         """
         left = {place: name for place, name in enumerate(self.header) if name not in taken}
-        if self._arrays:
+        if self._arrays and not every:
             if named := [name for name in left.values() if naming.key(name) == "features"]:
                 return named
             return [name for place, name in left.items() if self._arrays.array(place).ndim > 1]
+        are_spare = selecting.count_rows if every else selecting.are_row_names
         for place, name in list(left.items()):
             is_unnamed = place in self._unnamed
             if is_unnamed or (place == 0 and selecting.may_name_rows(name)):
                 pieces = (columns.to_pandas(x[0]).replace("", None) for x in self._tables([place]))
                 first = next((cells for cells in pieces if cells.notna().any()), None)
-                if first is None or (place == 0 and selecting.are_row_names(first)):
+                if first is None or (place == 0 and are_spare(first)):
                     del left[place]
         return list(left.values())
 
@@ -110,7 +125,11 @@ class TableFile:
                 such as `NA` are names, and only an empty cell is missing.
             complete: Those in which no value may be missing.
         """
-        if self._table.path.stat().st_size > MOST_BYTES:
+        table = self._table
+        size = table.size if isinstance(table, CsvFile) else table.path.stat().st_size
+        if self._arrays and self._arrays is not table:
+            size += self._arrays.path.stat().st_size
+        if size > MOST_BYTES:
             raise ValueError(f"{self.path} is over 4 GiB, the limit. Save a subsample.")
         ((frame, _),) = self._pieces(wanted, (), groups, complete, whole=True)
         if isinstance(self._table, CsvFile):
@@ -202,7 +221,7 @@ class TableFile:
                 f"Received: {start:,} in {source.name}"
             )
 
-    def _opened(self, path: Path, wanted: list[str], every_row: bool) -> Any:
+    def _opened(self, path: Path, wanted: list[str], every_row: bool, least_rows: int = 0) -> Any:
         """The reader for a file's format, which its first bytes tell."""
         name = "the standard input" if str(path) == "-" else str(path)
         if path.is_dir():
@@ -218,9 +237,9 @@ class TableFile:
             start, suffix = stream.read(6), path.suffix.lower()
         if start.startswith((b"PK\x03\x04", b"\x93NUMPY")) or suffix in (".npy", ".npz"):
             return NumpyFile(path, name)
-        if start == b"ARROW1" or start.startswith(b"PAR1") or suffix == ".parquet":
-            return ArrowFile(path, name, is_parquet=start != b"ARROW1")
-        return CsvFile(path, name, wanted, every_row)
+        if kind := arrow_format(suffix, start):
+            return ArrowFile(path, name, kind)
+        return CsvFile(path, name, wanted, every_row, least_rows)
 
     def _place(self, name: str) -> int:
         alike = self._places.get(naming.key(name), [])

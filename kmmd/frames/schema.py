@@ -61,6 +61,12 @@ class Column:
         if self.vocabulary is not None:
             codes, names = pd.factorize(values if values.dtype != object else as_text(values))
             return self._places_or_blanks([*as_text(pd.Series(names)), ""])[codes]
+        if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
+            # A number or a date beside text is not text, so no format applies to it.
+            is_text = np.array([isinstance(value, str) for value in values])
+            if is_text.any() and values[~is_text].notna().any():
+                parts = values.where(is_text, None), values.where(~is_text, None)
+                return np.where(is_text, *map(self.numbers, parts))
         is_digits = self.kind == "date" and self.format and kind_of(values) == "number"  # 20240131
         found = as_text(values) if is_digits else numbers_or_text(values)
         failed = np.zeros(len(found), bool)
@@ -68,16 +74,19 @@ class Column:
             rows = pd.RangeIndex(len(found), name="row")
             cells = Cells(pa.array(found, pa.large_string()), rows, f"The column {self.name!r}")
             if self.kind == "date":
-                found = cells.dates(self.format).values
+                found = cells.stored_dates(self.format)
+            elif self.kind == "time":
+                found = cells.times().values
             else:
-                parsed = cells.times() if self.kind == "time" else cells.numbers(self.format or ".")
-                found = parsed.values
+                found = cells.stored_numbers(self.format)
             failed = cells.failed(found)
         if (bad := failed | (np.abs(found) > 1e37)).any():
             expected = f"{self.kind}s" if self.kind in ("date", "time") else "finite numbers"
+            form = self.format or {"date": "%Y-%m-%d", "time": "%H:%M:%S"}.get(str(self.kind), ".")
+            advice = f". Text is read as in training, with {form!r}, so convert other text first."
             raise ValueError(
-                f"The column {self.name!r} must hold {expected} or missing values. "
-                f"Received: {values[bad].tolist()[0]!r} in row {bad.argmax()}"
+                f"The column {self.name!r} must hold {expected} or missing values. Received: "
+                f"{values[bad].tolist()[0]!r} in row {bad.argmax()}{advice if failed.any() else ''}"
             )
         return found
 

@@ -93,6 +93,12 @@ def may_name_rows(name: str) -> bool:
     return naming.key(name) in ("", "rownames", "row.names", "unnamed: 0", "...1")
 
 
+def count_rows(values: pd.Series) -> bool:
+    """Whether the values are the rows' own numbers, from 0 or from 1."""
+    as_numbers = pd.to_numeric(values.astype(str), errors="coerce").to_numpy(float)
+    return any(np.array_equal(as_numbers, start + np.arange(len(values))) for start in (0, 1))
+
+
 def are_row_names(values: pd.Series) -> bool:
     """Whether the values count upwards, or are distinct and no fractional numbers or vectors."""
     if values.isna().any() or vectors.matrix(values) is not None:

@@ -1,5 +1,6 @@
 """Columns whose cells are vectors. The column `emb` holds the features `emb[0]`, `emb[1]`, ..."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -25,10 +26,11 @@ def matrix(values: pd.Series) -> np.ndarray | None:
         return None
     known = values if is_known.all() else values[is_known]
     if isinstance(known.iloc[0], str):
-        first = [cell for cell in map(str, known.iloc[:20]) if cell.strip().lower() not in MISSING]
+        filled = (cell for cell in map(str, known) if cell.strip().lower() not in MISSING)
+        first = list(itertools.islice(filled, 20))
         if sum(bool(_AS_TEXT.fullmatch(cell)) for cell in first) <= 0.75 * len(first):
             return None
-        is_known = is_known & ~values.astype(str).str.strip().str.lower().isin(MISSING).to_numpy()
+        is_known = ~_are_missing(values)
         known = values[is_known]
         entries, lengths = _of_text(known)
     elif isinstance(values.dtype, pd.ArrowDtype):
@@ -49,9 +51,9 @@ def matrix(values: pd.Series) -> np.ndarray | None:
     rows = entries.reshape(len(known), -1).astype(np.result_type(entries, "float32"), copy=False)
     if is_known.all():
         return rows
-    filled = np.full((len(values), rows.shape[1]), np.nan, rows.dtype)
-    filled[is_known] = rows
-    return filled
+    padded = np.full((len(values), rows.shape[1]), np.nan, rows.dtype)
+    padded[is_known] = rows
+    return padded
 
 
 def as_lists(rows: np.ndarray) -> pa.Array:
@@ -98,7 +100,7 @@ def entries(values: pd.Series, names: Iterable[str]) -> pd.DataFrame:
         ValueError: If it holds anything but vectors with as many entries.
     """
     names, rows = list(names), matrix(values)
-    if rows is None and values.replace("", None).isna().all():
+    if rows is None and _are_missing(values).all():
         rows = np.full((len(values), len(names)), np.nan)
     if rows is None or rows.shape[1] != len(names):
         received = repr(values.iloc[0])[:40] if rows is None else f"vectors of {rows.shape[1]}"
@@ -107,6 +109,10 @@ def entries(values: pd.Series, names: Iterable[str]) -> pd.DataFrame:
             f"training. Received: {received}"
         )
     return pd.DataFrame(rows, values.index, names, copy=False)
+
+
+def _are_missing(values: pd.Series) -> np.ndarray:
+    return (values.isna() | values.astype(str).str.strip().str.lower().isin(MISSING)).to_numpy()
 
 
 def _of_text(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -29,9 +29,9 @@ def test_the_audit_command(tmp_path, capsys):
         flags = ["--groups", "site", "--ignore", "id", "--predictions", "said"]
         return cli.main(["audit", str(tmp_path / name), *flags, *map(str, more)])
 
-    assert audit("t.csv", "--max-probe", 0.6, "--json", tmp_path / "csv.json") == 1
-    assert audit("t.parquet", "--max-leak", 1, "--json", tmp_path / "parquet.json") == 0
-    assert audit("t.csv", "--max-leak", 0.3) == 1
+    assert audit("t.csv", "--max-leak", 0.6, "--json", tmp_path / "csv.json") == 1
+    assert audit("t.parquet", "--max-leak", 0.3, "--json", tmp_path / "parquet.json") == 1
+    assert audit("t.csv") == 0
     found, same = (json.loads((tmp_path / f"{n}.json").read_text()) for n in ("csv", "parquet"))
     assert found["leak"] == pytest.approx(same["leak"], abs=0.02) and 0.65 < found["leak"] < 0.9
     assert set(found["sizes"]) == {"-1", "1"} and found["parity_gap"] == 1
@@ -68,6 +68,7 @@ def test_the_exit_status_is_the_verdict(tmp_path, capsys):
     assert json.loads((tmp_path / "t.json").read_text())["target_met"] is True
     assert audit(table[:100]) == 3
     assert audit(table.assign(**{"": groups})) == 1
+    assert audit(table.set_axis(table.index + 3000 * groups)[:100]) == 1
     assert audit(table.assign(emb=[f"[0.1, {group}]" for group in groups])) == 1
     assert audit(table.assign(id_1=groups, id_2=groups), "--ignore", "id_*") == 0
 
@@ -95,6 +96,24 @@ def test_arrays_are_judged_within_their_labels_only_when_asked(tmp_path):
         command = ["audit", *(x if x[0] == "-" else str(tmp_path / x) for x in given)]
         assert cli.main([*command, "--max-leak", "0.1"]) == 1
         assert cli.main([*command, "--max-leak", "0.1", "--labels", "labels"]) == 0
+
+
+def test_no_data_escapes_the_gate_unless_a_flag_leaves_it_out(tmp_path):
+    groups, noise, more = np.random.default_rng(0).integers(0, 2, (3, 3000))
+    features, age = np.column_stack([noise, more]), 30 + 10 * groups
+    np.savez(tmp_path / "vector.npz", features=features, groups=groups, age=age)
+    np.savez(tmp_path / "matrix.npz", features=features, groups=groups, age=np.c_[age, age])
+    np.save(tmp_path / "t.npy", features)
+    pd.DataFrame({"groups": groups, "age": age}).to_csv(tmp_path / "rows.csv")
+    for given in (["vector.npz"], ["matrix.npz"], ["t.npy", "--rows", "rows.csv"]):
+        command = [
+            "audit",
+            "--max-leak=0.1",
+            *(x if x[0] == "-" else str(tmp_path / x) for x in given),
+        ]
+        assert cli.main(command) == 1
+        assert cli.main([*command, "--ignore", "age"]) == 0
+    assert cli.main([*command, "--features", "features"]) == 0
 
 
 def test_columns_reach_the_audit_with_their_types(tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """Every format gives the same rows, whole or in pieces, and vectors are features in each."""
 
+import gzip
 import io
+import lzma
 import sys
 from pathlib import Path
 
@@ -10,7 +12,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import tensorflow_only
+from scipy.io import savemat
+from sklearn.datasets import dump_svmlight_file
 
+from kmmd import cli
 from kmmd.frames import csv_files, reading, selecting, vectors, writing
 from kmmd.frames.reading import TableFile
 from kmmd.frames.schema import Column
@@ -76,8 +82,131 @@ def test_pieces_never_differ_in_their_format(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_files, "_CELLS_AT_ONCE", 1)
     (path := tmp_path / "t.csv").write_text("id, day\n007, 01/02/2024\n8, 01/31/2024\n")
     assert in_pieces(TableFile(path), ["id"], groups=["id"])[0].id.tolist() == ["007", "8"]
-    with pytest.raises(ValueError, match="first rows were read with the format '%d/%m/%Y'"):
+    with pytest.raises(ValueError, match="line 3: '01/31/2024' is no date in the format %d/%m/%Y"):
         in_pieces(TableFile(path), [Column("day", None, "date", "%d/%m/%Y")])
+    path.write_text("id, day\n007, 31/01/2024\n8, 01/31/2024\n")
+    with pytest.raises(ValueError, match="first rows were read with the format '%d/%m/%Y'"):
+        in_pieces(TableFile(path), ["day"])
+
+
+def write_stream(path, table):
+    with pa.ipc.new_stream(path, pa.table(table).schema) as writer:
+        writer.write(pa.table(table))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.csv.xz", pd.DataFrame.to_csv),
+        ("A.CSV.GZ", pd.DataFrame.to_csv),
+        ("t.arrows", lambda table, path: write_stream(str(path), table)),
+        ("t.jsonl", lambda table, path: table.to_json(path, orient="records", lines=True)),
+        ("t.dta", lambda table, path: table.to_stata(path, write_index=False)),
+    ],
+)
+def test_other_formats_are_read_unless_they_are_cut_short(name, write, tmp_path):
+    write(pd.DataFrame({"site": ["a", None, "b"], "x": [1.5, 2, 3]}), path := tmp_path / name)
+    source = TableFile(path)
+    for table in (source.read(source.others([])), in_pieces(source, ["site", "x"])[0]):
+        assert list(table) == ["site", "x"] and table.x.tolist() == [1.5, 2, 3]
+        assert table.site.dropna().tolist() == ["a", "b"]
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises((ValueError, OSError), match=f"{name} cannot be read"):
+        TableFile(path).read(["x"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.h5ad", b"\x89HDF\r\n\x1a\n\0", "AnnData or other HDF5"),
+        ("t.mat", lambda path: savemat(path, {"x": MATRIX}), "MATLAB"),
+        ("t.txt", lambda path: dump_svmlight_file(MATRIX, range(6), str(path)), "libsvm"),
+        ("t.xz", lzma.compress(b"+1 3:1 11:0.5\n-1 2:1\n"), "libsvm"),
+        ("t.xlsx", lambda path: frame().to_csv(path, compression="zip"), "Excel"),
+        ("t.zip", lambda path: frame().to_csv(path), "ZIP"),
+        ("t.rds", gzip.compress(b"X\n\0\0\0\3"), "R data"),
+        ("t.sav", b"$FL2@(#) \0", "SPSS"),
+        ("t.json", lambda path: frame().to_json(path, orient="records"), "JSON"),
+        ("t.bin", lambda path: frame().to_pickle(path), "pickle"),
+        ("t.csv", gzip.compress(b"x\n1\n"), "compressed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_read_is_named(name, content, message, tmp_path):
+    path = tmp_path / name
+    content(path) if callable(content) else path.write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name} is .*{message}"):
+        TableFile(path)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize("end", ['b,"12', 'b,"two\nli', 'b,"two\nlines\n', "b"])
+def test_a_file_that_was_cut_short_is_refused(name, separator, end, tmp_path):
+    def source(end):
+        with pa.output_stream(tmp_path / name) as stream:
+            stream.write(("site,x\n" + 'a,"1"\n' * 200 + end).replace(",", separator).encode())
+        return TableFile(tmp_path / name)
+
+    assert len(source('b,"12"').read(["x"])) == 201
+    for read in (TableFile.read, in_pieces):
+        with pytest.raises(ValueError, match="cut short"):
+            read(source(end), ["site"])
+
+
+def test_the_limit_on_size_covers_arrays_and_packed_text(tmp_path, monkeypatch):
+    np.lib.format.open_memmap(tmp_path / "t.npy", "w+", "float32", (2, 9 * 2**26))  # it is sparse
+    (tmp_path / "rows.csv").write_text("site\na\nb\n")
+    with pytest.raises(ValueError, match="over 4 GiB"):
+        TableFile(tmp_path / "t.npy", rows=tmp_path / "rows.csv").read(["features", "site"])
+    (tmp_path / "t.npy").unlink()
+    monkeypatch.setattr(reading, "MOST_BYTES", 1000)
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"x\n" + b"1\n" * 1000))
+    with pytest.raises(ValueError, match="over 4 GiB"):
+        TableFile(tmp_path / "t.csv.gz").read(["x"])
+
+
+@pytest.mark.parametrize("blank", ["", '""'])
+def test_a_table_of_rows_may_lack_groups(blank, tmp_path):
+    np.save(tmp_path / "t.npy", MATRIX)
+    (rows := tmp_path / "rows.csv").write_text(f"site\n{blank}\na\n{blank}\nb\nb\n{blank}\n")
+    table = TableFile(tmp_path / "t.npy", ["site"], rows=rows).read(["site"], ["site"])
+    assert table.site.dropna().to_dict() == {2: "a", 4: "b", 5: "b"} and len(table) == 6
+    rows.write_text("site\n" + "a\n" * 5)
+    with pytest.raises(ValueError, match="Received: 5"):
+        TableFile(tmp_path / "t.npy", ["site"], rows=rows).read(["site"], ["site"])
+
+
+@pytest.mark.parametrize("dtype", ["M8[h]", ">M8[m]", "M8[Y]", "M8[D]", "m8[D]", "m8[ns]", "g"])
+def test_arrays_of_any_unit(dtype, tmp_path):
+    np.savez(tmp_path / "t.npz", x=(array := np.arange(3).astype(dtype)))
+    found = TableFile(tmp_path / "t.npz").read(["x"]).x
+    np.testing.assert_array_equal(found.to_numpy().astype(dtype), array)
+
+
+def test_vectors_may_start_blank(tmp_path):
+    frame = pd.DataFrame({"site": "a", "emb": [None] * 25 + ["[1, 2]"]})
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    found = vectors.matrix(TableFile(path).read(["emb"]).emb)
+    np.testing.assert_array_equal(found, [[np.nan] * 2] * 25 + [[1, 2]])
+    path.write_text("site,emb\na,NA\n")
+    assert TableFile(path).read(["emb[0]", "emb[1]"]).isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit t.csv --groups site --predictions y --features y*",
+        "audit t.csv --groups site --ignore x --features x",
+        "erase t.csv --hide site --features site",
+        pytest.param("adapt t.csv t.csv --label y --features y", marks=tensorflow_only),
+    ],
+)
+def test_features_that_leave_nothing_are_refused(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("t.csv").write_text("site,x,y\na,1,0\nb,2,1\n")
+    assert cli.main(command.split()) == 2
+    assert "--features must name a column that has no other role" in capsys.readouterr().err
 
 
 def test_categories_that_polars_wrote_can_be_kept(tmp_path):

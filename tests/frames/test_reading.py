@@ -73,6 +73,7 @@ def test_files_as_people_save_them(retype, tmp_path):
         ("site,x\n" + "a,1\n" * 200 + "b\0,2\n", "line 202 holds a NUL byte"),
         (b"site,x\n" + b"a,1\n" * 9000 + b"\xe9,2\n", "not UTF-8"),
         ("site,born\na,01-Feb-85\n\nb,15-Mar-65\n", "line 4: '15-Mar-65'.*either century"),
+        ("site,born\na,01-Jan-40\n", "either century"),
         ("site,born\na,31/01/85\nb,15/03/65\n", "line 3: '15/03/65'.*either century"),
         (
             "site,day\n" + "".join(f"a,2024-01-{i:02}\n" for i in range(1, 30)) + "b,today\n",
@@ -223,6 +224,7 @@ def seconds(*dates):
         (["1 Sept 2024 02:00:00+02"], {}, seconds("2024-09-01"), None),
         (["today", "now"], {"date_format": "%d/%m/%Y"}, ["today", "now"], "any case"),
         (["15-Mar-85", "1-Feb-05"], {}, seconds("1985-03-15", "2005-02-01"), None),
+        (["15-Mar-69", "1-Feb-39"], {}, seconds("1969-03-15", "2039-02-01"), None),
         (["e\u0301", "é"], {}, ["é", "é"], "any case"),
         (["45-67-89", "12-34-56"], {}, ["45-67-89", "12-34-56"], "any case"),
         ([f"w{i}" for i in range(30)], {}, [f"w{i}" for i in range(30)], "any case"),
@@ -233,10 +235,72 @@ def test_cells_and_their_formats(cells, options, expected, form, tmp_path):
     assert column(cells, tmp_path, **options) == (expected, form)
 
 
-def test_a_stored_format_yields_only_to_cells_that_refute_it_and_says_so(tmp_path):
-    with pytest.warns(MMDWarning, match="'%m/%d/%Y', since '%d/%m/%Y' does not fit"):
-        found, _ = column(["01/31/2024"], tmp_path, known=Column("x", None, "date", "%d/%m/%Y"))
-    assert found == seconds("2024-01-31")
+def readings(known, cells, tmp_path, **hints):
+    """The first cell's number or the error, from each kind of file and from a frame."""
+
+    def from_file(name, whole):
+        source = TableFile(tmp_path / name, ["x"], Hints(**hints))
+        return (source.read([known]) if whole else next(source.pieces([known]))[0]).x
+
+    frame = pd.DataFrame({"a": "a", "x": cells})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_csv(tmp_path / "t.tsv", index=False, sep="\t")
+    frame.to_parquet(tmp_path / "t.parquet")
+    for name, whole in (("t.csv", True), ("t.tsv", False), ("t.parquet", False), (None, None)):
+        try:
+            if name or not hints:
+                yield known.numbers(from_file(name, whole) if name else frame.x)[0]
+        except ValueError as error:
+            assert not name or ("--date-format" if known.kind == "date" else "--decimal") in str(
+                error
+            )
+            yield "refused"
+
+
+NOVEMBER, FEBRUARY, FAR = seconds("2021-11-02", "2021-02-11", "2050-01-02")
+
+
+@pytest.mark.parametrize(
+    ("kind", "form", "read", "refused"),
+    [
+        ("date", "%d/%m/%Y", {"02/11/2021": NOVEMBER, "2021-02-11": FEBRUARY}, ["02/25/2021"]),
+        ("date", "%d/%m/%y", {"02/11/21": NOVEMBER, "2050-01-02": FAR}, ["02/25/21"]),
+        ("date", "%Y%m%d", {"20211102": NOVEMBER, "2021-02-11": FEBRUARY}, ["25/02/2021"]),
+        ("date", None, {"2 Nov 2021": NOVEMBER, "2050-01-02": FAR}, ["02/11/2021", "02/25/2021"]),
+        ("number", ".", {"1,200": 1200, "1.200": 1.2}, ["35,5"]),
+        ("number", ",", {"1,200": 1.2, "1.200": 1200, "35,5": 35.5}, ["35.5"]),
+        ("number", None, {"1.200": 1.2, "35.5": 35.5}, ["1,200", "35,5"]),
+    ],
+)
+def test_a_new_row_does_not_depend_on_its_neighbours(kind, form, read, refused, tmp_path):
+    known = Column("x", None, kind, form)
+    for cell, value in read.items():
+        for cells in ([cell], [cell, *read]):
+            assert set(readings(known, cells, tmp_path)) == {value}
+    for cell in refused:
+        for cells in ([cell], [*read, cell]):
+            assert set(readings(known, cells, tmp_path)) == {"refused"}
+
+
+def test_a_flag_overrides_the_stored_format(tmp_path):
+    day, size = Column("x", None, "date", "%d/%m/%Y"), Column("x", None, "number", ".")
+    cells = ["02/11/2021", "02/25/2021", "2021-02-26"]
+    assert set(readings(day, cells, tmp_path, date_format="%m/%d/%Y")) == {FEBRUARY}
+    assert set(readings(size, ["1,200", "35,5"], tmp_path, decimal=",")) == {1.2}
+
+
+def test_a_number_beside_text_keeps_its_value():
+    found = Column("x", None, "number", ",").numbers(pd.Series([1.234, "35,5", None]))
+    np.testing.assert_array_equal(found, [1.234, 35.5, np.nan])
+
+
+def test_training_stores_only_the_format_that_it_showed(tmp_path):
+    assert column(["01/01/2024", "02/02/2024"], tmp_path)[1] is None
+    assert column(["950", "800"], tmp_path)[1] is None
+    assert schema.infer(read("site;x;y\na;950;1,5\n", tmp_path))[1].format == ","
+    for cells in (["1.200"], ["1.200", "1.5"]):  # between semicolons, a point is in doubt too
+        with pytest.raises(ValueError, match=r"'1\.200' is ambiguous"):
+            column(cells, tmp_path, known=Column("x", None, "number"))
     with pytest.raises(ValueError, match="'20240131' is no date"):
         column(["20240131"], tmp_path, known=Column("x", None, "date"))
 

@@ -20,6 +20,8 @@ INTERFACE = json.loads((FOLDER / "interface.json").read_text())
 LATER = [json.loads((FOLDER.with_name(f"format_{n}") / "interface.json").read_text()) for n in "23"]
 #: With `kernel="gaussian"`, the upgrade step in CHANGELOG.md, these are as they were released.
 NEW_DEFAULTS = {("MMDRegularization", name) for name in ("kernel", "estimator", "standardize")}
+#: These were removed on purpose, and CHANGELOG.md gives the upgrade step for each.
+REMOVED_FLAGS = {"audit": {"--max-probe"}}
 MODELS = json.loads((FOLDER / "models.json").read_text())
 
 
@@ -72,7 +74,9 @@ def test_a_released_call_means_the_same(name, released):
 @pytest.mark.parametrize(("command", "released"), of_each_release("commands"))
 def test_released_flags_keep_their_defaults(command, released):
     now = toys.flags(cli.parser(), command.split())
-    assert released.items() <= now.items()
+    removed = REMOVED_FLAGS.get(command, set())
+    kept = {flag: default for flag, default in released.items() if flag not in removed}
+    assert kept.items() <= now.items() and not removed & now.keys()
 
 
 @tensorflow_only
