@@ -3,7 +3,8 @@
     python benchmarks/checking.py --data adult
     python benchmarks/checking.py --data adult --million
 
-Each model hides sex in `adult.data`, with the defaults. New rows are drawn from `adult.test`.
+Each model hides sex in `adult.data`, with the defaults, and counts only if it was met. New
+rows are drawn from `adult.test`.
 """
 
 import argparse
@@ -49,6 +50,8 @@ def draws(
     training: pd.DataFrame, population: pd.DataFrame, folder: Path, seed: int, count: int
 ) -> list[list[bool]]:
     saved = fitted(training, folder, seed)
+    if saved.metrics["verdict"] != "met":
+        return []
     random, chances, outcomes = (
         np.random.default_rng(seed),
         chances_of_a_shift(saved, population),
@@ -67,7 +70,9 @@ def draws(
         unchanged, leakier, scaled = (saved.check([table]) for table in tables)
         assert scaled.drift is not None
         passes = unchanged.verdict == "met", bool(unchanged.drift), leakier.verdict == "met"
-        outcomes.append([*passes, column in scaled.drift.columns, scaled.drift.columns == [column]])
+        named = column in scaled.drift.columns, scaled.drift.columns == [column]
+        small = saved.check([population.sample(random.integers(5, 101), random_state=random)])
+        outcomes.append([*passes, *named, small.verdict == "missed"])
     return outcomes
 
 
@@ -103,11 +108,12 @@ def main() -> None:
             joblib.delayed(draws)(training, population, Path(scratch, str(seed)), seed, given.draws)
             for seed in range(given.seeds)
         )
-    outcomes = np.concatenate(runs)
+    outcomes = np.array([outcome for run in runs for outcome in run])
     names = [
         *("Unchanged rows pass", "Unchanged rows seem to have moved"),
         f"Rows whose leak is {ADDED_LEAK} larger pass",
         *("A column that is scaled by 100 is named", "It is the only one that is named"),
+        "An unchanged batch of 5 to 100 rows is missed",
     ]
     shares = [f"{share:.1%}" for share in np.mean(outcomes, axis=0)]
     harness.table(["Outcome", f"Of {len(outcomes)} draws"], list(zip(names, shares, strict=True)))

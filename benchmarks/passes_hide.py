@@ -59,7 +59,7 @@ def one_fit(rows: int, groups: int, seed: int, draws: int) -> dict[str, Any]:
         drawn = random.integers(0, POPULATION, round(TEST_SHARE * rows))
         test = Rows.read(group[drawn], len(drawn))
         part = said._replace(outputs=said.outputs[drawn], codes=said.codes[drawn])
-        passes += Assessment.of(part, test, True).judge(hardest, test, "accuracy", []).is_met
+        passes += Assessment.of(part, test, True).judge(hardest, test).is_met
     is_past = leak > verdict.ceiling(TARGET)
     return {
         "past the allowance": is_past,

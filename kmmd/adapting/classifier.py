@@ -82,7 +82,13 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         return self
 
     def fit_rows(
-        self, X: Any, y: Any, target: Any, sample_domain: Any, units: Any, target_units: Any = None
+        self,
+        X: Any,
+        y: Any,
+        target: Any,
+        sample_domain: Any,
+        units: Any = None,
+        target_units: Any = None,
     ) -> candidates.Search:
         """`fit`, which returns every candidate's model. They are not stored."""
         if y is None:

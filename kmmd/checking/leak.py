@@ -55,9 +55,10 @@ def judge(
         within = listing(list(model.preserved_) or ["cluster"], repr) if is_eraser else "the label"
         reason = f"It would take rows of two groups that are alike in {within} to judge the leak."
         return [*verdicts, Verdict("undecided", reason)], {}
+    figures: Figures = {}
     if is_eraser:
         leak = search.measure(model.autoencoder(), like, None)
-        judged, figures = search.judge(leak, max_leak, like, None, model.lost_), {}
+        judged = search.judge(leak, max_leak, like, None, model.lost_)
     else:
         leak, judged, figures = _judge_codes(model, metrics, like)
     if not lacking:
@@ -73,8 +74,8 @@ def _quarters(values: pd.Series, names: list[str], borders: list[float]) -> np.n
             f"The hidden column {values.name!r} must hold numbers, as it did in training. "
             f"Received: {values.dropna().iloc[0]!r}"
         )
-    quarters = np.array(names, object)[np.searchsorted(borders, numbers)]
-    return np.where(np.isnan(numbers), None, quarters)
+    places = np.where(np.isnan(numbers), -1, np.searchsorted(borders, numbers))
+    return np.array([*names, None])[places]
 
 
 def _was_cut(metrics: Figures, values: pd.Series) -> bool:
@@ -100,7 +101,7 @@ def _judge_codes(model: Any, metrics: Figures, rows: Rows) -> tuple[Leak, Verdic
     predictions = Predictions.of(model.network_, rows.features, classes_of(model), flagging)
     positive = predictions.favourable_class(rows, metrics.get("positive"))
     assessment = Assessment.of(predictions, rows, positive)
-    figures = {**assessment.figures(), "by_group": by_nuisance(assessment.by_group)}
+    figures: Figures = {**assessment.figures(), "by_group": by_nuisance(assessment.by_group)}
     figures["positive"] = None if positive is None else str(positive)
     assert assessment.leak
     return assessment.leak, assessment.judge(metrics["max_leak"], rows), figures

@@ -114,7 +114,7 @@ def _outputs(model: Any, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _mean(values: np.ndarray, mass: np.ndarray, units: np.ndarray) -> _Score:
     shares = mass / mass.sum()
-    mean = float(shares @ values)
+    mean = float(np.average(values, weights=mass))
     error = np.linalg.norm(np.bincount(units, shares * (values - mean)))
     return _Score(mean, float(error), float(1 / np.sum(np.bincount(units, shares) ** 2)))
 
@@ -167,12 +167,10 @@ def _judge_rate(flagged: float, rates: list[float], rows: float) -> list[Verdict
     )
     if low <= flagged <= high:
         return []
-    reason = (
-        f"The model flags {flagged:.1%} of the rows, which is not within {low:.1%} to {high:.1%}"
-    )
+    reason = f"The model flags {flagged:.1%} of the rows, and not {low:.1%} to {high:.1%}"
     least, most = wilson(flagged, rows, _Z)
     if least > high or most < low:
-        return [Verdict("missed", f"{reason}, as its rate demands.")]
+        return [Verdict("missed", f"{reason} as its rate demands.")]
     return [Verdict("undecided", f"{reason}, though chance could explain that.")]
 
 

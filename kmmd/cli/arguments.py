@@ -110,8 +110,7 @@ def _audit_options(parser: argparse.ArgumentParser) -> None:
     add("file", type=_existing, help="a CSV or Parquet table, or a .npz or .npy file")
     _rows_option(parser)
     add("--groups", metavar="A,B", help="the nuisances' columns or arrays (default: groups)")
-    text = "the array (default: features), or the columns (default: all that no flag names)"
-    add("--features", metavar="A,B", help=text)
+    add("--features", metavar="A,B", help=_FEATURES)
     add("--labels", metavar="NAME", help="the task's classes: the leak is then taken within each")
     add("--predictions", metavar="NAME", help="a model's classes, for the parity and odds gaps")
     add("--scores", metavar="NAME", help="a model's real-valued outputs, for the gap in scores")
@@ -198,6 +197,7 @@ def _adapt_options(parser: argparse.ArgumentParser) -> None:
     _rows_option(parser)
     add("--label", required=True, metavar="NAME", help="the column to predict")
     add("--domain", metavar="NAME", help="the column that tells several sources apart")
+    add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
     add("--features", metavar="A,B", help=_FEATURES)
     text = "labelled rows of the target, on which to score each candidate after the choice"
     add("--test", type=_existing, metavar="FILE", help=text)

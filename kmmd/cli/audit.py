@@ -37,9 +37,8 @@ def run(
     beside = Path("audit.html") if reading.is_pipe(file) else file.with_suffix(".audit.html")
     page = output or beside
     paths = [files.local_path(path).resolve() for path in (page, json) if path]
-    inputs = [path.resolve() for path in (file, rows) if path]
     for flag, path in zip(("--output", "--json"), paths, strict=False):
-        if path.is_dir() or [*inputs, *paths].count(path) > 1:
+        if path.is_dir() or paths.count(path) > 1:
             raise ValueError(f"{flag} must name a file of its own. Received: {path}")
         OutputFiles("audit", [path], overwrite).check()
     if within_classes and not flags["labels"]:

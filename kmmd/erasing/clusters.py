@@ -5,6 +5,7 @@ The shifted rows are cut into many pieces, which are joined until gaps part all 
 """
 
 import numpy as np
+import threadpoolctl
 from sklearn.cluster import KMeans
 
 from kmmd.erasing.autoencoder import Encoder, means
@@ -33,7 +34,8 @@ def find(training: Rows, components: Encoder, seed: int) -> Clusters:
     units = None if training.units is None else training.units[rows]
     points = _aligned(components(matrix[rows])[:, :MOST_COMPONENTS].astype(float), groups[rows])
     count = np.clip(len(np.unique(points, axis=0)) // (2 * LEAST_IN_CLUSTER), 1, MOST_PIECES)
-    ids = _joined(points, KMeans(count, n_init=1, random_state=seed).fit_predict(points))
+    with threadpoolctl.threadpool_limits(1, "openmp"):  # or the threads would change its sums
+        ids = _joined(points, KMeans(count, n_init=1, random_state=seed).fit_predict(points))
     # The few rows of small groups are pooled or left out, so that no centre is a row's own.
     cells = np.c_[ids, groups[rows]]
     cells[~anonymity.is_shared(cells, units), 1] = -1

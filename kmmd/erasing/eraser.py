@@ -154,7 +154,7 @@ class Eraser(TransformerMixin, Estimator):
         if both := [name for name in preserved if name in rows.named]:
             raise ValueError(f"The column {both[0]!r} cannot be both hidden and preserved.")
         # A sum that threads share is rounded in another way, which training would magnify.
-        with threadpoolctl.threadpool_limits(1):
+        with threadpoolctl.threadpool_limits(1, "blas"):
             learnt = fitting.fit(self, rows, preserved, self._seed())
         self._set_fitted(layout, **learnt, hidden_=list(rows.named))
 

@@ -25,13 +25,25 @@ MOST_LOSS = 0.1
 #: Boosted trees take most of the time, so only a code that is about to be kept faces them.
 SCREENING = gauge.Effort({name: FAST[name] for name in FAST if name != "trees"}, 4000, 3000, 3)
 THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
+#: The restored rows are the code in other axes, which only trees can tell from it.
+BY_TREES = gauge.Effort({"trees": FAST["trees"]}, THOROUGH.rows, 0, THOROUGH.folds)
 
 
 def measure(model: Autoencoder, rows: Rows, training: Rows | None) -> Leak:
     """The leak of the codes and the restored rows, to attackers who may have the training rows."""
     known = training and training.replace(features=model.encoder(training.features))
     code = model.encoder(rows.features)
-    return gauge.check(code, rows, THOROUGH, known, model.decode(code).astype("float32")).leak
+    leak = gauge.measure(code, rows, THOROUGH, known)
+    restored = gauge.measure(_rounded(model.decode(code)), rows, BY_TREES)
+    if restored.value <= leak.value:
+        return leak
+    return restored._replace(low=max(restored.low, leak.low), high=max(restored.high, leak.high))
+
+
+def _rounded(matrix: np.ndarray) -> np.ndarray:
+    """Without the code's own rounding errors, so that values which were equal are so again."""
+    steps = np.exp2(np.frexp(matrix.std(axis=0))[1] - 15)
+    return (matrix / steps).round().astype("float32")
 
 
 def judge(

@@ -44,19 +44,13 @@ def measure(
 
 
 def check(
-    features: np.ndarray,
-    judged: Rows,
-    effort: Effort = QUICK,
-    training: Rows | None = None,
-    restored: np.ndarray | None = None,
+    features: np.ndarray, judged: Rows, effort: Effort = QUICK, training: Rows | None = None
 ) -> Check:
     """The leak of the judged rows' features.
 
     Args:
         training: The model's training rows, with the same kind of features. An attacker may have
             those too, so a second attack learns from them. They are never scored.
-        restored: The same rows in other axes, if those ship too. Trees split along the axes, so
-            they attack these as well. The other attackers would read what they read before.
     """
     judged.require_two_groups()
     table = feature_matrix.read("features", features, judged.kept)
@@ -77,8 +71,6 @@ def check(
         unread += [t for i, t in enumerate(targets) if not found or i not in found.categories]
         if found and training:
             found.answers.extend(_from_training_rows(features, found, stratum, training, options))
-        if found and restored is not None:
-            found.answers.extend(_by_trees(restored, ids, options))
         every += scores.of_attack(found, targets) if found else []
     width = int(np.count_nonzero(np.ptp(table.matrix[judged.kept], axis=0)))
     width *= effort.allows_for_width
@@ -111,12 +103,6 @@ def _from_training_rows(
     second = attack(feature_matrix.read("features", both, ids >= 0), ids, options)
     answers = second.answers if second else []
     return [each for each in answers if np.bincount(ids[each.rows], minlength=len(number)).all()]
-
-
-def _by_trees(features: np.ndarray, ids: np.ndarray, options: Options) -> list[Answers]:
-    options = dataclasses.replace(options, kernel_rows=0, fast={"trees": attackers.trees})
-    found = attack(feature_matrix.read("features", features, ids >= 0), ids, options)
-    return found.answers if found else []
 
 
 def check_cells(cells: np.ndarray, judged: Rows) -> Check:

@@ -231,12 +231,10 @@ class Rows:
 
     def small_groups(self) -> list[str]:
         """A warning of the groups with too few independent rows, if there are any."""
-        named, unnamed = [], []
+        named, unnamed, what = [], [], "rows" if self.units is None else "units"
         for stratum in self.strata:
-            for group in np.flatnonzero(stratum.independent.round() < LEAST_TO_JUDGE):
-                size = (
-                    f"{stratum.independent[group]:.0f} {'rows' if self.units is None else 'units'}"
-                )
+            for group in np.flatnonzero(stratum.independent.round() < LEAST_TO_JUDGE).tolist():
+                size = f"{stratum.independent[group]:.0f} {what}"
                 if stratum.is_shown[group]:
                     named.append(f"{stratum.target(group)} ({size})")
                 else:

@@ -54,6 +54,9 @@ class Report:
         plain, unhidden = tested.predictions, fit.offered[0]
         if unhidden is not fit.chosen:
             plain = Predictions.of(unhidden.build(), test.features, classes, unhidden.flagging)
+        if classes:
+            learnt = pd.Index(training.labels.names).get_indexer(classes)
+            training = training.take(np.flatnonzero(np.isin(training.target, learnt)))
         outputs = boosted_trees(fit.columns, training, test.features, tested.model.random_state)
         if flagging := fit.chosen.flagging:
             threshold = np.quantile(outputs[:, flagging.positive], 1 - tested.model.rate)

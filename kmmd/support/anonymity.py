@@ -26,9 +26,12 @@ def is_shared(values: Any, units: np.ndarray | None = None) -> np.ndarray:
 
 
 def are_enough(is_chosen: np.ndarray, units: np.ndarray | None = None) -> bool:
-    """Whether enough units have a row among the chosen ones."""
+    """Whether enough units have a row among the chosen ones.
+
+    Of a toy table of under 8 rows, which only an estimator takes, all rows are enough.
+    """
     count = is_chosen.sum() if units is None else len(pd.unique(units[is_chosen]))
-    return bool(count >= LEAST_UNITS)
+    return bool(count >= min(LEAST_UNITS, len(is_chosen)))
 
 
 def without_lone_values(matrix: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
@@ -59,7 +62,8 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
     """Sorted numbers with a column's distribution, of which any may be saved.
 
     A value that enough units share stands for itself. The units with other values are dealt into 8
-    hands, and each stand-in is the mean of one quantile of all hands.
+    hands, and each stand-in is the mean of one quantile of all hands. Where each unit has one row,
+    that is the mean of 8 neighbours.
     """
     values = _tamed(values, units)
     is_common, is_known = is_shared(values, units), ~np.isnan(values)
@@ -68,10 +72,12 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
         return np.sort(common)
     rows = np.flatnonzero(is_rare)[np.argsort(values[is_rare], kind="stable")]
     hands = pd.factorize(rows if units is None else units[rows])[0] % LEAST_UNITS
-    places = (np.arange(len(rows)) + 0.5) / len(rows)
-    sorted_hands = [values[rows[hands == hand]] for hand in range(LEAST_UNITS)]
-    quantiles = [hand[(places * len(hand)).astype(int)] for hand in sorted_hands]
-    return np.sort(np.r_[common, np.mean(quantiles, axis=0, dtype=float).astype(values.dtype)])
+    starts, total = np.arange(len(rows) - LEAST_UNITS + 1), 0.0
+    for hand in range(LEAST_UNITS):
+        own, even_size = values[rows[hands == hand]], len(rows[hand::LEAST_UNITS])
+        turns = (starts + LEAST_UNITS - 1 - hand) // LEAST_UNITS
+        total += own[turns * len(own) // even_size].astype(float)
+    return np.sort(np.r_[common, np.asarray(total / LEAST_UNITS, values.dtype)])
 
 
 def _tamed(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
@@ -89,6 +95,6 @@ def _tamed(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
     if units is not None:
         by_unit = pd.Series(lows).groupby(units[is_known])
         lows, highs = by_unit.min().to_numpy(), by_unit.max().to_numpy()
-    rank = min(LEAST_UNITS, len(lows) // 4) - 1
+    rank = np.clip(len(lows) // 4, 1, LEAST_UNITS) - 1
     low, high = np.partition(lows, rank)[rank], -np.partition(-highs, rank)[rank]
     return np.clip(values, low - (high - low), high + (high - low))

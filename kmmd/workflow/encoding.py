@@ -32,20 +32,24 @@ def encoding(
             continue
         is_known = ~np.isnan(matrix[:, index])
         values = matrix[is_known, index]
-        if len(values) and anonymity.are_enough(~is_known, units):
-            missing.append(index)
-        if not len(capped := thinned(anonymity.shared_values(matrix[:, index], units), pieces)):
+        if not len(values):
             continue
-        knots = np.unique(
-            np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
-        )
-        if len(knots) == 1:  # so few units have only a mean and a spread to give
-            knots = np.unique(knots + 2 * values.std() * np.float32([-1, 1]))
-        for low, high in itertools.pairwise(_with_tails_split(knots, capped, budget)):
+        if anonymity.are_enough(~is_known, units):
+            missing.append(index)
+        capped = thinned(anonymity.shared_values(matrix[:, index], units), pieces)
+        if len(np.unique(capped)) > 1:
+            knots = np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
+            knots = _with_tails_split(np.unique(knots), capped, budget)
+        else:  # a constant, or so few units that they have only a mean and a spread to give
+            reach = 2 * values.std(dtype=float) if np.ptp(values) else 0
+            knots = np.unique(values.mean(dtype=float) + np.array([-reach, reach]))
+        for low, high in itertools.pairwise(knots):
             ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
         if 2 < len(np.unique(values)) <= min(rows // 100, budget):  # the numbers may be codes
             codes = np.unique(matrix[anonymity.is_shared(matrix[:, index], units), index])
-            indicators += [(index, code) for code in codes[codes % 1 == 0]]
+            indicators += [
+                (index, code) for code in codes[(codes + np.float64(column.origin)) % 1 == 0]
+            ]
     if not (ramps or indicators or missing):
         raise ValueError(
             "No feature varies, or has a value that occurs more than once, so there is nothing to "

@@ -133,8 +133,9 @@ def test_bad_input(x, y, named, message):
 
 
 def test_a_class_with_one_row_and_a_missing_target_are_named():
-    with pytest.warns(kmmd.MMDWarning, match="class 7 has one row"):
-        assert fit(X, np.r_[7, Y[1:]], target=TARGET).score(TARGET, TRUTH) > 0.95
+    with pytest.warns(kmmd.MMDWarning, match="left out of training.*: 7"):
+        model = fit(X, np.r_[7, Y[1:]], target=TARGET)
+    assert model.classes_.tolist() == [0, 1, 2] and model.score(TARGET, TRUTH) > 0.95
     with pytest.warns(kmmd.MMDWarning, match="no target rows"):
         assert fit(X, Y).candidates_.name.tolist() == ["source only"]
 

@@ -139,3 +139,15 @@ def test_a_damaged_folder_is_named(folder, tmp_path):
     (tmp_path / "estimator.npz").write_bytes((folder / "estimator.npz").read_bytes()[:200])
     with pytest.raises(ValueError, match="is damaged"):
         kmmd.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
+def test_the_restored_columns_are_judged_too():
+    """One site rounds some columns, which no attacker sees once the rows are rotated."""
+    x, site = np.random.default_rng(0).normal(size=(3000, 8)), np.arange(3000) % 2
+    x[site == 1, :3] = (2 * x[site == 1, :3]).round() / 2
+    eraser = kmmd.Eraser(units=8, random_state=0).fit(x[:2000], nuisance=site[:2000])
+    rotation = eraser.trials_.iloc[0]
+    assert (rotation.encoder, rotation.verdict, rotation.chosen) == ("input", "missed", False)
+    restored = eraser.inverse_transform(eraser.transform(x[2000:]))
+    assert kmmd.audit(restored, site[2000:]).leak < 0.25 < 0.9 < rotation.leak

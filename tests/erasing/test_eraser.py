@@ -160,10 +160,10 @@ def test_neither_threads_nor_the_order_of_the_rows_change_the_code():
     np.testing.assert_allclose(*codes, atol=1e-6)
 
 
-def test_batches_of_one_row_cost_no_dimension_and_are_named():
+def test_batches_of_one_row_cost_no_dimension_and_are_counted():
     x, site = shifted(900, 24)
     site[:5] = np.arange(2, 7)
-    with pytest.warns(kmmd.MMDWarning, match="No rows could judge the group"):
+    with pytest.warns(kmmd.MMDWarning, match=r"No rows could judge \d group\(s\) of under 8"):
         eraser = kmmd.Eraser(max_leak=0.3, random_state=0).fit(x, nuisance=site)
     assert eraser.units_ == 23 and eraser.verdict_ == "undecided"
 

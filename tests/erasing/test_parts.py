@@ -83,6 +83,8 @@ def searching(monkeypatch, leak_of, rows=600):
         return Autoencoder(marked, np.eye(100)[:width])
 
     def measure(code, judged, effort, training=None):
+        if effort is search.BY_TREES:
+            return Leak(0, 0, 0.03, Target("site", 0), "trees")
         assert (training is not None) == (effort is search.THOROUGH)
         leak = leak_of(names[int(code[0, 0])], code.shape[1], effort is search.THOROUGH)
         return Leak(leak, leak - 0.03, leak + 0.03, Target("site", 0), "trees")

@@ -92,7 +92,8 @@ def test_the_job_keeps_a_class_and_a_number_and_names_a_type_of_one_batch(tmp_pa
 )
 def test_clusters_are_the_types_whatever_the_shift(shares, shift):
     x, batch, kind = typed(shares, 900, shift=shift)
-    found = clusters.find(x, Encoder.linear(np.zeros(6), np.eye(6)), batch, 0)
+    rows = Rows.read(batch, len(x)).replace(features=x)
+    found = clusters.find(rows, Encoder.linear(np.zeros(6), np.eye(6)), 0)
     assert adjusted_rand_score(kind, clusters.assign(found, x, batch).ids) > 0.98
 
 

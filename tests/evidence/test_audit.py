@@ -95,14 +95,14 @@ def test_command(tmp_path, capsys):
     path = tmp_path / "features.npz"
     np.savez(path, Features=NOISE + GROUPS[:, None], site=GROUPS, names=np.array([None] * 450))
     command = ["audit", str(path), "--groups", "site"]
-    assert cli.main([*command, "--max-probe", "0.99"]) == 0
-    assert cli.main([*command, "--max-probe", "0.4"]) == 1
+    assert cli.main([*command, "--ignore", "names"]) == 0
+    assert cli.main([*command, "--ignore", "names", "--max-leak", "0.1"]) == 1
     assert "leak the group" in (tmp_path / "features.audit.html").read_text()
     assert cli.main(command[:2]) == cli.main([*command, "--labels", "names"]) == 2
     errors = capsys.readouterr().err
     assert "no column 'groups'" in errors and "Python objects" in errors
     np.savez(path, features=np.zeros((450, 2)), groups=GROUPS)
-    assert cli.main([*command[:2], "--max-probe", "0.99"]) == 1
+    assert cli.main([*command[:2], "--max-leak", "0.5"]) == 1
 
 
 def test_weighted_trees_read_a_rare_value_and_a_quantile():

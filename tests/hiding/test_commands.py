@@ -64,7 +64,7 @@ def test_hide_then_predict(tmp_path, monkeypatch, capsys):
     assert run("check", "out", "test.parquet", "--output", "checked") == 0
     checked = fakes.metrics(tmp_path / "checked")
     assert checked["accuracy"] == found["accuracy"] and not checked["drift"]["found"]
-    assert checked["leak"] == found["leak"] and checked["max_leak"] == found["certified_leak"]
+    assert checked["leak"] == found["leak"] and checked["max_leak"] == found["max_leak"]
     assert run("check", "out", "new.csv") == 3 and "leak" not in fakes.metrics(Path("new.check"))
 
     before = fakes.contents(tmp_path)

@@ -53,7 +53,7 @@ def test_a_gap_refutes_what_the_cells_leave_open():
     groups, said = np.repeat([0, 1], [63, 115]), np.repeat([1, 0, 1, 0], [32, 31, 29, 86])
     codes, rows = 2 * said + np.arange(178) % 2, Rows.read(groups, 178)
     assessment = Assessment.of(Predictions(np.eye(2)[said], [0, 1], None, codes[:, None]), rows, 1)
-    verdict = assessment.judge(0.05, rows, "accuracy", [])
+    verdict = assessment.judge(0.05, rows)
     assert assessment.leak.low < 0.05 and verdict.verdict == "missed"
     assert "parity gap is 0.256" in verdict.reason
 

@@ -17,7 +17,9 @@ from kmmd.experiments.autoencoder.recipes import Config
 
 FOLDER = Path(__file__).with_name("format_1")
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
-LATER = [json.loads((FOLDER.with_name(f"format_{n}") / "interface.json").read_text()) for n in "23"]
+LATER = [
+    json.loads((FOLDER.with_name(f"format_{n}") / "interface.json").read_text()) for n in "234"
+]
 #: With `kernel="gaussian"`, the upgrade step in CHANGELOG.md, these are as they were released.
 NEW_DEFAULTS = {("MMDRegularization", name) for name in ("kernel", "estimator", "standardize")}
 #: These were removed on purpose, and CHANGELOG.md gives the upgrade step for each.

@@ -1,14 +1,16 @@
 """`kmmd.check`, and the test of new rows against a summary."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from people import people
+from sklearn.metrics import r2_score, roc_auc_score
 
 import kmmd
-from kmmd.checking import job
+from kmmd.checking import job, task
 from kmmd.frames import schema
 from kmmd.workflow import population
 
@@ -104,3 +106,59 @@ def test_bad_input(folder):
         kmmd.check(folder, new.assign(hired="yes"))
     with pytest.raises(ValueError, match="'outcome'"):
         kmmd.check(folder, new, label="outcome")
+
+
+def test_the_target_is_the_users_and_never_the_certified_leak(tmp_path):
+    frame, new = table(1500, 0), table(5000, 1)
+    frame.loc[:5, "sex"] = "x"
+    with pytest.warns(kmmd.MMDWarning):
+        result = kmmd.hide(frame, "hired", "sex", 0.05)
+    assert result.metrics["certified_leak"] == 1 and set(result.metrics["by_group"]["sex"]) == {
+        *"fm"
+    }
+    result.save(tmp_path)
+    new["past pay"] *= np.where(new.sex == "m", 1e6, 1e-6)
+    checked = kmmd.check(tmp_path, new)
+    assert (checked.verdict, checked.metrics["max_leak"]) == ("missed", 0.05)
+
+
+def test_a_model_that_has_stopped_working_is_missed(folder):
+    new = table(3000, 1)
+    inverted = kmmd.check(folder, new.assign(hired=1 - new.hired))
+    assert inverted.verdict == "missed" and "accuracy has fallen" in repr(inverted).split("\n")[0]
+    unlabelled = kmmd.check(folder, new.drop(columns="hired"))
+    shares = pd.Series(kmmd.load(folder).predict(new)).astype(str).value_counts(normalize=True)
+    assert unlabelled.metrics["predictions"] == pytest.approx(shares.to_dict())
+    assert f"{shares['1']:.1%}" in repr(unlabelled) and "Training rows" in repr(unlabelled)
+
+
+def test_the_scores_and_their_errors_agree_with_a_simulation():
+    random, found = np.random.default_rng(0), []
+    for _ in range(1000):
+        y, ones, units = random.random(400) < 0.3, np.ones(400), np.arange(400)
+        scores = (y + random.normal(size=400)).round()
+        classes = task._scores(SimpleNamespace(classes_=[0, 1]), y, scores > 0, scores, ones, units)
+        numbers = task._scores(None, scores, 1.0 * y, y, ones, units)
+        assert classes["auc"].value == pytest.approx(roc_auc_score(y, scores))
+        assert numbers["r2"].value == pytest.approx(r2_score(scores, y))
+        found.append([score[:2] for score in (classes | numbers).values()])
+    values, errors = np.transpose(found)
+    assert errors.mean(axis=1) == pytest.approx(values.std(axis=1), rel=0.1)
+
+
+def test_the_share_flagged_must_be_near_the_rate_and_small_batches_are_not_missed(tmp_path):
+    kmmd.hide(table(3000, 0), "hired", "sex", 0.2, rate=0.1).save(tmp_path)
+    saved, new = job.Saved(tmp_path, None), table(3000, 1).drop(columns="hired")
+    assert saved.check([new]).verdict == "met"
+    flooded = saved.check([new.assign(**{"past pay": 1e3 * new["past pay"]})])
+    assert flooded.verdict == "missed" and "The model flags" in flooded.reason
+    batches = [new[start : start + size] for size in (10, 25) for start in range(0, 300, 25)]
+    assert {saved.check([batch]).verdict for batch in batches} == {"undecided"}
+
+
+def test_new_rows_are_cut_where_training_was(tmp_path):
+    frame, new = (table(3000, seed).assign(age=np.arange(3000) % 60 + 18) for seed in (0, 1))
+    kmmd.hide(frame.drop(columns="sex"), "hired", continuous="age", max_leak=1).save(tmp_path)
+    assert kmmd.check(tmp_path, new).verdict == "met"
+    young = kmmd.check(tmp_path, new[new.age < 55])
+    assert young.verdict == "undecided" and "'over 62.5' of age" in young.reason

@@ -1,0 +1,52 @@
+"""The rule that a saved number must come from 8 units."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from kmmd.support import anonymity
+
+seeds = st.integers(0, 2**31)
+
+
+@given(seeds)
+def test_a_value_is_shared_if_8_units_have_it(seed):
+    values, units = np.random.default_rng(seed).integers(0, [[12], [15]], (2, 150))
+    expected = [len(set(units[values == value])) >= 8 for value in values]
+    assert anonymity.is_shared(values, units).tolist() == expected
+
+
+@given(seeds, st.integers(1, 7), st.sampled_from(["zeros", "codes", "uniform"]), st.integers(1, 9))
+def test_nothing_depends_on_the_values_of_under_8_outlying_units(seed, few, kind, visits):
+    random, units = np.random.default_rng(seed), np.repeat(np.arange(60), visits)
+    rest = {"zeros": 0.0 * units, "codes": units % 2 * 1.0, "uniform": random.random(len(units))}
+    first, second = (
+        np.where(units < few, random.uniform(100, 1e5, len(units)), rest[kind]) for _ in range(2)
+    )
+    for protect in (
+        anonymity.shared_values,
+        lambda x, u: anonymity.without_lone_values(x[:, None], u),
+    ):
+        np.testing.assert_array_equal(protect(first, units), protect(second, units))
+
+
+def test_ordinary_columns_stay_as_they_are():
+    x = np.random.default_rng(0).normal(size=(200, 20))
+    assert anonymity.without_lone_values(x) is x
+    neighbours = np.convolve(np.sort(x[:, 0]), np.ones(8) / 8, "valid")
+    assert anonymity.shared_values(x[:, 0]) == pytest.approx(neighbours)
+
+
+def test_a_stand_in_mixes_8_units_however_many_rows_one_has():
+    units = np.repeat(np.arange(40), 30)
+    values = units + np.random.default_rng(0).normal(0, 1e-3, len(units))
+    assert anonymity.shared_values(values, units)[[0, -1]] == pytest.approx([3.5, 35.5], abs=0.01)
+
+
+def test_a_word_of_a_few_documents_is_dropped():
+    counts = np.c_[np.arange(20) < 8, np.arange(20) < 7] * 2.0
+    assert anonymity.without_rare_columns(sparse.csr_matrix(counts)).sum(axis=0).tolist() == [
+        [16, 0]
+    ]
