@@ -2,7 +2,7 @@
 
 Folders of `hide` and `erase` are made so that their own verdicts are met, undecided and missed. New
 rows keep the training rows' features and labels, so nothing but the leak stands in the way of a
-pass. Their group is drawn from the model's own output, with a true leak of 0.005 past the allowance.
+pass. Their group is drawn from the model's own output, with a true leak 0.005 past the allowance.
 """
 
 import argparse

@@ -5,7 +5,6 @@ from typing import Any
 
 from kmmd import migrations
 from kmmd.support import files
-from kmmd.support.version import ESTIMATOR_FORMAT
 from kmmd.workflow import folder as folders
 from kmmd.workflow import stored
 
@@ -33,7 +32,7 @@ def load(folder: files.PathLike) -> Any:
     folder = files.local_path(folder)
     about = folders.read_about(folder)
     with folders.reported_as_damaged(folder):
-        if about["format"] < ESTIMATOR_FORMAT:
+        if about["format"] < 3:
             return migrations.estimator_in(folder, about)
         if about["estimator"] not in _ESTIMATORS:
             raise ValueError(f"{about['estimator']!r} is none of kmmd's estimators")

@@ -15,6 +15,7 @@ from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict, together
 from kmmd.frames import schema, selecting
 from kmmd.support import files
+from kmmd.support.anonymity import LEAST_UNITS
 from kmmd.support.warning import collected
 from kmmd.workflow import folder as folders
 from kmmd.workflow import population, stored
@@ -98,6 +99,8 @@ class Saved:
         if len(independent) < LEAST_TO_JUDGE:
             reason = f"{len(independent)} independent rows are too few to judge a model by."
             verdicts = [Verdict("undecided", reason)]
+        if len(independent) < LEAST_UNITS:  # any figure would describe those few
+            figures, drift, warnings = {}, None, []
         figures |= {"rows": count, "checked_rows": len(matrix), "warnings": warnings}
         return CheckResult(together(verdicts) if verdicts else None, figures, drift, self.metrics)
 

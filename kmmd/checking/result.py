@@ -41,7 +41,7 @@ class CheckResult:
         reason (str): Why, in plain words.
         metrics (dict): All figures, as in `metrics.json`.
         drift (Drift | None): Whether the rows have moved, and in which columns. It is None for a
-            folder of an earlier release.
+            folder of release 0.2, and for under 8 rows.
     """
 
     def __init__(
@@ -130,7 +130,7 @@ class CheckResult:
 
 def drift_in_words(drift: Drift | None) -> str:
     if drift is None:
-        return "This folder is from an earlier release, so the drift cannot be checked."
+        return "The drift was not checked."
     if drift.columns:
         return f"The features have moved in {listing(drift.columns, repr)}."
     if drift.found:

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from kmmd.evidence import arrays
 from kmmd.evidence.leak import LEAST_TO_JUDGE, listing
 from kmmd.evidence.rates import wilson
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import CONSTANT, Verdict
 from kmmd.frames import schema
 from kmmd.frames.schema import Column
+from kmmd.support.anonymity import are_enough
 from kmmd.support.warning import warn
 from kmmd.workflow import population, reading
 
@@ -20,6 +22,10 @@ from kmmd.workflow import population, reading
 LEVEL = 0.005
 #: The accuracy, the AUC or R² may fall by this much, and by what chance explains beyond that.
 SCORE_MARGIN = 0.03
+#: A larger fall than this is no pass, even where chance could explain it.
+LARGE_FALL = 0.2
+#: With a skewed label, R² on fewer rows is often far off, and seems surer than it is.
+LEAST_FOR_R2 = 200
 #: The share flagged may differ from its rate by this part of the rate, or of the rest.
 RATE_MARGIN = 1 / 3
 #: A column is blank in nearly every row if under this share of the rows have a known value.
@@ -74,9 +80,9 @@ def blank_columns(columns: Sequence[Column], summary: Any, matrix: np.ndarray) -
 def judge(
     model: Any, metrics: dict[str, Any], rows: Rows, labels: np.ndarray | None
 ) -> tuple[list[Verdict], dict[str, Any]]:
-    """The objections to a model's predictions, and their figures. An eraser has none."""
-    if not hasattr(model, "score"):
-        return [], {}
+    """The objections to a model's predictions, and their figures."""
+    if not hasattr(model, "score"):  # an eraser
+        return [CONSTANT] if arrays.collapsed(np.nan_to_num(rows.features)) else [], {}
     predicted, scores = _outputs(model, rows.features)
     units = np.arange(len(rows)) if rows.units is None else rows.units
     mass = rows.sample_weight / np.bincount(units)[units]
@@ -94,11 +100,22 @@ def judge(
     if not np.ptp(predicted if is_decision else scores):
         name = str(model.classes_[predicted[0]]) if is_decision else None
         verdicts.append(_judge_constant(metrics["predictions"].get(name, 0.5), count))
-    if labels is not None and (is_known := ~np.isnan(labels) & (mass > 0)).any():
-        arrays = (x[is_known] for x in (labels, predicted, scores, mass, units))
-        for name, score in _scores(model, *arrays).items():
-            figures[name] = score.value
-            verdicts += _judge_fall(name, score, metrics)
+    if labels is None or not are_enough(is_known := ~np.isnan(labels) & (mass > 0), units):
+        return verdicts, figures
+    labels, predicted, scores, mass, units = (
+        x[is_known] for x in (labels, predicted, scores, mass, units)
+    )
+    measured = _scores(model, labels, predicted, scores, mass, units)
+    for name, score in measured.items():
+        figures[name] = score.value
+        verdicts += _judge_fall(name, score, metrics)
+    if (
+        name := {"ranking": "auc", "regression": "r2"}.get(metrics.get("objective", ""))
+    ) and name not in measured:
+        reason = f"{_NAMES[name]} is not known, since nearly all the new labels are alike."
+        verdicts.append(Verdict("undecided", reason))
+    if "accuracy" in measured and metrics.get("accuracy") is None:
+        verdicts += _judge_against_guessing(measured["accuracy"], labels, predicted, mass)
     return verdicts, figures
 
 
@@ -139,7 +156,7 @@ def _scores(
         lost = np.average(errors, weights=mass) / variance
         return {"r2": _mean(1 - lost - (errors - lost * spreads) / variance, mass, units)}
     result, is_last = {"accuracy": _mean(labels == predicted, mass, units)}, labels == 1
-    if len(model.classes_) == 2 and min(is_last.sum(), (~is_last).sum()) >= LEAST_TO_JUDGE:
+    if len(model.classes_) == 2 and are_enough(is_last, units) and are_enough(~is_last, units):
         # A row's placement is the share of the other class that it is rightly ranked against.
         ranks = np.unique(scores, return_inverse=True)[1]
         steps = [np.bincount(ranks, mass * side) / (mass @ side) for side in (~is_last, is_last)]
@@ -152,12 +169,30 @@ def _scores(
 
 
 def _judge_fall(name: str, now: _Score, metrics: dict[str, Any]) -> list[Verdict]:
-    if (before := metrics.get(name)) is None or now.rows < LEAST_TO_JUDGE:
+    if (before := metrics.get(name)) is None or now.value >= before - SCORE_MARGIN:
         return []
+    fall = before - SCORE_MARGIN - now.value
     error = now.error * (1 + now.rows / metrics["rows"]["test"]) ** 0.5  # of the test rows too
-    if before - now.value <= SCORE_MARGIN + _Z * error:
+    if name == "r2":  # its error grows with the loss, so the losses' logarithms are compared
+        fall, error = -np.log1p(-fall / (1 - now.value)), error / (1 - now.value)
+    reason = f"{_NAMES[name]} has fallen from {before:.3f} to {now.value:.3f}"
+    if fall > _Z * error and now.rows >= (LEAST_FOR_R2 if name == "r2" else LEAST_TO_JUDGE):
+        return [Verdict("missed", f"{reason}.")]
+    if fall > _Z * error or before - now.value > LARGE_FALL:
+        return [Verdict("undecided", f"{reason}, though chance could explain that.")]
+    return []
+
+
+def _judge_against_guessing(
+    accuracy: _Score, labels: np.ndarray, predicted: np.ndarray, mass: np.ndarray
+) -> list[Verdict]:
+    """For a folder that has no accuracy to compare with."""
+    shares = np.bincount(predicted, mass) / mass.sum()
+    guessing = sum(x * np.average(labels == i, weights=mass) for i, x in enumerate(shares))
+    if accuracy.value - _Z * accuracy.error > guessing:
         return []
-    return [Verdict("missed", f"{_NAMES[name]} has fallen from {before:.3f} to {now.value:.3f}.")]
+    reason = f"The accuracy is {accuracy.value:.3f}, and guessing would give {guessing:.3f}."
+    return [Verdict("undecided", reason)]
 
 
 def _judge_rate(flagged: float, rates: list[float], rows: float) -> list[Verdict]:

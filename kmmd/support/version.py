@@ -4,4 +4,4 @@ __version__ = "0.4.0"
 #: The version of `metrics.json`, `best.json` and the tuner's folder.
 FORMAT = 1
 #: The version of a stored estimator, in a result folder or in a pickle.
-ESTIMATOR_FORMAT = 3
+ESTIMATOR_FORMAT = 4

@@ -113,7 +113,8 @@ def class_numbers(classes: np.ndarray, labels: pd.Series) -> np.ndarray:
 
 def spelling(name: Any) -> str:
     """What a name has in common with its other spellings."""
-    return str(name).casefold().removesuffix(".0")
+    plain = str(name).casefold().removesuffix(".0")
+    return {"true": "1", "false": "0"}.get(plain, plain)
 
 
 def with_own_classes(rows: Rows) -> Rows:

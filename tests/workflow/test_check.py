@@ -162,3 +162,24 @@ def test_new_rows_are_cut_where_training_was(tmp_path):
     assert kmmd.check(tmp_path, new).verdict == "met"
     young = kmmd.check(tmp_path, new[new.age < 55])
     assert young.verdict == "undecided" and "'over 62.5' of age" in young.reason
+
+
+def test_a_skewed_label_neither_hides_a_fall_nor_feigns_one(tmp_path):
+    def skewed(rows, seed):
+        frame, pay = people(rows, seed)
+        return frame.assign(pay=np.exp(0.6 * pay))
+
+    kmmd.hide(skewed(2000, 0), "pay", "sex", 1, objective="regression").save(tmp_path)
+    saved = job.Saved(tmp_path, None)
+    for seed in range(1, 9):
+        new = skewed(1500, seed)
+        assert saved.check([new.assign(pay=new.pay / 100)]).verdict == "missed"
+        assert saved.check([new[:60]]).verdict != "missed"
+    assert saved.check([new.assign(pay=0.0)]).verdict == "undecided"
+
+
+def test_no_figure_is_one_persons(folder):
+    new = table(1000, 1)
+    assert not {"predictions", "leak", "accuracy"} & kmmd.check(folder, new[:1]).metrics.keys()
+    with pytest.warns(kmmd.MMDWarning, match="have no label"):
+        assert "accuracy" not in kmmd.check(folder, new.assign(hired=new.hired[:1])).metrics

@@ -242,3 +242,15 @@ def test_a_replaced_result_leaves_nothing_of_the_old_one(fitted, tmp_path):
         {x.relative_to(f) for x in contents(f)} for f in (tmp_path / "old", fitted.folder)
     )
     assert now == fresh | {Path("notes.txt")}
+
+
+def test_a_broken_model_is_no_pass(fitted):
+    new = patients(1500, 2)
+    dead = new.assign(
+        **{name: new[name][0] for name in new.columns.drop(["patient", "site", "diagnosis"])}
+    )
+    assert kmmd.check(fitted.folder, dead).verdict == "missed"
+    if hasattr(fitted.result.model, "classes_"):
+        inverted = new.assign(diagnosis=np.where(new.diagnosis == "ill", "well", "ill"))
+        checked = kmmd.check(fitted.folder, inverted)
+        assert checked.verdict in ("missed", "undecided") and "The accuracy" in checked.reason
