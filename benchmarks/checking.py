@@ -21,7 +21,7 @@ import pandas as pd
 from scipy import optimize
 
 import kmmd
-from kmmd.checking.job import Saved
+from kmmd.jobs.checking.job import Saved
 
 sys.path.append(str(commands.ROOT / "examples"))
 ROWS, ADDED_LEAK = 5000, 0.1

@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 import kmmd
-from kmmd.checking.job import Saved
 from kmmd.evidence.verdict import ceiling
+from kmmd.jobs.checking.job import Saved
 
-SIZES, SMALL_SIZES, POPULATION = (200, 1000, 4000), (5, 10, 20, 35, 50, 100), 200_000
+SIZES, SMALL_SIZES, POPULATION = (200, 1000, 3000), (5, 10, 20, 35, 50, 100), 200_000
 
 
 def people(rows: int, seed: int, shift: float = 1.5) -> pd.DataFrame:
@@ -88,11 +88,11 @@ def case(name: str, draws: int) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=200, help="for hide, and a fifth for erase")
+    parser.add_argument("--draws", type=int, default=160, help="for hide, and a tenth for erase")
     parser.add_argument("--jobs", type=int, default=2, help="folders at a time")
     given = parser.parse_args()
-    rows = joblib.Parallel(given.jobs)(
-        joblib.delayed(case)(name, given.draws // (5 if name.startswith("erase") else 1))
+    rows = joblib.Parallel(given.jobs, return_as="generator")(
+        joblib.delayed(case)(name, given.draws // (10 if name.startswith("erase") else 1))
         for name in FOLDERS
     )
     header = ["Folder", "Its verdict", *(f"Passes on {size} rows" for size in SIZES)]

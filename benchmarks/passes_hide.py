@@ -23,8 +23,8 @@ import kmmd
 from kmmd.evidence import verdict
 from kmmd.evidence.rows import Rows
 from kmmd.frames import schema
-from kmmd.hiding.assessment import Assessment, Predictions
-from kmmd.workflow.splitting import TEST_SHARE
+from kmmd.jobs.hiding.assessment import Assessment, Predictions
+from kmmd.jobs.workflow.splitting import TEST_SHARE
 
 TARGET, POPULATION = 0.1, 400_000
 

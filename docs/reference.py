@@ -24,8 +24,8 @@ INTERNAL = re.compile(
     r"kmmd\.engine\..*|.*\.(comparison|serving_model|compute_loss)"
     r"|.*\.Penalty\.(added|blanked|observed|observing|passed_through|penalise|ramp|report_invalid|views)"
     r"|.*\.ImageModel\.(dense|random|images|descend|log)"
-    r"|.*\.Certificate\.(of|from_plain|to_plain)|.*\.((read|fit|judge)_rows|(output|restored)_columns|flagging)"
-    r"|.*\.Audit\.of|.*\.Eraser\.(autoencoder|with_preserved)"
+    r"|.*\.Certificate\.(of|from_plain|to_plain)|.*\.((read|fit)_rows|(output|restored|some)_columns|flagging)"
+    r"|.*\.Audit\.of|.*\.Eraser\.(autoencoder|with_preserved|among_like_rows)"
     r"|.*\.(AdaptiveClassifier\.(fit_candidates|matrix))"
     r"|kmmd\.kernels\..*\.(dense|mixture|inverse_bandwidth|value_and_slope)"
 )
@@ -70,7 +70,9 @@ def names_in(module: Any) -> list[Any]:
         # A function may have the name of its file, which hides it from Griffe.
         listed = [m.members.get(m.name, m) if m.is_module else m for m in listed]
         return [member for member in listed if not member.is_module]
-    own = [member for member in module.members.values() if not member.is_alias]
+    own = [
+        member for member in module.members.values() if not (member.is_alias or member.is_module)
+    ]
     return [member for member in own if member.is_public and not member.is_attribute]
 
 

@@ -15,7 +15,7 @@ from domains import SHIFTED, UNSHIFTED, Domain
 from joblib import Parallel, delayed
 
 import kmmd
-from kmmd.adapting import choosing, predicting
+from kmmd.jobs.adapting import choosing, predicting
 
 #: For the figure on new rows, a second fit sees only this share of the target.
 SEEN = 0.7

@@ -21,9 +21,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import normalize
 
-from kmmd.adapting import inputs
-from kmmd.adapting.embedding import Embedding
 from kmmd.frames.schema import Column
+from kmmd.jobs.adapting import inputs
+from kmmd.jobs.adapting.embedding import Embedding
 
 METHODS: dict[str, Callable[[Any], Any]] = {
     "CORAL": skada.CORAL,

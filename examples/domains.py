@@ -16,7 +16,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction import DictVectorizer
 
-from kmmd.datasets import reviews
+from kmmd.experiments.datasets import reviews
 
 DIGIT_ROWS, DRAWS = 1200, 2
 

@@ -20,7 +20,7 @@ from scipy import linalg
 from sklearn.linear_model import LogisticRegression
 
 import kmmd
-from kmmd.erasing.neighbours import share_kept
+from kmmd.jobs.erasing.neighbours import share_kept
 
 
 class Part(NamedTuple):

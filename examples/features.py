@@ -21,7 +21,7 @@ from keras import layers, ops
 from two_sites import Part
 
 import kmmd
-from kmmd.datasets import yale
+from kmmd.experiments.datasets import yale
 
 LOSS = "sparse_categorical_crossentropy"
 

@@ -17,7 +17,6 @@ from kmmd import (
     layers,
     losses,
     metrics,
-    migrations,
     models,
     workers,
 )
@@ -27,7 +26,9 @@ from kmmd.editing.feature_models import feature_model
 from kmmd.editing.model import Model
 from kmmd.editing.stripping import strip
 from kmmd.estimators import group_mmd, hsic, joint_mmd, mmd
-from kmmd.hiding import cells as _cells  # noqa: F401 (so that Keras finds these layers)
+from kmmd.jobs import migrations
+from kmmd.jobs.hiding import cells as _cells  # noqa: F401 (so that Keras finds these layers)
+from kmmd.jobs.workflow import layers as _table_layers  # noqa: F401
 from kmmd.layers import Bottleneck, HSICRegularization, MMDRegularization
 from kmmd.losses import MMDLoss
 from kmmd.support.version import __version__
@@ -35,41 +36,40 @@ from kmmd.support.warning import MMDWarning
 from kmmd.training.batches import balanced_batches
 from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.streams import domain_batches
-from kmmd.workflow import layers as _table_layers  # noqa: F401
 
 if TYPE_CHECKING:
-    from kmmd.adapting.classifier import AdaptiveClassifier
-    from kmmd.adapting.job import adapt
-    from kmmd.auditing import audit
-    from kmmd.checking.job import check
-    from kmmd.erasing.eraser import Eraser
-    from kmmd.erasing.job import erase
+    from kmmd.evidence.auditing import audit
     from kmmd.evidence.certificate.certifying import certify
     from kmmd.evidence.two_sample import two_sample_test
-    from kmmd.hiding.curve import trade_off
-    from kmmd.hiding.estimators import InvariantClassifier, InvariantRegressor
-    from kmmd.hiding.job import hide
-    from kmmd.hiding.result import HideResult
-    from kmmd.loading import load
-    from kmmd.workflow.result import Result
+    from kmmd.jobs.adapting.classifier import AdaptiveClassifier
+    from kmmd.jobs.adapting.job import adapt
+    from kmmd.jobs.checking.job import check
+    from kmmd.jobs.erasing.eraser import Eraser
+    from kmmd.jobs.erasing.job import erase
+    from kmmd.jobs.hiding.curve import trade_off
+    from kmmd.jobs.hiding.estimators import InvariantClassifier, InvariantRegressor
+    from kmmd.jobs.hiding.job import hide
+    from kmmd.jobs.hiding.result import HideResult
+    from kmmd.jobs.loading import load
+    from kmmd.jobs.workflow.result import Result
 
 migrations.register()
 
 #: These load scikit-learn, Matplotlib or keras-tuner, so they are imported when first used.
 _ON_DEMAND = {
-    "Eraser": "kmmd.erasing.eraser:Eraser",
-    "erase": "kmmd.erasing.job:erase",
-    "AdaptiveClassifier": "kmmd.adapting.classifier:AdaptiveClassifier",
-    "adapt": "kmmd.adapting.job:adapt",
-    "check": "kmmd.checking.job:check",
-    "Result": "kmmd.workflow.result:Result",
-    "HideResult": "kmmd.hiding.result:HideResult",
-    "InvariantClassifier": "kmmd.hiding.estimators:InvariantClassifier",
-    "InvariantRegressor": "kmmd.hiding.estimators:InvariantRegressor",
-    "hide": "kmmd.hiding.job:hide",
-    "load": "kmmd.loading:load",
-    "trade_off": "kmmd.hiding.curve:trade_off",
-    "audit": "kmmd.auditing:audit",
+    "Eraser": "kmmd.jobs.erasing.eraser:Eraser",
+    "erase": "kmmd.jobs.erasing.job:erase",
+    "AdaptiveClassifier": "kmmd.jobs.adapting.classifier:AdaptiveClassifier",
+    "adapt": "kmmd.jobs.adapting.job:adapt",
+    "check": "kmmd.jobs.checking.job:check",
+    "Result": "kmmd.jobs.workflow.result:Result",
+    "HideResult": "kmmd.jobs.hiding.result:HideResult",
+    "InvariantClassifier": "kmmd.jobs.hiding.estimators:InvariantClassifier",
+    "InvariantRegressor": "kmmd.jobs.hiding.estimators:InvariantRegressor",
+    "hide": "kmmd.jobs.hiding.job:hide",
+    "load": "kmmd.jobs.loading:load",
+    "trade_off": "kmmd.jobs.hiding.curve:trade_off",
+    "audit": "kmmd.evidence.auditing:audit",
     "certify": "kmmd.evidence.certificate.certifying:certify",
     "two_sample_test": "kmmd.evidence.two_sample:two_sample_test",
     "tuning": "kmmd.tuning",

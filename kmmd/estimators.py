@@ -10,12 +10,12 @@ from kmmd.engine.batch import Batch
 from kmmd.engine.diagnosis import BANDWIDTH_SIGNS
 from kmmd.engine.estimate import Plan
 from kmmd.engine.health import Health
+from kmmd.engine.inputs import eager, samples
 from kmmd.engine.methods import Estimator
 from kmmd.engine.methods.blocks import Block
 from kmmd.engine.methods.exact import Exact
 from kmmd.engine.methods.fourier import Fourier
 from kmmd.engine.scaling import Scaling
-from kmmd.inputs import eager, samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.warning import warn

@@ -11,7 +11,7 @@ from keras import ops
 from kmmd import estimators, kernels
 from kmmd.backend import Tensor
 from kmmd.engine import comparisons
-from kmmd.inputs import codes, per_row, samples
+from kmmd.engine.inputs import codes, per_row, samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.registry import register

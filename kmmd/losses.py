@@ -11,7 +11,7 @@ from kmmd.backend import Tensor, backend
 from kmmd.engine.comparisons import TwoSamples
 from kmmd.engine.estimate import Plan
 from kmmd.engine.health import Health
-from kmmd.inputs import samples
+from kmmd.engine.inputs import samples
 from kmmd.support.registry import register
 from kmmd.support.warning import warn
 from kmmd.training import global_batch

@@ -10,9 +10,9 @@ from kmmd import estimators, kernels
 from kmmd.backend import Tensor, backend
 from kmmd.engine import ids
 from kmmd.engine.batch import Sample
-from kmmd.geometry.distances import positions
-from kmmd.geometry.matrices import Matrix
-from kmmd.inputs import samples
+from kmmd.engine.inputs import samples
+from kmmd.kernels.distances import positions
+from kmmd.kernels.matrices import Matrix
 from kmmd.support import checks
 from kmmd.support.registry import register
 

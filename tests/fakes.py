@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from kmmd import cli
-from kmmd.datasets import mnist, reviews, synthetic_faces
+from kmmd.experiments.datasets import mnist, reviews, synthetic_faces
 
 
 def write_faces(folder, people=3):

@@ -77,7 +77,7 @@ def test_the_wheel_holds_the_package_alone(tmp_path):
     )
     names = {path.name.split("-")[0] for path in site.iterdir()} - {"__pycache__"}
     assert names == {"kmmd", "kmmd_launcher.py", "bin"}
-    assert (site / "kmmd/report/page.html").exists()
+    assert (site / "kmmd/evidence/report/page.html").exists()
     done = subprocess.run(
         [site / "bin/kmmd", "train", "yale", "--data", "nowhere"], capture_output=True, text=True
     )

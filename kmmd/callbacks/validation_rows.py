@@ -10,7 +10,7 @@ from keras import ops, tree
 
 from kmmd.backend.keras_private import graph_of
 from kmmd.editing import stripping, tasks
-from kmmd.inputs import categories
+from kmmd.engine.inputs import categories
 from kmmd.training import datasets
 from kmmd.training.datasets import Layout
 from kmmd.training.penalty import Observation, Penalty, penalties

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from kmmd.adapting import job
 from kmmd.cli import jobs
 from kmmd.frames import naming, schema, selecting
 from kmmd.frames.columns import as_text
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, respelt, split_names
+from kmmd.jobs.adapting import job
 
 
 def run(

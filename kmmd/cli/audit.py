@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmmd import auditing
 from kmmd.cli.jobs import STATUS
+from kmmd.evidence import auditing
 from kmmd.frames import reading, vectors
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from kmmd.checking import result
-from kmmd.checking.job import Saved
 from kmmd.cli import jobs
 from kmmd.frames import naming
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile
+from kmmd.jobs.checking import result
+from kmmd.jobs.checking.job import Saved
 
 
 def run(

@@ -6,8 +6,8 @@ from typing import Any
 
 
 def _train(overwrite: bool, **options: Any) -> int:
+    from kmmd.evidence.report import pages
     from kmmd.experiments import runner
-    from kmmd.report import pages
 
     job = runner.make_job(**options)
     outcome = runner.train(job, overwrite=overwrite)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from kmmd.cli import jobs
-from kmmd.erasing.job import erase
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
+from kmmd.jobs.erasing.job import erase
 
 
 def run(

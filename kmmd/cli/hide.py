@@ -11,7 +11,7 @@ from kmmd.frames import schema
 from kmmd.frames.columns import as_text
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, respelt, split_names
-from kmmd.hiding import job
+from kmmd.jobs.hiding import job
 
 
 def run(

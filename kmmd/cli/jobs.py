@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from kmmd.backend import backend
-from kmmd.workflow import folder
-from kmmd.workflow.result import Result
+from kmmd.jobs.workflow import folder
+from kmmd.jobs.workflow.result import Result
 
 #: The exit status for each verdict. An error gives 2.
 STATUS = {"met": 0, None: 0, "missed": 1, "undecided": 3}

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils import gen_batches
 
-from kmmd import loading
 from kmmd.frames import schema, writing
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
 from kmmd.frames.schema import Column
+from kmmd.jobs import loading
 from kmmd.support.outputs import OutputFiles
 from kmmd.support.progress import progress
 

@@ -13,7 +13,7 @@ from kmmd.editing import connectors, graphs, tasks
 from kmmd.editing.connectors import PredictedClasses
 from kmmd.editing.graphs import Graph, LayerPath
 from kmmd.editing.model import Model
-from kmmd.inputs import per_row
+from kmmd.engine.inputs import per_row
 from kmmd.layers import HSICRegularization, MMDRegularization, Penalty
 
 #: What a subclass may have changed about training, which a new model would lose.

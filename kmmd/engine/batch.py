@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from keras import ops, tree
 
 from kmmd.backend import Tensor, backend
-from kmmd.geometry.distances import positions
-from kmmd.geometry.matrices import Matrix
+from kmmd.kernels.distances import positions
+from kmmd.kernels.matrices import Matrix
 
 
 def map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:

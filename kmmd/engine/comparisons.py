@@ -16,10 +16,9 @@ from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.views import Pool
 from kmmd.engine.weights import groups, nuisance, two_samples
-from kmmd.geometry import matrices
-from kmmd.geometry.distances import Points, positions, ratio
-from kmmd.geometry.matrices import Matrix
-from kmmd.kernels import Kernel
+from kmmd.kernels import Kernel, matrices
+from kmmd.kernels.distances import Points, positions, ratio
+from kmmd.kernels.matrices import Matrix
 
 
 class Weigh(Protocol):

@@ -23,8 +23,7 @@ from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm
 from kmmd.engine.tiles import Summand, Summed
 from kmmd.engine.views import View
-from kmmd.geometry import matrices
-from kmmd.kernels import Kernel, has_fixed_bandwidth
+from kmmd.kernels import Kernel, has_fixed_bandwidth, matrices
 
 #: A saturated `tanh` is exactly 1, whose inverse would be infinite.
 _UNDER_ONE = 1 - 2**-20

@@ -9,8 +9,8 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine.bands import Layout, add_at, ceil_div, put
-from kmmd.geometry import distances
-from kmmd.geometry.distances import Points
+from kmmd.kernels import distances
+from kmmd.kernels.distances import Points
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256

@@ -14,9 +14,8 @@ from kmmd.engine.comparisons import Arrangement
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import RadialTerm, Term
 from kmmd.engine.views import View
-from kmmd.geometry import distances
-from kmmd.geometry.distances import SampledRows
-from kmmd.kernels import Energy
+from kmmd.kernels import Energy, distances
+from kmmd.kernels.distances import SampledRows
 from kmmd.support.collapse import coincide, has_collapsed
 
 #: The rows whose pairs are looked at.

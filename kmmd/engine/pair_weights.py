@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from kmmd.backend import Tensor
-from kmmd.geometry.distances import Points
+from kmmd.kernels.distances import Points
 
 
 class Membership(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from kmmd.backend import Tensor, backend
-from kmmd.geometry.distances import inverse_root
+from kmmd.kernels.distances import inverse_root
 
 _PURIFICATIONS = 5
 #: Soft standardising adds this share of the mean variance to each, which bounds the gradient.

@@ -10,7 +10,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine.hardware import row_sums
 from kmmd.engine.views import Pool
-from kmmd.geometry.distances import inverse_root
+from kmmd.kernels.distances import inverse_root
 
 #: A row or a unit fades out of the cost under these shares of the features' mean square.
 _FAINT_ROW, _FAINT_UNIT = 0.1, 1e-4

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from keras import ops
 
 from kmmd.backend import Tensor, backend
-from kmmd.geometry.distances import Points, squared_distances
 from kmmd.kernels import Radial
+from kmmd.kernels.distances import Points, squared_distances
 
 
 class RadialTerm(NamedTuple):

@@ -19,7 +19,7 @@ from kmmd.engine.batch import Device, Work, map_tensors
 from kmmd.engine.hardware import GradientStore, column_sums, row_sums
 from kmmd.engine.pair_weights import PairWeights
 from kmmd.engine.terms import Term
-from kmmd.geometry.distances import Points, positions
+from kmmd.kernels.distances import Points, positions
 
 
 class Summed(NamedTuple):

@@ -11,9 +11,9 @@ from kmmd.engine import hardware
 from kmmd.engine.batch import map_tensors
 from kmmd.engine.scaling import Scaling
 from kmmd.engine.terms import LinearTerm, RadialTerm, Term
-from kmmd.geometry.distances import Points
-from kmmd.geometry.matrices import Matrix
 from kmmd.kernels import Kernel, Radial
+from kmmd.kernels.distances import Points
+from kmmd.kernels.matrices import Matrix
 
 
 class Pool(NamedTuple):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
-from kmmd.inputs.categories import Categories
 from kmmd.support import anonymity
 
 

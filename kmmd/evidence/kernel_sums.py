@@ -18,9 +18,8 @@ from kmmd.backend import Tensor, backend
 from kmmd.engine import tiles
 from kmmd.engine.terms import RadialTerm
 from kmmd.evidence import arrays
-from kmmd.geometry import distances
-from kmmd.geometry.distances import Points
-from kmmd.kernels import Kernel, Radial
+from kmmd.kernels import Kernel, Radial, distances
+from kmmd.kernels.distances import Points
 
 #: Columns handled in one pass, which bounds its memory.
 MOST_COLUMNS = 1024

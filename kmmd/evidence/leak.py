@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from kmmd.support.anonymity import LEAST_UNITS
-
 #: A smaller group counts in every interval and bound. It counts in an estimate only once chance
 #: cannot explain it, and the result names it as too small to judge.
 LEAST_TO_JUDGE = 20
@@ -48,6 +46,8 @@ class Leak(NamedTuple):
 
 def naming(targets: Sequence[Target], most: int = 10) -> str:
     """A list of the groups that may be named, and the number of the others."""
+    from kmmd.support.anonymity import LEAST_UNITS  # `import kmmd` does not load pandas
+
     named = [target for target in targets if target.group is not None]
     parts = [listing(named, most=most)] if named else []
     if unnamed := len(targets) - len(named):

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kmmd.engine.inputs import categories
+from kmmd.engine.inputs.categories import Categories
 from kmmd.frames.columns import numbers_or_text, to_pandas
-from kmmd.inputs import categories
-from kmmd.inputs.categories import Categories
 from kmmd.support import checks
 
 #: Which nuisances to cut: their names, one name, or True for all.

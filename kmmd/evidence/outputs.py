@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from kmmd.engine.inputs import categories
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import counts, gaps, nuisances, verdict
 from kmmd.evidence.gaps import Gap, Gaps
 from kmmd.evidence.leak import Leak
@@ -15,8 +17,6 @@ from kmmd.evidence.rows import Rows, class_named
 from kmmd.evidence.strata import Stratum
 from kmmd.evidence.verdict import Verdict
 from kmmd.frames.columns import to_pandas
-from kmmd.inputs import categories
-from kmmd.inputs.categories import Categories
 from kmmd.support import anonymity, checks
 from kmmd.support.warning import warn
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from kmmd.engine.inputs import categories
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import copies, nuisances
 from kmmd.evidence.leak import LEAST_TO_JUDGE, Target, listing, naming
 from kmmd.evidence.strata import Stratum
 from kmmd.frames.columns import to_pandas
-from kmmd.inputs import categories
-from kmmd.inputs.categories import Categories
 from kmmd.support import anonymity, checks
 from kmmd.support.warning import warn
 

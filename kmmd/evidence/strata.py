@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence.leak import Target
-from kmmd.inputs.categories import Categories
 from kmmd.support import anonymity
 
 

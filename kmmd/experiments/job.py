@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from kmmd.evidence.report.pages import Section, Table
 from kmmd.experiments.recipes import Recipe
-from kmmd.report.pages import Section, Table
 from kmmd.support.version import __version__
 from kmmd.tuning.problem import Problem
 

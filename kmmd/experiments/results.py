@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from kmmd.auditing import audit
 from kmmd.editing.exporting import export
 from kmmd.evidence import arrays
 from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
+from kmmd.evidence.auditing import audit
+from kmmd.evidence.report.pages import percent
 from kmmd.evidence.rows import Rows
-from kmmd.report.pages import percent
 from kmmd.support import checks
 
 #: The probes' keys in `metrics.json`, and their headings in a report.

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from kmmd.backend import backend
+from kmmd.evidence.report import pages
 from kmmd.experiments import recipes
 from kmmd.experiments.job import Experiment, Job, Outcome
-from kmmd.report import pages
 from kmmd.support import checks, files
 from kmmd.support.outputs import OutputFiles
 from kmmd.support.version import FORMAT, __version__

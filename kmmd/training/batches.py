@@ -8,7 +8,7 @@ import numpy as np
 from keras import tree
 from scipy import sparse
 
-from kmmd.inputs import categories
+from kmmd.engine.inputs import categories
 from kmmd.support import checks
 from kmmd.training import batcher, unlabelled
 from kmmd.training.batcher import map_arrays

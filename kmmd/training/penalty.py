@@ -15,9 +15,9 @@ from kmmd.engine.batch import Batch
 from kmmd.engine.comparisons import Comparison
 from kmmd.engine.estimate import Plan
 from kmmd.engine.health import Health
+from kmmd.engine.inputs import samples
 from kmmd.engine.methods.cells import MOST_CELLS, OverCells
 from kmmd.engine.scaling import Scaling
-from kmmd.inputs import samples
 from kmmd.kernels import Kernel
 from kmmd.support import checks
 from kmmd.support.warning import warn

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from kmmd.inputs.categories import categories
+from kmmd.engine.inputs.categories import categories
 from kmmd.training import batches, datasets
 from kmmd.training.datasets import Layout, Parts
 

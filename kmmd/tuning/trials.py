@@ -10,7 +10,7 @@ from typing import Any
 import keras_tuner
 import numpy as np
 
-from kmmd.report import plots
+from kmmd.evidence.report import plots
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
 from kmmd.support.version import FORMAT

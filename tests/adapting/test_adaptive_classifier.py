@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import kmmd
-from kmmd.adapting import candidates, inputs
+from kmmd.jobs.adapting import candidates, inputs
 
 X, Y = blobs()
 TARGET, TRUTH = blobs(shift=0.6, seed=1)
@@ -53,7 +53,7 @@ def test_the_labels_of_target_rows_have_no_part(model):
 
 def test_a_pickle_holds_no_row_and_no_inner_class(model):
     stored = pickle.dumps(model)
-    assert b"kmmd.adapting" not in stored
+    assert b"kmmd.jobs.adapting" not in stored
     values = np.vstack([X, TARGET]).ravel()
     assert not any(x.tobytes() in stored for x in values[::7])
     assert sum(x.tobytes() in stored for x in values.astype("float32")[::7]) == 0

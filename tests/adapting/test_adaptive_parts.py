@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 import kmmd
-from kmmd.adapting import choosing, embedding, inputs, logistic, matching
-from kmmd.adapting.embedding import Embedding, Features
+from kmmd.jobs.adapting import choosing, embedding, inputs, logistic, matching
+from kmmd.jobs.adapting.embedding import Embedding, Features
 
 CLASSES = np.eye(3, dtype="float32")
 

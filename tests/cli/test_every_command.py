@@ -15,8 +15,8 @@ import kmmd
 import kmmd_launcher
 from kmmd import cli
 from kmmd.cli import predict
+from kmmd.jobs.workflow import folder
 from kmmd.support import files
-from kmmd.workflow import folder
 
 RELEASED = ROOT / "tests/released"
 pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")

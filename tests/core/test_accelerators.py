@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 
 import kmmd
 from kmmd.engine.batch import Sample
-from kmmd.geometry.matrices import Matrix
+from kmmd.kernels.matrices import Matrix
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])

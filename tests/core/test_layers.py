@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import kmmd
 from kmmd.engine.estimate import Plan
+from kmmd.engine.inputs import codes
 from kmmd.engine.methods.cells import OverCells
 from kmmd.estimators import Exact
-from kmmd.inputs import codes
 from kmmd.kernels import Gaussian, Laplacian
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import kmmd
 from kmmd.backend import backend
-from kmmd.inputs import padding
+from kmmd.engine.inputs import padding
 from kmmd.kernels import Gaussian
 
 

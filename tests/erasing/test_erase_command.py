@@ -11,7 +11,7 @@ from embeddings import shifted, stretched, table
 
 import kmmd
 from kmmd import cli
-from kmmd.workflow import splitting
+from kmmd.jobs.workflow import splitting
 
 
 def run(*arguments):

@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmmd
-from kmmd.erasing import fitting
 from kmmd.frames.selecting import as_frame
+from kmmd.jobs.erasing import fitting
 
 
 def leak_of_spread(code, site):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kmmd.erasing import neighbours, search, training
-from kmmd.erasing.autoencoder import Autoencoder, Encoder
-from kmmd.erasing.candidates import Candidates
 from kmmd.evidence import gauge
 from kmmd.evidence.leak import Leak, Target
 from kmmd.evidence.rows import Rows
+from kmmd.jobs.erasing import neighbours, search, training
+from kmmd.jobs.erasing.autoencoder import Autoencoder, Encoder
+from kmmd.jobs.erasing.candidates import Candidates
 
 
 def loss(code, wanted, blocks, weight):

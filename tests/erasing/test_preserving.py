@@ -11,10 +11,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
 import kmmd
-from kmmd.erasing import clusters, preserving
-from kmmd.erasing.autoencoder import Encoder
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence.rows import Rows
-from kmmd.inputs.categories import Categories
+from kmmd.jobs.erasing import clusters, preserving
+from kmmd.jobs.erasing.autoencoder import Encoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
 #: As in Harmony's example, two of three batches hold one type each.

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmmd import auditing, cli
+from kmmd import cli
+from kmmd.evidence import auditing
 
 
 def test_the_audit_command(tmp_path, capsys):

@@ -9,9 +9,9 @@ import tensorflow as tf
 from helpers import ROOT
 from scipy import linalg, sparse
 
-from kmmd.datasets import reviews
 from kmmd.experiments.amazon import baselines, recipes, run, search, tasks
 from kmmd.experiments.amazon.methods import Evidence, Methods, pseudo_labels
+from kmmd.experiments.datasets import reviews
 
 TASK = ("books", "kitchen")
 

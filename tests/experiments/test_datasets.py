@@ -14,7 +14,7 @@ from helpers import ROOT
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
-from kmmd.datasets import mnist, reviews, synthetic_faces, yale, yale_splits
+from kmmd.experiments.datasets import mnist, reviews, synthetic_faces, yale, yale_splits
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from kmmd import cli
-from kmmd.datasets import yale_splits
 from kmmd.experiments import results, runner
+from kmmd.experiments.datasets import yale_splits
 from kmmd.experiments.yale import recipes, study
 from kmmd.experiments.yale.trial import Trial, relative_spread
 

@@ -15,9 +15,9 @@ from scipy import optimize, special
 import kmmd
 from kmmd import cli
 from kmmd.evidence.rows import Rows
-from kmmd.hiding.assessment import Assessment, Predictions
-from kmmd.hiding.borders import Solver
-from kmmd.hiding.tasks import Classes
+from kmmd.jobs.hiding.assessment import Assessment, Predictions
+from kmmd.jobs.hiding.borders import Solver
+from kmmd.jobs.hiding.tasks import Classes
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
 

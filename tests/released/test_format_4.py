@@ -16,7 +16,7 @@ from test_format_3 import assert_same
 
 import kmmd
 from kmmd import cli
-from kmmd.checking import result as check_result
+from kmmd.jobs.checking import result as check_result
 
 FOLDER = Path(__file__).with_name("format_4")
 MODELS = json.loads((FOLDER / "models.json").read_text())

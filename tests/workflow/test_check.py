@@ -10,9 +10,9 @@ from people import people
 from sklearn.metrics import r2_score, roc_auc_score
 
 import kmmd
-from kmmd.checking import job, task
 from kmmd.frames import schema
-from kmmd.workflow import population
+from kmmd.jobs.checking import job, task
+from kmmd.jobs.workflow import population
 
 
 def table(rows, seed):

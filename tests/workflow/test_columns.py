@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 
 from kmmd.frames import schema
 from kmmd.frames.columns import is_frame, numbers_or_text, to_pandas
-from kmmd.workflow.encoding import encoding
+from kmmd.jobs.workflow.encoding import encoding
 
 DAY, LAST_DAY = 86_400, 253_402_214_400
 ARROW = [

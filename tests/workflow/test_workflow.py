@@ -16,10 +16,10 @@ from people import people
 
 import kmmd
 from kmmd.frames import schema
+from kmmd.jobs.workflow import reading, splitting, stored
+from kmmd.jobs.workflow.encoding import encoding
+from kmmd.jobs.workflow.roles import Roles
 from kmmd.support.warning import collected, warn
-from kmmd.workflow import reading, splitting, stored
-from kmmd.workflow.encoding import encoding
-from kmmd.workflow.roles import Roles
 
 
 def labelled(rows):

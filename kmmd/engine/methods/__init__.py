@@ -8,7 +8,7 @@ from kmmd.engine.batch import Work
 from kmmd.engine.comparisons import Weigh
 from kmmd.engine.pair_weights import Membership
 from kmmd.engine.tiles import Summand, Summed
-from kmmd.geometry.distances import Points
+from kmmd.kernels.distances import Points
 
 
 class Seed(NamedTuple):

@@ -12,7 +12,7 @@ from kmmd.engine.bands import add_at, ceil_div, pick
 from kmmd.engine.methods import PairSum, RandomEstimator
 from kmmd.engine.pair_weights import Membership
 from kmmd.engine.tiles import Band, Summed
-from kmmd.geometry.distances import positions
+from kmmd.kernels.distances import positions
 from kmmd.support import checks
 
 LARGEST_BLOCK = 8192

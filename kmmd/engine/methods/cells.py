@@ -11,7 +11,7 @@ from kmmd.engine.bands import pick
 from kmmd.engine.methods import Estimator, PairSum
 from kmmd.engine.methods.exact import Exact
 from kmmd.engine.tiles import Summed
-from kmmd.geometry.distances import positions
+from kmmd.kernels.distances import positions
 
 #: With more cells than this, the tiled pass is as fast at the usual batch sizes.
 MOST_CELLS = 256

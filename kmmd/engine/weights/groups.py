@@ -15,7 +15,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine.ids import totals
 from kmmd.engine.pair_weights import Membership
-from kmmd.geometry.distances import needs_light_steps, positions, ratio
+from kmmd.kernels.distances import needs_light_steps, positions, ratio
 
 
 class GroupFactors(NamedTuple):

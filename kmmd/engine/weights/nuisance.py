@@ -18,7 +18,7 @@ from kmmd.backend import Tensor, backend
 from kmmd.engine import tiles
 from kmmd.engine.pair_weights import Membership
 from kmmd.engine.terms import Term
-from kmmd.geometry.distances import Points, ratio
+from kmmd.kernels.distances import Points, ratio
 
 
 class Outer(NamedTuple):

@@ -7,7 +7,7 @@ from keras import ops
 from kmmd.backend import Tensor, backend
 from kmmd.engine.pair_weights import Membership, PairWeights
 from kmmd.engine.weights import groups
-from kmmd.geometry.distances import ratio
+from kmmd.kernels.distances import ratio
 
 
 class SignedShares(NamedTuple):

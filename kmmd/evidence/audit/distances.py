@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmmd import kernels
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import arrays, kernel_sums, two_sample
-from kmmd.inputs.categories import Categories
 
 #: A page lists this many groups, pairs, classes or rows. The result holds all groups and pairs.
 LISTED = 20

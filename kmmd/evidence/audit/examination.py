@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmmd import kernels
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import arrays, counts, label_shift
 from kmmd.evidence.audit import columns, distances, scores
 from kmmd.evidence.audit.attack import LEAST_ROWS, Attack, Options, attack, chosen_rows
@@ -17,7 +18,6 @@ from kmmd.evidence.leak import Leak, Target, listing
 from kmmd.evidence.outputs import Outputs
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.strata import Stratum
-from kmmd.inputs.categories import Categories
 
 #: Attackers take this many classes, the largest.
 MOST_CLASSES = 50

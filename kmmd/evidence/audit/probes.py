@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
+from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import features as feature_matrix
 from kmmd.evidence.audit import attackers, scores
 from kmmd.evidence.audit.attack import Attack, Options, attack
 from kmmd.evidence.leak import Leak, Target
 from kmmd.evidence.rates import Probe
 from kmmd.evidence.rows import Rows
-from kmmd.inputs.categories import Categories
 from kmmd.support.warning import collected
 
 

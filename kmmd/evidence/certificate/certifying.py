@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from kmmd.engine.inputs import categories
 from kmmd.evidence import features, nuisances
 from kmmd.evidence.certificate.bound import Certificate
 from kmmd.evidence.rows import Rows, WithinClass
 from kmmd.frames.columns import to_pandas
-from kmmd.inputs import categories
 from kmmd.support import checks
 
 

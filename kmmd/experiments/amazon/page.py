@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from kmmd.evidence.report.pages import Section, Table, percent
 from kmmd.experiments import results
 from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import TASKS, Task
 from kmmd.experiments.job import Job, Outcome
-from kmmd.report.pages import Section, Table, percent
 
 #: Table 3 in the order of `TASKS`, as accuracy and standard deviation in turn.
 _TABLE_3 = {

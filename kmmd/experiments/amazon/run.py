@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from kmmd.datasets import reviews
-from kmmd.datasets.reviews import LABELS, Reviews
 from kmmd.evidence import arrays
+from kmmd.evidence.report import plots
+from kmmd.evidence.report.pages import Picture
 from kmmd.experiments import results
 from kmmd.experiments.amazon import page
 from kmmd.experiments.amazon.methods import Methods
 from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import Task, accuracy, evidence_for, parse_tasks
+from kmmd.experiments.datasets import reviews
+from kmmd.experiments.datasets.reviews import LABELS, Reviews
 from kmmd.experiments.job import Job, Outcome
-from kmmd.report import plots
-from kmmd.report.pages import Picture
 from kmmd.support import files, resume
 from kmmd.support.progress import progress
 

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
-from kmmd.datasets import reviews
 from kmmd.evidence.audit import attack, probes
 from kmmd.experiments.amazon.methods import Evidence, Fitted, Methods
 from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import accuracy, evidence_for, parse_tasks
+from kmmd.experiments.datasets import reviews
 from kmmd.experiments.job import Job
 from kmmd.support import checks
 from kmmd.tuning.problem import Problem, Score

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kmmd.datasets import reviews
-from kmmd.datasets.reviews import DOMAINS, Reviews
 from kmmd.experiments.amazon.methods import Evidence, Fitted
+from kmmd.experiments.datasets import reviews
+from kmmd.experiments.datasets.reviews import DOMAINS, Reviews
 
 Task = tuple[str, str]
 TASKS = [(source, target) for target in DOMAINS for source in DOMAINS if source != target]

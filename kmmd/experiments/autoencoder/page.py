@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from kmmd.evidence.report import plots
+from kmmd.evidence.report.pages import Section, Table
 from kmmd.experiments import results, training
 from kmmd.experiments.autoencoder.methods import noisy_copy
-from kmmd.report import plots
-from kmmd.report.pages import Section, Table
 
 PAPER = {"ae": 78.6, "dae": 82.5, "cae": 77.9, "mmd": 61.1, "mmd_dae": 72.9}
 

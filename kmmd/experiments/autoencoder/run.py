@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from kmmd.datasets import mnist
 from kmmd.experiments import results
 from kmmd.experiments.autoencoder import page
 from kmmd.experiments.autoencoder.methods import PROBED, score, train
+from kmmd.experiments.datasets import mnist
 from kmmd.experiments.job import Job, Outcome
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kmmd.datasets import mnist
 from kmmd.experiments import results
 from kmmd.experiments.autoencoder.methods import PROBED, score, train
+from kmmd.experiments.datasets import mnist
 from kmmd.experiments.job import Job
 from kmmd.tuning.problem import Problem, Score
 

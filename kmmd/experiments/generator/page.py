@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from kmmd.evidence.report import plots
+from kmmd.evidence.report.pages import Picture, Section, Table
 from kmmd.experiments import training
 from kmmd.experiments.generator import sample_quality
 from kmmd.experiments.generator.methods import pixel_layer
 from kmmd.experiments.generator.sample_quality import Judge
 from kmmd.models.generator import Generator
-from kmmd.report import plots
-from kmmd.report.pages import Picture, Section, Table
 
 PUBLISHED_PARZEN = 282
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from kmmd import auditing
-from kmmd.datasets import mnist
+from kmmd.evidence import auditing
+from kmmd.evidence.report.pages import Section, Table
 from kmmd.experiments import results
+from kmmd.experiments.datasets import mnist
 from kmmd.experiments.generator import page, sample_quality
 from kmmd.experiments.generator.methods import train, train_autoencoder
 from kmmd.experiments.generator.sample_quality import SAMPLES, Judge, flat
 from kmmd.experiments.job import Job, Outcome
-from kmmd.report.pages import Section, Table
 
 
 def run(job: Job[None], folder: Path) -> Outcome:

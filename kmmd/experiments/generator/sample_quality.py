@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
 from kmmd import estimators, kernels
-from kmmd.datasets.mnist import Digits
+from kmmd.experiments.datasets.mnist import Digits
 from kmmd.models.classifier import classifier
 
 #: Samples are scored in this number, as in the Parzen protocol; the slower measures take a part.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmmd.datasets import mnist
+from kmmd.experiments.datasets import mnist
 from kmmd.experiments.generator.methods import train, train_autoencoder
 from kmmd.experiments.generator.sample_quality import SAMPLES, Judge, flat
 from kmmd.experiments.job import Job

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from kmmd.datasets.yale import GROUPS
 from kmmd.evidence import arrays
+from kmmd.evidence.report import plots
+from kmmd.evidence.report.pages import Picture, Section, Table
 from kmmd.experiments import results
+from kmmd.experiments.datasets.yale import GROUPS
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale.recipes import ROUND, Options
 from kmmd.experiments.yale.trial import Trial
-from kmmd.report import plots
-from kmmd.report.pages import Picture, Section, Table
 
 PAPER = {"plain": 72, "linear": 78, "gaussian": 82}
 SYNTHETIC = (

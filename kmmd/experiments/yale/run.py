@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kmmd.datasets import yale_splits
 from kmmd.experiments import results
+from kmmd.experiments.datasets import yale_splits
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale import page
 from kmmd.experiments.yale.recipes import Options

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from kmmd.datasets import synthetic_faces, yale, yale_splits
-from kmmd.datasets.yale import Faces
-from kmmd.datasets.yale_splits import Split
 from kmmd.experiments import training
+from kmmd.experiments.datasets import synthetic_faces, yale, yale_splits
+from kmmd.experiments.datasets.yale import Faces
+from kmmd.experiments.datasets.yale_splits import Split
 from kmmd.experiments.job import Job
 from kmmd.experiments.yale.recipes import ROUND, Config, Options
 from kmmd.models.classifier import classifier

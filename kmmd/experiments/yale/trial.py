@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from kmmd.callbacks.warm_up import WarmUp
-from kmmd.datasets.yale import GROUPS
 from kmmd.experiments import results
+from kmmd.experiments.datasets.yale import GROUPS
 from kmmd.experiments.yale.recipes import ROUND
 from kmmd.experiments.yale.study import Method, Study
 from kmmd.models.classifier import with_preprocessing

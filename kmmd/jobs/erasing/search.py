@@ -1,0 +1,226 @@
+"""Finding the widest code that meets a target on validation rows, and judging a code."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kmmd.evidence import gauge, verdict
+from kmmd.evidence.audit.attackers import FAST
+from kmmd.evidence.leak import Leak, listing
+from kmmd.evidence.rows import Rows
+from kmmd.jobs.erasing import autoencoder, preserving
+from kmmd.jobs.erasing.autoencoder import Autoencoder
+from kmmd.jobs.erasing.candidates import WIDEST, Candidates
+from kmmd.jobs.erasing.preserving import Preserved
+from kmmd.support import checks
+
+WIDTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, WIDEST)
+#: A trained code of over `ALWAYS_TRIED` columns needs this many validation rows of a typical group
+#: for each of them, or the attackers would miss a leak that more rows show.
+ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
+#: A code has lost a preserved column if its score is this far under the input's.
+MOST_LOSS = 0.1
+#: Boosted trees take most of the time, so only a code that is about to be kept faces them.
+SCREENING = gauge.Effort({name: FAST[name] for name in FAST if name != "trees"}, 4000, 3000, 3)
+THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
+#: The restored rows are the code in other axes, which only trees can tell from it.
+BY_TREES = gauge.Effort({"trees": FAST["trees"]}, THOROUGH.rows, 0, THOROUGH.folds)
+
+
+def measure(model: Autoencoder, rows: Rows, training: Rows | None) -> Leak:
+    """The leak of the codes and the restored rows, to attackers who may have the training rows."""
+    known = training and training.replace(features=model.encoder(training.features))
+    code = model.encoder(rows.features)
+    leak = gauge.measure(code, rows, THOROUGH, known)
+    restored = gauge.measure(_rounded(model.decode(code)), rows, BY_TREES)
+    if restored.value <= leak.value:
+        return leak
+    return restored._replace(low=max(restored.low, leak.low), high=max(restored.high, leak.high))
+
+
+def _rounded(matrix: np.ndarray) -> np.ndarray:
+    """Without the code's own rounding errors, so that values which were equal are so again."""
+    steps = np.exp2(np.frexp(matrix.std(axis=0))[1] - 15)
+    return (matrix / steps).round().astype("float32")
+
+
+def judge(
+    leak: Leak, max_leak: float, rows: Rows, training: Rows | None, lost: list[str]
+) -> verdict.Verdict:
+    """The verdict on a code, which misses its target too if it has `lost` a preserved column."""
+    if lost:
+        reason = f"The code has lost {listing(lost, repr)}, which it was to preserve."
+        return verdict.Verdict("missed", reason)
+    subject = "The leak among like rows" if rows.classes else "The leak"
+    measured = verdict.judge(leak, max_leak, rows.judged_count, subject)
+    return verdict.worst([*verdict.unjudged(rows.unjudged(training)), measured])
+
+
+@dataclasses.dataclass(eq=False)
+class Trial:
+    """One code, and what the validation rows say of it."""
+
+    encoder: str  # "input", "linear" or "network"
+    autoencoder: Autoencoder
+    kept: float
+    lost: list[str]  # the preserved columns that can no longer be read
+    leak: Leak
+    is_examined: bool = False  # by all attackers
+
+    @property
+    def width(self) -> int:
+        return self.autoencoder.encoder.width
+
+
+class Search:
+    """Tries candidates on the validation rows.
+
+    Args:
+        rows: The validation rows, with the classes that the leak is to be taken within.
+        known, truth: The preserved columns of the candidates' rows, and of these.
+        tell: It is called with each new trial.
+    """
+
+    def __init__(
+        self,
+        candidates: Candidates,
+        rows: Rows,
+        known: Preserved,
+        truth: Preserved,
+        max_leak: float,
+        tell: Callable[[Trial], object],
+    ) -> None:
+        self.candidates, self.training, self.rows = candidates, candidates.rows, rows
+        self.known, self.truth, self.max_leak, self.tell = known, truth, max_leak, tell
+        self.trials: list[Trial] = []
+        error, ceiling = max(each.errors.max() for each in rows.strata), verdict.ceiling(max_leak)
+        # An interval reaches about four standard errors. Where no code could pass with that, a low
+        # aim would only cost.
+        self.aim = verdict.aim(max_leak, min(error, verdict.MOST_ALLOWANCE / 2))
+        self.ceiling = ceiling if max_leak / 2 + 4 * error <= ceiling else 1.0
+        # A column may lose what only the groups told of it.
+        both = [each.over_all_classes() for each in (self.training, rows)]
+        given = self._scores(*(each.features for each in both))
+        apart = self._scores(*(autoencoder.within(each.features, each) for each in both))
+        self.least_scores = {name: min(given[name], apart[name]) - MOST_LOSS for name in given}
+
+    def best(self, width: int | None = None) -> Trial:
+        """The first of the input, the linear code and the widest network to meet the aim.
+
+        Where none does, it is the widest code that leaks about as little as any.
+        """
+        candidates = self.candidates
+        if width:
+            checks.count("units", width, most=candidates.input.encoder.width)
+        for name in ("input", "linear"):
+            whole = getattr(candidates, name)
+            if (width or 0) <= whole.encoder.width:
+                trial = self._try(name, whole.first(width) if width else whole)
+                if (
+                    not trial.lost
+                    and self._meets_aim(trial)
+                    and self._meets_aim(self._examined(trial))
+                ):
+                    return trial
+        if not width:
+            self._narrow()
+        elif width <= candidates.widest_network:
+            return self._examined(self._try("network", candidates.network(width)))
+        intact = [trial for trial in self.trials if not trial.lost] or self.trials
+        # All attackers may read far more than the quick ones did, which changes the choice.
+        while not (chosen := self._widest_of_the_best(intact)).is_examined:
+            self._examined(chosen)
+            intact = [trial for trial in intact if trial.width <= chosen.width]
+        return chosen
+
+    def verdict(self, trial: Trial) -> verdict.Verdict:
+        return judge(trial.leak, self.max_leak, self.rows, self.training, trial.lost)
+
+    def table(self, chosen: Trial) -> list[dict[str, Any]]:
+        return [
+            {
+                "units": trial.width,
+                "encoder": trial.encoder,
+                "leak": trial.leak.value,
+                "leak_low": trial.leak.low,
+                "leak_high": trial.leak.high,
+                "kept": trial.kept,
+                "verdict": self.verdict(trial).verdict,
+                "chosen": trial is chosen,
+            }
+            for trial in self.trials
+        ]
+
+    def _widest_of_the_best(self, trials: list[Trial]) -> Trial:
+        least = min((trial.leak for trial in trials), key=lambda leak: leak.value)
+        bearable = least.value + (least.high - least.value) / 4
+        bearable = min(bearable, self.max_leak) if least.value <= self.max_leak else bearable
+        alike = [trial for trial in trials if trial.leak.value <= bearable]
+        return max(list(filter(self._meets_aim, trials)) or alike, key=lambda trial: trial.width)
+
+    def _narrow(self) -> None:
+        """Try networks by bisection, since a wider code leaks more."""
+        candidates, last = self.candidates, self.trials[-1]
+        typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
+        judged = max(int(typical // ROWS_FOR_A_COLUMN), ALWAYS_TRIED)
+        most = min(candidates.widest_network, judged, last.width)
+        fewest = candidates.narrowest_network
+        widths = [each for each in WIDTHS if fewest <= each < most] + [most] * bool(most)
+        while True:
+            networks = [trial for trial in self.trials if trial.encoder == "network"]
+            narrow = [trial for trial in networks if trial.lost or self._meets_aim(trial)]
+            best = max(narrow, key=lambda trial: trial.width, default=None)
+            too_wide = min((each.width for each in networks if each not in narrow), default=np.inf)
+            left = [each for each in widths if (best.width if best else 0) < each < too_wide]
+            # Once the trees have refused a code, the quick attackers' word is no longer taken.
+            is_due = not left or any(trial.is_examined for trial in networks)
+            if best and is_due and not (best.lost or best.is_examined):
+                last = self._examined(best)
+            elif left:
+                # After a miss that chance could explain, a long step down would lose much.
+                is_near = not self._meets_aim(last) and last.leak.low <= self.aim
+                width = left[-1 if is_near and len(networks) < 3 else len(left) // 2]
+                last = self._try("network", candidates.network(width))
+            else:
+                return
+
+    def _meets_aim(self, trial: Trial) -> bool:
+        """Whether the leak is far enough under the target for new rows to pass.
+
+        The target itself will do where the rows show no leak, or no need to change the input.
+        """
+        leak, aim = trial.leak, self.aim
+        if trial.encoder == "network" and leak.high > self.ceiling:
+            return False
+        is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)
+        return leak.value <= (self.max_leak if is_in_doubt else aim)
+
+    def _try(self, name: str, model: Autoencoder) -> Trial:
+        code, lost = model.encoder(self.rows.features), []
+        if self.known and name != "input":
+            scores = self._scores(model.encoder(self.training.features), code)
+            lost = [column for column, least in self.least_scores.items() if scores[column] < least]
+        # Attackers see more in few columns, so a wide code must pass at a network's width too.
+        leak = gauge.measure(code[:, :WIDEST], self.rows, SCREENING)
+        trial = Trial(name, model, model.kept(self.rows), lost, leak)
+        if trial.width > WIDEST and self._meets_aim(trial):
+            trial.leak = _larger(leak, gauge.measure(code, self.rows, SCREENING))
+        self.trials.append(trial)
+        self.tell(trial)
+        return trial
+
+    def _examined(self, trial: Trial) -> Trial:
+        if not trial.is_examined:
+            leak = measure(trial.autoencoder, self.rows, self.training)
+            trial.leak = _larger(leak, trial.leak) if trial.width > WIDEST else leak
+            trial.is_examined = True
+        return trial
+
+    def _scores(self, seen: np.ndarray, new: np.ndarray) -> dict[str, float]:
+        return preserving.scores(seen, self.known, new, self.truth)
+
+
+def _larger(*leaks: Leak) -> Leak:
+    return max(leaks, key=lambda leak: leak.value)

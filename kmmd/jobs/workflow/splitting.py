@@ -1,0 +1,128 @@
+"""Setting rows aside, so that no row, copy of a row or unit is on both sides."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from kmmd.engine.inputs.categories import Categories
+from kmmd.evidence import arrays
+from kmmd.evidence.rows import Rows
+from kmmd.evidence.splitting import hold_out
+from kmmd.frames.columns import numbers_or_text
+from kmmd.support import anonymity, checks
+from kmmd.support.warning import warn
+
+#: A job sets this share of the rows aside, before it does anything else.
+TEST_SHARE = 0.2
+LEAST_ROWS, LEAST_TEST_ROWS = 100, 20
+#: Beside the test and the validation rows, these leave enough units to train on.
+LEAST_UNITS = 2 * anonymity.LEAST_UNITS
+
+
+def set_aside(rows: Rows, seed: int, most: int | None = None) -> tuple[Rows, Rows]:
+    """A job's training rows and test rows, of which there are `most` at most."""
+    require_rows(rows)
+    share = min(TEST_SHARE, (most or len(rows)) / len(rows))
+    return split(in_own_order(with_copies(rows)), share, seed)
+
+
+def require_rows(rows: Rows) -> None:
+    if len(rows) < LEAST_ROWS:
+        raise ValueError(
+            f"{len(rows)} rows are too few to judge a leak. Give {LEAST_ROWS} or more."
+        )
+    if rows.units is not None and (count := len(np.unique(rows.units))) < LEAST_UNITS:
+        raise ValueError(
+            f"The rows come from {count} units, and a model of so few would describe them. Give "
+            f"{LEAST_UNITS} or more."
+        )
+
+
+def split(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+    """Rows to keep, and a share to hold out, each with every class and group in its proportion."""
+    if checks.rate("validation_fraction", share) == 0:
+        raise ValueError(f"`validation_fraction` must be above 0. Received: {share!r}")
+    classes = [rows.target] if isinstance(rows.labels, Categories) else [np.zeros(len(rows), int)]
+    strata = classes + [groups.ids for groups in rows.named.values()]
+    kept, held = hold_out(strata, rows.units, share, seed)
+    return rows.take(kept), rows.take(held)
+
+
+def with_copies(rows: Rows) -> Rows:
+    """The same rows, with each set of copies as one unit."""
+    if rows.copies is not None or not pd.Series(_digests(rows.features)).duplicated().any():
+        return rows
+    return rows.with_copies(np.column_stack([_numbers(x) for _, x in rows.features.items()]))
+
+
+def in_own_order(rows: Rows) -> Rows:
+    """Sorted by what the rows hold, so that the order in which they came changes no result."""
+    return rows.take(np.lexsort([rows.sample_weight, _kinds(rows)]))
+
+
+def with_copies_as_weights(rows: Rows) -> Rows:
+    """In their own order, and with each set of copies as one row of a larger weight.
+
+    So a fit is the same whether weights come as numbers or as repeated rows.
+    """
+    rows = with_copies(rows)
+    if rows.copies is None:
+        return in_own_order(rows)
+    kinds = _kinds(rows)
+    merged = rows.take(np.unique(kinds, return_index=True)[1])
+    assert merged.units is not None
+    are_related = len(np.unique(merged.units)) < len(merged)
+    weights = np.bincount(kinds, rows.weights).astype(float)
+    return merged.replace(weights=weights, units=merged.units if are_related else None, copies=None)
+
+
+def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> Rows:
+    """The test rows that neither share a unit with a training row nor copy one.
+
+    In a table of few categories, rows repeat by nature. A new row then equals some training row as
+    often as a training row equals another. Only more repeats than that are copies.
+
+    Args:
+        training_copies: What `with_copies` made of the training rows.
+    """
+    seen, new = (_digests(rows.features.assign(_label=rows.target)) for rows in (training, test))
+    is_shared = np.isin(new, seen)
+    is_natural = pd.Series(seen).duplicated(keep=False) & (training_copies.copies is None)
+    natural = min(is_natural.mean() + 4 * is_natural.sem(ddof=0), 1)
+    is_shared &= stats.binom.sf(is_shared.sum() - 1, len(new), natural) < 0.001
+    if training.units is not None and test.units is not None:
+        is_shared |= np.isin(test.units, training.units)
+    if is_shared.any() and np.sum(~is_shared) < max(LEAST_TEST_ROWS, 0.01 * len(new)):
+        raise ValueError(
+            "The test rows are training rows too, so they can certify nothing. Give other test "
+            "rows, or none."
+        )
+    if is_shared.any():
+        warn(
+            f"{is_shared.sum():,} of the {len(new):,} test rows are copies of training rows, or "
+            "share a unit with them. They are left out of every figure."
+        )
+    return with_copies(test.take(np.flatnonzero(~is_shared)))
+
+
+def _kinds(rows: Rows) -> np.ndarray:
+    """For each row a number from 0, which only rows that are equal in everything share."""
+    known = [_digests(rows.features) >> 12, *(groups.ids for groups in rows.named.values())]
+    known += [] if rows.labels is None else [rows.target]
+    # Copies have one unit, whose number would depend on the order of the rows.
+    known += [] if rows.units is None or rows.copies is not None else [rows.units]
+    return arrays.distinct_rows(np.column_stack(known))
+
+
+def _digests(features: pd.DataFrame) -> np.ndarray:
+    """For each row a hash of its values, whatever types they have."""
+    digests = np.zeros(len(features), "uint64")
+    for _, values in features.items():
+        digests = pd.util.hash_array(digests ^ pd.util.hash_array(_numbers(values) + 0.0))
+    return digests
+
+
+def _numbers(values: pd.Series) -> np.ndarray:
+    """A column in float64, where a text is a number made from its hash."""
+    found = numbers_or_text(values)
+    return (pd.util.hash_array(found) >> 12).astype(float) if found.dtype == object else found
