@@ -7,7 +7,6 @@ DIR holds `adult.data`, which trains, and `adult.test`, which only scores (Becke
 
 import argparse
 import json
-import math
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,8 +74,6 @@ def one_fit(tables: list[pd.DataFrame], task: Task, seed: int) -> dict[str, Any]
         "flagged": found.get("flagged"),
         "verdict": found["verdict"],
         "chosen": offered.chosen.idxmax(),
-        "penalised less chosen": offered.score.get("penalised", math.nan)
-        - offered.score[offered.chosen.idxmax()],
     }
 
 

@@ -2,8 +2,8 @@
 
     python examples/census_rivals.py --data DIR
 
-Each gets the encoding of `InvariantClassifier`, the layers, regularisers and loss of its penalised
-network, 2800 updates, and the best of 40 checks on a fifth of the rows. Where a method has a
+Each gets the encoding of `InvariantClassifier`, the same layers, regularisers and loss, 2800
+updates, and the best of 40 checks on a fifth of the rows. Where a method has a
 weight, it is run at six settings and all are shown. One audit judges them all.
 """
 

@@ -144,8 +144,6 @@ class Examiner:
 
     def _has_way_around(self, look: Look) -> bool:
         """Whether the outputs may hold more than one set of features that was judged."""
-        if isinstance(self.rows.groups, Rows):  # the estimators judge their own outputs
-            return False
         if len(look.views) > 1:  # each may hide what they tell together
             return True
         with self.penalties[0].blanked():
@@ -237,8 +235,6 @@ class Examiner:
     def _judged(self, penalty: Penalty, seen: Seen) -> Rows:
         if not seen.calls[penalty]:
             raise ValueError(f"The penalty '{penalty.name}' is not called outside training.")
-        if isinstance(self.rows.groups, Rows):  # from the estimators, which have read them
-            return self.rows.groups
         groups, labels = self.rows.as_called(seen.calls[penalty])
         target, count = self.target, self.rows.count
         if target.y is not None and len(target.y) != count:

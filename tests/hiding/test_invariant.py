@@ -41,14 +41,12 @@ def fitted():
 def test_it_meets_the_target_on_new_rows_and_keeps_what_it_may(fitted):
     truth = np.where(NEW_PAY > 0, "hi", "lo")
     plain = kmmd.InvariantClassifier("sex", 1, random_state=0).fit(pl.from_pandas(X), PAY > 0)
-    assert plain.weight_ == 0 and leak(plain) > 0.2 and plain.leak_ > 0.15
+    assert len(plain.candidates_) == 1 and leak(plain) > 0.2 and plain.leak_ > 0.15
     assert fitted.target_met_ and fitted.leak_ <= 0.06 and leak(fitted) < 0.08
-    assert fitted.score(NEW, truth) > 0.83 and fitted.weight_ > 0
+    assert fitted.score(NEW, truth) > 0.83
     assert fitted.audit_.leak == fitted.leak_ and fitted.audit_.certificate is None
     passing = fitted.candidates_.query("verdict == 'met'")
-    assert passing.chosen[passing.score.idxmax()] and "penalised" in set(
-        fitted.candidates_.candidate
-    )
+    assert passing.chosen[passing.score.idxmax()]
     probability = fitted.predict_proba(NEW)[:, 0]
     for level in np.unique(probability):
         assert np.mean(truth[probability == level] == "hi") == pytest.approx(level, abs=0.05)

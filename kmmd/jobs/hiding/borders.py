@@ -98,8 +98,8 @@ class Solver:
             self.leans = self._leans(self.judged)
 
     def unhidden(self) -> Solution:
-        found = self.task.first_gains(self.predicted, self.cells)
-        solution = Solution(found, np.zeros((len(self.constraints), len(found.offsets))))
+        gains = self.task.first_gains(self.predicted, self.cells)
+        solution = Solution(gains, np.zeros((len(self.constraints), len(gains.offsets))))
         for _ in range(4):
             solution = self._with_next_gains(solution)
         return self._at_rate(solution)
@@ -107,7 +107,7 @@ class Solver:
     # NumPy and SciPy each have a BLAS, whose idle threads would spin while the other one works.
     @threadpoolctl.threadpool_limits.wrap(limits=1, user_api="blas")
     def solve(self, leaks: np.ndarray, start: Solution) -> Solution:
-        """Within a leak for each constraint, or within its own noise where that is more."""
+        """The prices that keep each group's leak under its limit, or its noise if that is more."""
         slack = np.maximum(leaks, [c.error for c in self.constraints] - leaks)
         rows = slice(None, None, -(-len(self.mass) * start.prices.shape[1] // _MOST_ENTRIES))
         leans, mass = self.chances[rows] @ self.leans, self.mass[rows] / self.mass[rows].sum()
@@ -184,10 +184,10 @@ class _Dual(NamedTuple):
 
     def minimum(self, start: np.ndarray) -> np.ndarray:
         options = {"maxiter": 40, "ftol": 1e-7}
-        found = optimize.minimize(
+        best = optimize.minimize(
             self._value, start.ravel(), jac=True, method="L-BFGS-B", options=options
         )
-        return found.x.reshape(start.shape)
+        return best.x.reshape(start.shape)
 
     def differences(self, prices: np.ndarray) -> np.ndarray:
         return self._choices(prices)[1]

@@ -1,6 +1,5 @@
 """The models that one training offers, and the choice among them by the validation rows."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from kmmd.jobs.hiding.tasks import Flagging
 from kmmd.jobs.hiding.training import Problem, Trained
 from kmmd.support import anonymity
 
+UNHIDDEN = "unhidden"
 #: The borders are solved for these shares of the aim in turn, until the validation rows agree.
 SHARES_OF_THE_AIM = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
 #: Borders are solved for this many cells at most, or one for each class.
@@ -55,17 +55,13 @@ class Candidate(NamedTuple):
 
 
 def offered(problem: Problem, trained: Trained) -> Iterator[Candidate]:
-    """First the one with no penalty and no price on any leak."""
+    """First the one with no price on any leak, and then ever lower aims until one will do."""
     solved = _Solved(problem, trained)
     solution = solved.solver.unhidden()
-    yield (last := solved.candidate("unhidden", solution))
-    score_to_beat = -math.inf
-    if trained.penalised:
-        yield (penalised := _penalised(problem, trained.penalised))
-        score_to_beat = penalised.score if penalised.is_acceptable else score_to_beat
+    yield (last := solved.candidate(UNHIDDEN, solution))
     aims = np.array([problem.aim(each.error) for each in solved.solver.constraints])
     for share in SHARES_OF_THE_AIM if len(aims) else ():
-        if last.is_acceptable or last.score < score_to_beat:  # a lower aim would only score less
+        if last.is_acceptable:  # a lower aim would only score less
             return
         solution = solved.solver.solve(share * aims, solution)
         name = f"borders at {share * aims.max() / problem.max_leak:.0%}"
@@ -113,8 +109,10 @@ class _Solved:
                 self.scoring, borders, problem.task.in_units_of_y(values)
             )
 
-        candidate = _scored(problem, name, build, codes[served[1]], values[served[1]], flagging)
-        return _judged(problem, candidate, codes[unseen], are_unseen=True)
+        outputs, held = values[served[1]], problem.validation
+        score, error = task.score(outputs, held, flagging), task.error(outputs, held)
+        candidate = Candidate(name, build, flagging, codes[served[1]], outputs, score, error)
+        return _judged(problem, candidate, codes[unseen])
 
     def _values(self, solution: Solution, unseen: np.ndarray, served: np.ndarray) -> np.ndarray:
         """Each cell's mean target, among rows that the scorers who put them there had not seen."""
@@ -133,32 +131,11 @@ class _Solved:
         return means(unseen, truth, expected, _PRIOR_ROWS)
 
 
-def _penalised(problem: Problem, network: keras.Model) -> Candidate:
-    task = problem.task
-    if task.outputs > 1:  # its loss leaves the probabilities too near 0 and 1
-        task.finish(network, problem.training)
-    seen, codes = (
-        table_network.codes_of(network, rows.features)
-        for rows in (problem.training, problem.validation)
-    )
-
-    def build() -> keras.Model:
-        if task.outputs == 1:
-            task.finish(network, problem.training)
-        return network
-
-    outputs = table_network.outputs_of(network, codes)
-    candidate = _scored(problem, "penalised", build, codes, outputs)
-    return _judged(problem, candidate, seen, are_unseen=False)
-
-
-def _judged(
-    problem: Problem, candidate: Candidate, training_codes: np.ndarray, *, are_unseen: bool
-) -> Candidate:
+def _judged(problem: Problem, candidate: Candidate, training_codes: np.ndarray) -> Candidate:
     """The candidate with its leak and its verdict.
 
     Args:
-        are_unseen: Whether the training rows' codes come from networks that did not see them.
+        training_codes: Those that scorers gave which had not seen their rows.
     """
     training, validation, max_leak = problem.training, problem.validation, problem.max_leak
     if not training.named:
@@ -177,29 +154,13 @@ def _judged(
     if not problem.hides:
         return candidate
     is_sound = all(each.within_noise or each.leak.value <= max_leak for each in (held, seen))
-    weights = [len(validation), len(training) * are_unseen]
-    leak = np.average([held.leak.value, seen.leak.value], weights=weights)
+    leak = np.average([held.leak.value, seen.leak.value], weights=[len(validation), len(training)])
     # A solution lands near its aim, and not on it. Where the rows are too few to tell, it stands.
-    limit = problem.aim() + are_unseen * (max_leak - problem.aim()) / 3
-    has_margin = leak <= limit and (are_unseen or verdicts[0].is_met)
-    is_solved = candidate.name.startswith("borders")
+    has_margin = leak <= problem.aim() + (max_leak - problem.aim()) / 3
     return candidate._replace(
         is_sound=is_sound and not arrays.collapsed(candidate.outputs),
-        has_margin=bool(has_margin or (is_solved and seen.within_noise)),
+        has_margin=bool(has_margin or (candidate.name != UNHIDDEN and seen.within_noise)),
     )
-
-
-def _scored(
-    problem: Problem,
-    name: str,
-    build: Callable[[], keras.Model],
-    codes: np.ndarray,
-    outputs: np.ndarray,
-    flagging: Flagging | None = None,
-) -> Candidate:
-    task, rows = problem.task, problem.validation
-    score, error = task.score(outputs, rows, flagging), task.error(outputs, rows)
-    return Candidate(name, build, flagging, codes, outputs, score, error)
 
 
 def _flagging(values: np.ndarray, flagged: np.ndarray, positive: int) -> Flagging:

@@ -76,7 +76,7 @@ class _Invariant(TransformerMixin, Estimator):
         Args:
             X: A frame of pandas, Polars or Arrow, or an array.
             y: The label of each row.
-            sample_weight: A weight for each row. It counts in the loss, the penalty and the leak.
+            sample_weight: A weight for each row. It counts in the loss and in the leak.
             nuisance: What to hide beside the columns in `hide`, in the forms of `kmmd.audit`.
             units: An id for each row, where rows are related. A unit stays on one side of the
                 validation split, and counts once in the leak.
@@ -125,10 +125,10 @@ class _Invariant(TransformerMixin, Estimator):
             **learnt,
             network_=fit.network,
             leak_=chosen.leak.value if chosen.leak else math.nan,
-            weight_=fit.trained.weight,
             history_=fit.trained.history,
             verdict_=chosen.verdict.verdict,
-            reason_=chosen.verdict.reason + " That is on the validation rows." * is_judged,
+            reason_=chosen.verdict.reason
+            + (" That is on the validation rows." if is_judged else ""),
             target_met_=chosen.verdict.is_met,
             candidates_=fit.table(),
             _leak=chosen.leak,
@@ -254,8 +254,8 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         hide: The names of the columns to hide, or their indices. They are no features, and
             predicting does not need them. Their combinations are hidden too. They may be missing in
             most rows.
-        max_leak: The ceiling on the estimated leak on validation rows. At 1 there is no penalty,
-            and the hidden columns are only dropped.
+        max_leak: The ceiling on the estimated leak on validation rows. At 1 the hidden columns
+            are only dropped.
         objective: `"accuracy"`, or for two classes `"ranking"`, which gives calibrated
             probabilities in ten steps, chosen for their AUC.
         rate: For two classes, the share of rows that `predict` flags as the positive class.
@@ -266,7 +266,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
             list of classes hides them among the rows of those classes alone.
         units: The number of the code's units. By default it follows from the number of classes.
         levels: The number of values that each unit takes.
-        hidden_units: The width of the layer before the code.
+        hidden_units: Twice the width of each of the four scorers.
         validation_fraction: The share of rows that steers training. By default it is 0.2, and up
             to 0.33 for small tables.
         random_state: The seed of the split and of training.
@@ -279,8 +279,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         leak_ (float): The estimated leak on the validation rows.
         candidates_ (DataFrame): The score and the leak of each model that training offered.
         threshold_ (float | None): With `rate`, the probability above which a row is flagged.
-        weight_ (float): The penalty's weight in the penalised candidate.
-        history_ (dict): Its leak, weight and validation score after each round.
+        history_ (dict): The scorers' loss and validation score after each round of training.
     """
 
     __module__ = "kmmd"
@@ -399,7 +398,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
             raise ValueError(f"{needs} needs two classes. Received: {len(names)}")
         positive = None if self.positive is None else class_named("positive", self.positive, names)
         if self.rate is None:
-            return Classes.of(rows, len(names), objective), rows
+            return Classes(len(names), ranks=objective == "ranking"), rows
         if not (isinstance(self.rate, numbers.Real) and 0 < self.rate < 1):
             raise ValueError(f"`rate` must be above 0 and below 1. Received: {self.rate!r}")
         if objective == "ranking":
@@ -409,7 +408,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
         if positive is None:
             rarer = names[np.bincount(rows.target, rows.weights).argmin()]
             positive = names[1] if is_yes_or_no(names) else rarer
-        return Classes(2, 0.0, rate=float(self.rate), positive=names.index(positive)), rows
+        return Classes(2, rate=float(self.rate), positive=names.index(positive)), rows
 
     def _named_outputs(self, outputs: np.ndarray) -> dict[str, Any]:
         return class_columns(self.classes_, tasks.decide(outputs, self.flagging()), outputs)
@@ -427,7 +426,7 @@ class InvariantRegressor(RegressorMixin, _Invariant):
         within_class: It must stay False, since there are no classes.
         units: The number of the code's units; 1 by default.
         levels: The number of values that each unit takes; 10 by default.
-        hidden_units: The width of the layer before the code.
+        hidden_units: Twice the width of each of the four scorers.
         validation_fraction: The share of rows that steers training.
         random_state: The seed of the split and of training.
         verbose: Show a progress bar.

@@ -55,7 +55,7 @@ class Fit(NamedTuple):
         """What to change, where the validation rows cannot give a pass."""
         problem = self.problem
         if self.chosen.verdict is verdict.CONSTANT:
-            return ONE_CLASS * (problem.task.outputs > 1)
+            return ONE_CLASS if problem.task.outputs > 1 else ""
         return gauge.resolution_warning(problem.validation, problem.max_leak) or ""
 
 
@@ -114,7 +114,7 @@ def _shape(options: Any, task: Task, training: Rows) -> Shape:
             f"A code of {levels**units} cells cannot name all {task.outputs} classes, so some "
             "will be lost. Raise `units` or `levels`."
         )
-    return Shape(hidden, units, levels, task.outputs, task.activation)
+    return Shape(hidden, units, levels, task.outputs)
 
 
 def _warn_of_lost_classes(chosen: Candidate, unhidden: Candidate, names: list[Any]) -> None:

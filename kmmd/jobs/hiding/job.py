@@ -152,7 +152,6 @@ def _metrics(report: Report) -> dict[str, Any]:
         "rate": getattr(model, "rate", None),
         "positive": None if positive is None else name_for_json(positive),
         "validation_leak": model.leak_ if math.isfinite(model.leak_) else None,
-        "weight": model.weight_,
         "hidden": model.hidden_,
         "within_class": within if isinstance(within, bool) else list(map(name_for_json, within)),
         "weighted": certificate.weighted,
@@ -164,7 +163,7 @@ def _metrics(report: Report) -> dict[str, Any]:
 
 def _targets(curve: bool | Sequence[float]) -> list[float]:
     if isinstance(curve, bool):
-        return list(curves.MAX_LEAKS) * curve
+        return list(curves.MAX_LEAKS) if curve else []
     return curves.checked_targets(curve)
 
 

@@ -130,12 +130,14 @@ class Report:
 
     def _lead(self) -> str:
         verdict, classes = self.tested.verdict, self.tested.test.within_class
-        within = " within each class" * bool(classes)
+        within = " within each class" if classes else ""
         if not isinstance(classes, bool):
             within = f" within {' and '.join(map(repr, classes))}"
         outcome = {"met": "was met.", "missed": "was missed.", "undecided": "is undecided."}
         said = [f"The target, a leak of at most {self.tested.model.max_leak:g}{within},"]
-        said += [outcome[verdict.verdict], *[verdict.reason] * (not verdict.is_met)]
+        said.append(outcome[verdict.verdict])
+        if not verdict.is_met:
+            said.append(verdict.reason)
         said += self.made_worse()
         measure = self._measures[0]
 
@@ -189,13 +191,14 @@ class Report:
     def _groups(self) -> list[Section]:
         rates = audit.by_nuisance(self.hidden.by_group), self.hidden.outputs.positive
         tables = [audit.rates_table(*rates)] if self.hidden.parity else []
-        found = [d for d in self.tested.certificate.comparisons if d.target.group is not None]
-        if len(found) > 1:
-            leaks = [(each, counts.largest([each])) for each in found]
+        compared = [d for d in self.tested.certificate.comparisons if d.target.group is not None]
+        if len(compared) > 1:
+            leaks = [(each, counts.largest([each])) for each in compared]
             leaks.sort(key=lambda entry: (-entry[1].low, -entry[1].value))
             rows = [[str(d.target), f"{d.members:,}", audit.interval(leak)] for d, leak in leaks]
             caption = "Each interval holds by itself. The leak above allows for their number."
-            caption += f" These are the worst {_LISTED} of {len(rows):,}." * (len(rows) > _LISTED)
+            if len(rows) > _LISTED:
+                caption += f" These are the worst {_LISTED} of {len(rows):,}."
             tables.append(
                 Table(["Against all other rows", "Rows", "Leak"], rows[:_LISTED], caption)
             )
@@ -207,9 +210,10 @@ class Report:
         models = {"Columns only dropped": self.plain, "Hidden": self.hidden}
         panels = {title: self._distribution(each, strata[0]) for title, each in models.items()}
         classes = self.tested.test.within_class
-        within = ", within the classes that are compared" * (not isinstance(classes, bool))
+        within = "" if isinstance(classes, bool) else ", within the classes that are compared"
         caption = f"Each group of {strata[0].nuisance}{within}."
-        caption += " Where it is hidden, its bars are alike." * (classes is not True)
+        if classes is not True:
+            caption += " Where it is hidden, its bars are alike."
         return [Section("Scores before and after", "", [plots.shares(panels, caption)])]
 
     def _distribution(self, assessment: Assessment, stratum: Stratum) -> Distribution:
@@ -256,18 +260,21 @@ class Report:
         return [Section("The trade-off", about, [plots.picture(figure, ""), Table(header, rows)])]
 
     def _covered(self) -> str:
-        found = self.tested.certificate
-        if found.continuous:
-            return found.statement
+        certificate = self.tested.certificate
+        if certificate.continuous:
+            return certificate.statement
         gap = "odds" if self.tested.test.classes else "parity"
         bound = (
-            "the same bound" if round(found.gap, 3) == round(found.leak, 3) else f"{found.gap:.3f}"
+            "the same bound"
+            if round(certificate.gap, 3) == round(certificate.leak, 3)
+            else f"{certificate.gap:.3f}"
         )
         return (
-            f"With {found.confidence:.0%} confidence, nobody who sees a row's code, prediction "
-            f"or score can exceed the certified leak. The code takes {found.cells:,} values, and "
-            f"the worst case is {found.worst.target}. The {gap} gap of any model on the code, at "
-            f"any threshold, is within {bound}. {found.assumes} {_NOT_COVERED}"
+            f"With {certificate.confidence:.0%} confidence, nobody who sees a row's code, "
+            "prediction or score can exceed the certified leak. The code takes "
+            f"{certificate.cells:,} values, and the worst case is {certificate.worst.target}. The "
+            f"{gap} gap of any model on the code, at any threshold, is within {bound}. "
+            f"{certificate.assumes} {_NOT_COVERED}"
         )
 
 

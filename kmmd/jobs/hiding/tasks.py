@@ -3,14 +3,12 @@
 import math
 from typing import NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 from sklearn.metrics import roc_auc_score
 
 from kmmd.backend import Tensor
 from kmmd.evidence.rows import Rows
-from kmmd.jobs.hiding import network as table_network
 
 #: With two classes, this much of the gain comes from being near a cell's mean log-odds. Chances
 #: near 0 or 1 would otherwise tie, and whatever broke the tie would give the group away. A
@@ -70,21 +68,9 @@ class Classes(NamedTuple):
     """A code needs few cells beside one for each class. More would only give the group room."""
 
     outputs: int
-    #: That of the generalised cross-entropy (Zhang and Sabuncu, 2018), which the penalised network
-    #: learns by. It gives up on rows that no code gets right, and so spends no leak on them. At 0
-    #: it is the cross-entropy, which rare classes and ranking need.
-    exponent: float
     ranks: bool = False  # whether the aim is the AUC, in place of accuracy
     rate: float | None = None  # the share of rows to flag
     positive: int = 1  # the class that they are flagged as
-    activation: str = "softmax"
-
-    @classmethod
-    def of(cls, rows: Rows, count: int, objective: str) -> "Classes":
-        if objective == "ranking":
-            return cls(count, 0.0, ranks=True)
-        shares = np.bincount(rows.target, rows.sample_weight, count) / len(rows.target)
-        return cls(count, 0.7 * float(np.clip((shares.min() - 0.1) / 0.1, 0, 1)))
 
     def code(self, rows_are_few: bool) -> Code:
         """With rows too few to balance more cells, the code of a decision is that decision."""
@@ -92,24 +78,14 @@ class Classes(NamedTuple):
             return Code(1, 10 if self.ranks else 2 if self.rate or rows_are_few else 4)
         return Code(math.ceil(math.log2(self.outputs)), 3)
 
-    @property
-    def loss_weight(self) -> float:
-        """It keeps the loss's gradient about as large at every exponent."""
-        return 1 + 2 * self.exponent
-
-    def loss(self) -> keras.Loss:
-        if self.exponent < 0.01:
-            return keras.losses.SparseCategoricalCrossentropy(dtype="float32")
-        return keras.losses.CategoricalGeneralizedCrossEntropy(self.exponent, dtype="float32")
-
-    def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
+    def loss(self, target: Tensor, scores: Tensor) -> Tensor:
         is_true = ops.one_hot(ops.cast(target, "int32"), self.outputs, dtype="float32")
         return cross_entropy(is_true, scores)
 
-    def error(self, probabilities: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
+    def error(self, probabilities: np.ndarray, rows: Rows) -> float:
+        """The cross-entropy."""
         chances = probabilities[np.arange(len(rows.target)), rows.target].astype(float) + 1e-9
-        exponent = max(exponent, 1e-6)
-        return float(np.mean(rows.sample_weight * (1 - chances**exponent) / exponent))
+        return float(-np.mean(rows.sample_weight * np.log(chances)))
 
     def score(self, probabilities: np.ndarray, rows: Rows, flagging: Flagging | None) -> float:
         """The accuracy or the AUC."""
@@ -187,9 +163,6 @@ class Classes(NamedTuple):
         # The centres stay where they are, so that no cell swallows the others.
         return gains._replace(slopes=np.vstack([gains.slopes[:1], slopes]))
 
-    def finish(self, network: keras.Model, rows: Rows) -> None:
-        table_network.calibrate(network, rows.features, rows.target, rows.sample_weight)
-
     def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
@@ -200,21 +173,15 @@ class Numbers(NamedTuple):
     centre: float
     spread: float
     outputs: int = 1
-    activation: None = None
-    loss_weight: float = 1.0
-    exponent: float = 0.0
     rate: None = None
 
     def code(self, rows_are_few: bool) -> Code:
         return Code(1, 10)
 
-    def loss(self) -> keras.Loss:
-        return keras.losses.MeanSquaredError(dtype="float32")
-
-    def scorers_loss(self, target: Tensor, scores: Tensor) -> Tensor:
+    def loss(self, target: Tensor, scores: Tensor) -> Tensor:
         return ops.square(scores[..., 0] - target[:, None])
 
-    def error(self, outputs: np.ndarray, rows: Rows, exponent: float = 0.0) -> float:
+    def error(self, outputs: np.ndarray, rows: Rows) -> float:
         return float(np.mean(rows.sample_weight * np.square(outputs[:, 0] - rows.target)))
 
     def score(self, outputs: np.ndarray, rows: Rows, flagging: Flagging | None) -> float:
@@ -237,12 +204,6 @@ class Numbers(NamedTuple):
 
     def at_rate(self, rule: Gains, scores: np.ndarray, weights: np.ndarray) -> Gains:
         return rule
-
-    def finish(self, network: keras.Model, rows: Rows) -> None:
-        """From here on it gives the target itself."""
-        last = network.get_layer("output")
-        kernel, bias = last.get_weights()
-        last.set_weights([kernel * self.spread, self.in_units_of_y(bias)])
 
     def in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.spread + self.centre

@@ -29,7 +29,7 @@ class Tested(NamedTuple):
         """It fits `model`."""
         training, test = (rows.compared_within(model.within_class) for rows in (training, test))
         if not test.strata:
-            where = " within a class that is compared" * bool(test.classes)
+            where = " within a class that is compared" if test.classes else ""
             raise ValueError(f"The test rows must hold two groups{where}, to show any leak.")
         fit = model.fit_rows(training, layout)
         test = test.replace(features=schema.as_matrix(fit.columns, test.features))

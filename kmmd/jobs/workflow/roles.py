@@ -45,8 +45,9 @@ class Roles:
             return selecting.chosen(argument, names, given, self.frame)
 
         hidden = named("hide", hide)
-        is_flag = isinstance(continuous, bool)
-        self.continuous = hidden * bool(continuous) if is_flag else named("continuous", continuous)
+        if isinstance(continuous, bool):
+            continuous = hidden if continuous else None
+        self.continuous = named("continuous", continuous)
         self.hidden = list(dict.fromkeys(hidden + self.continuous))
         asked = {"label": label, "weights": weights, "units": units}
         single = {role: named(role, [name])[0] for role, name in asked.items() if name is not None}
