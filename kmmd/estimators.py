@@ -248,12 +248,12 @@ def get(estimator: Estimator | str | dict[str, Any]) -> Estimator:
 
 def for_hsic(estimator: Estimator | str | dict[str, Any]) -> Estimator:
     """`get`, which also refuses the estimator that HSIC cannot use."""
-    found = get(estimator)
-    if isinstance(found, Fourier):  # the nuisance's kernel would still take quadratic time
+    instance = get(estimator)
+    if isinstance(instance, Fourier):  # the nuisance's kernel would still take quadratic time
         raise ValueError(
             f'`estimator` must be "biased", "unbiased" or "block" for HSIC. Received: {estimator!r}'
         )
-    return found
+    return instance
 
 
 def serialize(estimator: Estimator | str) -> str | dict[str, Any]:

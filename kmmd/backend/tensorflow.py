@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.eager import record
-from tensorflow.python.framework.ops import _gradient_registry
 from tensorflow.python.ops import control_flow_util
 
 from kmmd.backend.interface import (
@@ -40,7 +38,9 @@ class TensorFlow(Backend):
 
     def has_xla(self) -> bool:
         # Any other accelerator comes from a plug-in, as Apple's GPU does, and XLA knows none.
-        built_in = {"TPU", "TPU_SYSTEM", *["GPU"] * tf.test.is_built_with_gpu_support()}
+        built_in = {"TPU", "TPU_SYSTEM"}
+        if tf.test.is_built_with_gpu_support():
+            built_in.add("GPU")
         return _accelerators() <= built_in
 
     def concrete(self, tensor: Tensor) -> np.ndarray | None:
@@ -247,19 +247,24 @@ def _accelerators() -> set[str]:
 def _custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     """`tf.custom_gradient`, with a gradient function that is freed together with its graph.
 
-    TensorFlow puts that function into a global registry, from where it keeps the whole graph and
-    its model alive. Here the graph owns the function, and the registry only points to it.
+    In a graph, `tf.custom_gradient` puts that function into a global registry, from where it keeps
+    the whole graph and its model alive. Here an operation of the graph holds it.
     """
 
     def call(*inputs: Tensor) -> Any:
-        outputs = tf.custom_gradient(function)(*inputs)
-        if not tf.executing_eagerly():
-            operation, registry = tf.nest.flatten(outputs)[0].op, _gradient_registry._registry
-            name = operation.get_attr("_gradient_op_type").decode()
-            gradient = registry[name]["type"]
-            setattr(operation.graph, name, gradient)
-            registry[name]["type"] = weakref.proxy(gradient, lambda _: registry.pop(name))
-        return outputs
+        if tf.executing_eagerly():
+            return tf.custom_gradient(function)(*inputs)
+        with record.stop_recording():
+            result, backward = function(*inputs)
+            flat = tf.nest.flatten(result)
+            outputs = tf.identity_n([*flat, *inputs])[: len(flat)]
+
+        def gradient(_: tf.Operation, *upstreams: Tensor) -> list[Tensor | None]:
+            return [*(None for _ in flat), *backward(*upstreams[: len(flat)])]
+
+        outputs[0].op._gradient_function = gradient  # for `tf.gradients`
+        record.record_operation("kmmd", outputs, list(inputs), backward)  # for a tape
+        return tf.nest.pack_sequence_as(result, outputs)
 
     return call
 

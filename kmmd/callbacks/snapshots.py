@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from kmmd.callbacks.steering import Steering
+from kmmd.support.migrations import with_known_fields
 from kmmd.training.penalty import penalties
 
 #: That of the checkpoint. Later fields have defaults, so every release's files have this one.
@@ -27,12 +28,6 @@ def _network_variables(model: keras.Model) -> list[keras.Variable]:
 def _moments(model: keras.Model) -> list[keras.Variable]:
     """The optimizer's memory of past gradients. Its step count and its rates go on."""
     return [variable for variable in model.optimizer.variables if len(variable.shape)]
-
-
-def _made(kind: Any, stored: dict[str, Any], **more: Any) -> Any:
-    """A dataclass from the stored values that it has fields for."""
-    names = {field.name for field in dataclasses.fields(kind)}
-    return kind(**{name: value for name, value in (stored | more).items() if name in names})
 
 
 def _plain(value: np.ndarray) -> np.ndarray:
@@ -128,8 +123,12 @@ class Progress:
                 raise ValueError(f"{path} is not a checkpoint of LeakTarget. Name another file.")
             for name, prefix in _PREFIXES.items():
                 values = [saved[key] for key in saved.files if key.startswith(prefix)]
-                state[name] = state.get(name) and _made(Snapshot, state[name], values=values)
-        return _made(cls, state, steerings=[Steering(**rule) for rule in state["steerings"]])
+                state[name] = state.get(name) and with_known_fields(
+                    Snapshot, state[name], values=values
+                )
+        return with_known_fields(
+            cls, state, steerings=[Steering(**rule) for rule in state["steerings"]]
+        )
 
     def require_fit(self, model: keras.Model, steered: int, path: Path | None) -> None:
         shapes = [tuple(variable.shape) for variable in _network_variables(model)]

@@ -40,7 +40,8 @@ def run(
     hidden = list(dict.fromkeys(source.find_all(hide) + cut))
     complete = [name for name in (label, weights, units) if name]
     has_classes = options["objective"] != "regression"
-    groups = [name for name in (*hidden, units, *[label] * has_classes) if name and name not in cut]
+    classes = label if has_classes else None
+    groups = [name for name in (*hidden, units, classes) if name and name not in cut]
     used = {*hidden, *complete, *source.others([*hidden, *complete, *ignored])}
     table = source.read([name for name in source.header if name in used], groups, complete)
     tables = [table]

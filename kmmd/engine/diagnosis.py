@@ -49,12 +49,12 @@ def problems(health: Health, *, fixed_bandwidth: bool) -> dict[str, str]:
             "standardize=True in place of whiten."
         ),
     }
-    found = {name: text for name, text in messages.items() if getattr(health, name) > OFTEN}
+    problems = {name: text for name, text in messages.items() if getattr(health, name) > OFTEN}
     if health.invalid > 0:
-        found["invalid"] = (
+        problems["invalid"] = (
             "some group ids or labels are not whole numbers and were truncated, some rows of "
             "groups are not one-hot, or some sample weights or soft labels are negative or NaN. "
             "Use HSICRegularization for a continuous nuisance, and one penalty for each nuisance. "
             "Give soft labels as probabilities, with one column for each class."
         )
-    return found
+    return problems

@@ -110,8 +110,8 @@ class Plan:
         """Whether rows of the wrong scale can put a kernel out of reach."""
         return any(map(has_fixed_bandwidth, self.all_kernels))
 
-    def problems(self, found: Health) -> dict[str, str]:
-        signs = Health(*map(float, found))
+    def problems(self, health: Health) -> dict[str, str]:
+        signs = Health(*map(float, health))
         return diagnosis.problems(signs, fixed_bandwidth=self.has_fixed_bandwidth)
 
 
@@ -194,14 +194,14 @@ def _sum_over_terms(
     for choice in itertools.product(*(range(len(view.parts)) for view in prepared)):
         parts = [view.parts[index] for view, index in zip(prepared, choice, strict=True)]
         coefficients, terms, points = zip(*parts, strict=True)
-        found: Summed
+        summed: Summed
         if len(terms) == 1 and isinstance(terms[0], LinearTerm):
-            found = map_tensors(arrangement.work.once, linear_sum(terms[0], weights))
+            summed = map_tensors(arrangement.work.once, linear_sum(terms[0], weights))
         else:
             rows, weigh, work = arrangement.rows, arrangement.weigh, arrangement.work
             summand, features = Summand(weights, terms), tuple(v.values for v in arrangement.views)
-            found = estimator.sum(PairSum(summand, points, rows, weigh, work, seed, features))
-        total += math.prod(coefficients) * found.value
+            summed = estimator.sum(PairSum(summand, points, rows, weigh, work, seed, features))
+        total += math.prod(coefficients) * summed.value
         for view, index in enumerate(choice):
-            gradients[view][index] += math.prod(coefficients) * found.gradients[view]
+            gradients[view][index] += math.prod(coefficients) * summed.gradients[view]
     return total, gradients

@@ -100,12 +100,12 @@ def total(values: Tensor) -> Tensor:
 def vector(entries: Sequence[Any], dtype: str) -> Tensor:
     """Numbers and scalar tensors side by side. XLA would stack them with a step for each."""
     known = [0 if ops.is_tensor(entry) else entry for entry in entries]
-    found = ops.convert_to_tensor(np.array(known, dtype))
+    filled = ops.convert_to_tensor(np.array(known, dtype))
     places = ops.arange(len(entries), dtype="int32")
     for place, entry in enumerate(entries):
         if ops.is_tensor(entry):
-            found = ops.where(places == place, ops.cast(entry, dtype), found)
-    return found
+            filled = ops.where(places == place, ops.cast(entry, dtype), filled)
+    return filled
 
 
 class GradientStore(NamedTuple):

@@ -80,7 +80,7 @@ def measure(
         # Each direction has a variance of 1. N rows that span N - 1 form a regular simplex.
         rows = ops.sum(ops.cast(share > 0, ops.dtype(share)))
         too_few = ops.any(ops.stack([v.mean_square_distance / 2 > rows - 1.5 for v in views]))
-    found = Health(
+    signs = Health(
         one_group=~compared,
         collapsed=compared & faults.collapsed,
         too_narrow=compared & ~faults.collapsed & faults.narrow,
@@ -89,17 +89,17 @@ def measure(
         distance=ops.sqrt(faults.mean_square),
         too_few_rows=compared & too_few,
     )
-    return hardware.vector(found, ops.dtype(share))
+    return hardware.vector(signs, ops.dtype(share))
 
 
 def _unless(sound: Tensor, search: Callable[[], _Faults], none: _Faults) -> _Faults:
     """Search only where it is needed. Each result of a branch costs a step, so there is one."""
     dtype = ops.dtype(none.mean_square)
-    found = ops.cond(
+    faults = ops.cond(
         sound, lambda: ops.zeros((len(none),), dtype), lambda: hardware.vector(search(), dtype)
     )
-    collapsed, narrow, wide = (found[i] > 0 for i in range(3))
-    return _Faults(collapsed, narrow, wide, ops.where(sound, none.mean_square, found[3]))
+    collapsed, narrow, wide = (faults[i] > 0 for i in range(3))
+    return _Faults(collapsed, narrow, wide, ops.where(sound, none.mean_square, faults[3]))
 
 
 def _plainly_sound(view: View, share: Tensor) -> Tensor:

@@ -65,20 +65,20 @@ class Summand(NamedTuple):
     def typical(self) -> Tensor:
         return _product([term.typical for term in self.terms])
 
-    def with_diagonal(self, found: Summed, points: Sequence[Points], work: Work) -> Summed:
+    def with_diagonal(self, summed: Summed, points: Sequence[Points], work: Work) -> Summed:
         """Add the pairs `i = j` to the sum over all others."""
         diagonal = self.weights.diagonal
         if diagonal is None:
-            return found
+            return summed
         diagonal = work.once(diagonal)
         values = [term.with_itself(view) for term, view in zip(self.terms, points, strict=True)]
         gradients = [
-            found.gradients[v]
+            summed.gradients[v]
             + term.gradient_with_itself(points[v].rows, _product([diagonal, *_others(values, v)]))
             for v, term in enumerate(self.terms)
         ]
         own = diagonal * (_product(values) - self.typical)
-        return Summed(found.value + hardware.total(own[:, None])[0, 0], gradients)
+        return Summed(summed.value + hardware.total(own[:, None])[0, 0], gradients)
 
 
 def _product(factors: Sequence[Tensor]) -> Tensor:
@@ -97,11 +97,13 @@ def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Summ
     """The sum over all pairs, and its gradient."""
     whole = Band(tuple(map(hardware.widened, points)), summand.weights.factors)
     if work.device is None and hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
-        found = lone_tile(summand, whole, work)
+        summed = lone_tile(summand, whole, work)
     else:
-        found = _many_tiles(summand, whole, work)
-    narrowed = [g[:, : view.rows.shape[1]] for g, view in zip(found.gradients, points, strict=True)]
-    return summand.with_diagonal(Summed(found.value, narrowed), points, work)
+        summed = _many_tiles(summand, whole, work)
+    narrowed = [
+        g[:, : view.rows.shape[1]] for g, view in zip(summed.gradients, points, strict=True)
+    ]
+    return summand.with_diagonal(Summed(summed.value, narrowed), points, work)
 
 
 def lone_tile(summand: Summand, band: Band, work: Work) -> Summed:

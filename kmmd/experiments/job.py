@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from kmmd.evidence.report.pages import Section, Table
 from kmmd.experiments.recipes import Recipe
 from kmmd.support.version import __version__
-from kmmd.tuning.problem import Problem
+from kmmd.tuning.problem import SearchProblem
 
 Options = TypeVar("Options")
 
@@ -59,7 +59,7 @@ class Experiment(NamedTuple):
     #: For each recipe, how its settings were chosen. Every report says so.
     chosen: Mapping[str, str]
     run: Callable[[Job[Any], Path], Outcome]  # writes into the folder that it is given
-    search: Callable[[Job[Any]], Problem]
+    search: Callable[[Job[Any]], SearchProblem]
     #: Takes the command's flags that this experiment alone has.
     options: Callable[..., Any] = lambda: None
     #: For a recipe, the settings that differ when `--data` is not given.

@@ -43,8 +43,6 @@ class Recipe:
     Their default is None, with which the method shares `NAME`.
     """
 
-    #: Settings that the files of an earlier release lack. Their defaults give its method.
-    ADDED: ClassVar[tuple[str, ...]] = ()
     #: The methods that have settings of their own.
     TUNED_APART: ClassVar[tuple[str, ...]] = ("plain",)
 
@@ -73,11 +71,6 @@ class Recipe:
             raise ValueError(
                 f"`{first['loc'][0]}` must {rule}. Received: {first['input']!r}"
             ) from None
-
-    def without_additions(self) -> Self:
-        return dataclasses.replace(
-            self, **{name: getattr(type(self)(), name) for name in self.ADDED}
-        )
 
     def for_method(self, method: str) -> Self:
         """The recipe with the method's own settings in place of the shared ones."""

@@ -46,15 +46,15 @@ def leak(
         # Copies count as they do in an audit, so that a run reads the same with and without one.
         rows = Rows.read(ids, len(ids), units=units).with_copies(features)
         alike = Options(Setup(0, linear), max_rows, rows.units, rows.mass)
-        found, worst = probes.quick(features, ids, alike)
+        attack, worst = probes.quick(features, ids, alike)
     else:
         options: dict[str, Any] = {"units": units, "max_rows": max_rows, "linear": linear}
         result = audit(features, np.array(names)[ids], labels=labels, **options)
         result.to_html(page)
-        found, worst = result.probes, result.pooled
+        attack, worst = result.probes, result.pooled
     if arrays.collapsed(features):
         return {**dict.fromkeys([*PROBES, "leak"]), "collapsed": True}
-    scores = {f"{name}_probe": probe.score for name, probe in found.by_name.items()}
+    scores = {f"{name}_probe": probe.score for name, probe in attack.by_name.items()}
     return {**scores, "leak": worst.value, "collapsed": False}
 
 
@@ -98,13 +98,13 @@ def cell(result: Mapping[str, Any], name: str) -> str | None:
 
 def warnings_of(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """One message for each method and kind of problem."""
-    found: dict[tuple[str, str], str] = {}
+    problems: dict[tuple[str, str], str] = {}
     for method, result in methods.items():
         for run in result["runs"]:
-            found |= {(method, sign): text for sign, text in run.get("problems", {}).items()}
+            problems |= {(method, sign): text for sign, text in run.get("problems", {}).items()}
         if result.get("collapsed"):
-            found[method, "collapsed"] = "the features have collapsed. That is not invariance."
-    return [f"{method}: {text}" for (method, _), text in found.items()]
+            problems[method, "collapsed"] = "the features have collapsed. That is not invariance."
+    return [f"{method}: {text}" for (method, _), text in problems.items()]
 
 
 def save(model: keras.Model, folder: Path, features: str | None = None) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib
-import json
 import shutil
 import time
 from importlib import metadata
@@ -14,14 +13,11 @@ from kmmd.backend import backend
 from kmmd.evidence.report import pages
 from kmmd.experiments import recipes
 from kmmd.experiments.job import Experiment, Job, Outcome
-from kmmd.support import checks, files
+from kmmd.support import checks, files, migrations
 from kmmd.support.outputs import OutputFiles
 from kmmd.support.version import FORMAT, __version__
 from kmmd.tuning.problem import Best
 from kmmd.tuning.trials import optimise, read_record
-
-#: Goes up whenever a recipe's settings or a search's ranges change.
-RECIPES_VERSION = 3
 
 
 def experiment(name: str) -> Experiment:
@@ -43,62 +39,53 @@ def make_job(
     **options: Any,
 ) -> Job[Any]:
     """`options` are the flags that this experiment alone has."""
-    found = experiment(name)
+    definition = experiment(name)
     made_for, given, from_run = recipes.read_config(config, name) if config else recipes.Overrides()
     if recipe and made_for and recipe != made_for:
         raise ValueError(f"{config} was made for --recipe {made_for}, not {recipe}.")
-    recipe = checks.choice("recipe", recipe or made_for or "paper", found.recipes)
-    base = found.recipes[recipe]
+    recipe = checks.choice("recipe", recipe or made_for or "paper", definition.recipes)
+    base = definition.recipes[recipe]
     if data is None:
-        base = base.with_settings(**found.without_data.get(recipe, {}))
+        base = base.with_settings(**definition.without_data.get(recipe, {}))
+    if from_run:
+        base = migrations.without_added_settings(name, base)
     try:
-        chosen = (base.without_additions() if from_run else base).with_settings(**given)
+        chosen = base.with_settings(**given)
     except ValueError as error:
         raise ValueError(f"{config}: {error}") from None
-    names = found.methods[recipe]
+    names = definition.methods[recipe]
     if methods is not None:
-        known = dict.fromkeys(m for group in found.methods.values() for m in group)
+        known = dict.fromkeys(m for group in definition.methods.values() for m in group)
         asked = {checks.choice("--methods", m, known) for m in methods.strip(", ").split(",")}
         names = [method for method in known if method in asked]
     runs = range(seed, seed + seeds)
-    own = found.options(**options)
+    own = definition.options(**options)
     return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given, probed_seeds)
 
 
 def tune(job: Job[Any], trials: int, algorithm: str) -> Best:
     """The search for one method of an experiment."""
-    config, version, earlier = vars(job.config), {"recipes": RECIPES_VERSION}, _earlier_search(job)
-    if earlier:
+    config, version = vars(job.config), {"recipes": migrations.RECIPES_VERSION}
+    record, space = job.output / "search.json", None
+    earlier = read_record(record)["identity"] if record.exists() else {}
+    if migrations.began_on_older_recipe(earlier, job.name, job.recipe, job.given):
         print(f"{job.output} was begun with an earlier recipe, and keeps its settings and ranges.")
         config, version = earlier["config"], {k: v for k, v in earlier.items() if k == "recipes"}
-        job = dataclasses.replace(
-            job, config=job.config.without_additions().with_settings(**config)
-        )
+        base, space = migrations.without_added_settings(job.name, job.config), earlier["space"]
+        job = dataclasses.replace(job, config=base.with_settings(**config))
     problem = experiment(job.name).search(job)
     header = {"experiment": job.name, "recipe": job.recipe, "config": config}
     settings = {"method": job.methods, "seeds": list(job.seeds), "protocol": job.protocol}
     problem = problem._replace(
-        space=earlier["space"] if earlier else problem.space,
+        space=space or problem.space,
         identity={**problem.identity, **header, **settings, **version},
     )
     return optimise(problem, job.output, trials, algorithm, job.seeds[0], header)
 
 
-def _earlier_search(job: Job[Any]) -> dict[str, Any] | None:
-    """The identity of the output folder's search, if this command began it on older recipes."""
-    if not (job.output / "search.json").exists():
-        return None
-    theirs = read_record(job.output / "search.json")["identity"]
-    same_recipe = (theirs.get("experiment"), theirs.get("recipe")) == (job.name, job.recipe)
-    if not same_recipe or theirs.get("recipes", 1) >= RECIPES_VERSION:
-        return None
-    given = json.loads(json.dumps(job.given))
-    return theirs if given.items() <= theirs["config"].items() else None
-
-
 def _how_chosen(job: Job[Any]) -> str:
-    found = experiment(job.name)
-    text, recipe = found.chosen[job.recipe], found.recipes[job.recipe]
+    definition = experiment(job.name)
+    text, recipe = definition.chosen[job.recipe], definition.recipes[job.recipe]
     if changed := [
         name for name in job.given if getattr(job.config, name) != getattr(recipe, name)
     ]:

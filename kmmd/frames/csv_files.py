@@ -29,7 +29,11 @@ HEAD_LINES = 100
 _CELLS_AT_ONCE = 500_000
 _NULLS = sorted({case(word) for word in MISSING for case in (str.lower, str.upper)} | {"NaN"})
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_TOTAL = r"(?i)\s*((grand |sub)?totals?|sum):?\s*"
+#: What spreadsheets and people call a row of totals.
+_TOTAL = (
+    r"(?i)\s*((grand |sub)?totals?|totale|totaal|sum|summ?a|summe|somme|gesamt|(gesamt)?ergebnis"
+    r"|итого?|合计|合計):?\s*"
+)
 
 
 class _Irregular(ValueError):
@@ -132,9 +136,7 @@ class CsvFile:
                     empty.append(line)
                 continue
             lead = row[0].strip().casefold()
-            is_comment = (
-                lead.startswith(("#", "```")) and width > 1 and not "".join(row[1:]).strip()
-            )
+            is_comment = lead.startswith("#") and width > 1 and not "".join(row[1:]).strip()
             if is_comment or (lead == first_name and list(map(key, row)) == header):
                 lengths = [0, 0]
                 continue
@@ -148,6 +150,8 @@ class CsvFile:
         yield from ((number, [""] * width) for number in empty[: max(self._least_rows - count, 0)])
         if lengths[1] < lengths[0] and self._end[1].strip():
             raise ValueError(f"{self.name} seems to be cut short: it ends inside line {last[0]}.")
+        if lengths[1] == 1 < lengths[0]:
+            raise ValueError(f"{self.name}, line {last[0]} seems to be a note. Remove it.")
         if totals == 1 and re.fullmatch(_TOTAL, last[1]):
             raise ValueError(f"{self.name}, line {last[0]} seems to hold totals. Remove it.")
 

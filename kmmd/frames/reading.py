@@ -132,8 +132,6 @@ class TableFile:
         if size > MOST_BYTES:
             raise ValueError(f"{self.path} is over 4 GiB, the limit. Save a subsample.")
         ((frame, _),) = self._pieces(wanted, (), groups, complete, whole=True)
-        if isinstance(self._table, CsvFile):
-            self._refuse_totals(frame)
         return frame
 
     def pieces(
@@ -267,15 +265,6 @@ class TableFile:
                     f"{self._where(absent.idxmax())}: the column {name!r} has no value "
                     f"({absent.sum():,} rows have none). Fill them in, or remove those rows."
                 )
-
-    def _refuse_totals(self, frame: pd.DataFrame) -> None:
-        for name, values in frame.items():
-            if values.dtype.kind in "if" and (numbers := values.to_numpy())[-1] > 0:
-                above = numbers[:-1]
-                is_sum = np.isclose(above.sum(), numbers[-1], rtol=1e-6, atol=0)
-                if is_sum and (above >= 0).all() and np.count_nonzero(above) > 8:
-                    where = self._where(len(frame))
-                    raise ValueError(f"{where} seems to hold the total of {name!r}. Remove it.")
 
     def _where(self, row: int) -> str:
         place = self._table.place_of(row) if isinstance(self._table, CsvFile) else f"row {row}"

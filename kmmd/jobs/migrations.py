@@ -1,4 +1,4 @@
-"""All that opens an older stored format: the folders and the pickles of releases 0.2 and earlier.
+"""Opening the estimators and results that earlier releases stored, in folders and in pickles.
 
 Those pickles name inner classes that have since moved or gone. Each such name is answered with a
 stand-in, which only collects what was stored. The outermost one then turns into today's object.
@@ -114,6 +114,15 @@ def metrics(stored: dict[str, Any]) -> dict[str, Any]:
     if stored.get("flagged") is not None:
         shares = {str(stored["positive"]): stored["flagged"]}
     return {**stored, "roles": {**roles, "cuts": {}}, "groups": groups, "predictions": shares}
+
+
+def lacks_its_cuts(metrics: dict[str, Any], name: str, values: Any) -> bool:
+    """Whether a nuisance was cut at unrecorded borders. With no groups recorded, its values say."""
+    from kmmd.evidence.nuisances import FEW_VALUES
+
+    if metrics["groups"] or metrics["roles"]["continuous"]:
+        return name in metrics["roles"]["continuous"]
+    return values.dtype.kind in "iuf" and values.nunique() > FEW_VALUES
 
 
 def _are_quarters(names: list[str]) -> bool:

@@ -123,7 +123,7 @@ def _batch_shares(
     groups, known = len(members), sum(map(len, members))
     least = groups + bool(len(unknown))
     if checks.count("batch_size", batch_size) < least:
-        reason = ", and one more for the rows whose group is unknown" * bool(len(unknown))
+        reason = ", and one more for the rows whose group is unknown" if len(unknown) else ""
         raise ValueError(
             f"`batch_size` must be at least the number of groups, {groups}{reason}. "
             f"Received: {batch_size}"

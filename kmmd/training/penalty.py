@@ -300,9 +300,9 @@ def penalties(model: keras.Layer) -> list[Penalty]:
 
 def chosen_penalties(model: keras.Layer, name: str | None, asker: str) -> list[Penalty]:
     """The penalty of that name, or with None all of them."""
-    found = [penalty for penalty in penalties(model) if name in (None, penalty.name)]
-    if not found:
+    matches = [penalty for penalty in penalties(model) if name in (None, penalty.name)]
+    if not matches:
         known = [penalty.name for penalty in penalties(model)]
         named = f" named {name!r}" if name else ""
         raise ValueError(f"{asker} found no penalty layer{named}. The model has: {known}")
-    return found
+    return matches

@@ -91,8 +91,8 @@ class RunningTotals:
         sums = Sums.from_flat(np.asarray(self._read()))
         if not sums.rows > 0:
             return {}
-        found = self.diagnose(Health(*(sign / sums.rows for sign in sums.health)))
-        return {**found, "uneven_shards": UNEVEN_SHARDS} if sums.uneven_shards > 0 else found
+        problems = self.diagnose(Health(*(sign / sums.rows for sign in sums.health)))
+        return {**problems, "uneven_shards": UNEVEN_SHARDS} if sums.uneven_shards > 0 else problems
 
     def warn_of_problems(self) -> None:
         """Warn of each problem, once."""

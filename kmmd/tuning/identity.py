@@ -9,17 +9,13 @@ import numpy as np
 from keras import tree
 
 from kmmd.backend import keras_private
+from kmmd.support import migrations
 from kmmd.training import datasets
-
-#: These add no key at their default, so that a folder from before the option still resumes.
-_LATER_DEFAULTS = {"seeds": 1, "labels": False, "estimator": "biased", "objective": "validation"}
 
 
 def of_search(data: tuple[Any, Any], model: keras.Model, **settings: Any) -> dict[str, Any]:
     """As `search.json` holds it, from the training and validation data and an untrained model."""
-    kept = {
-        key: value for key, value in settings.items() if (key, value) not in _LATER_DEFAULTS.items()
-    }
+    kept = migrations.without_added_options(settings)
     return {"data": digest(*data), "model": _describe(model), **kept}
 
 

@@ -21,7 +21,7 @@ class Score(NamedTuple):
     by_two_probes: "Score | None" = None
 
 
-class Problem(NamedTuple):
+class SearchProblem(NamedTuple):
     """What a search needs. `evaluate` takes the values and the share of the full training."""
 
     space: Mapping[str, tuple[float, float]]

@@ -11,11 +11,11 @@ import keras_tuner
 import numpy as np
 
 from kmmd.evidence.report import plots
-from kmmd.support import checks, files
+from kmmd.support import checks, files, migrations
 from kmmd.support.resume import Checkpoint
 from kmmd.support.version import FORMAT
 from kmmd.support.warning import warn
-from kmmd.tuning.problem import Best, Problem, Score, Trial
+from kmmd.tuning.problem import Best, Score, SearchProblem, Trial
 
 ALGORITHMS = ("bayesian", "hyperband", "random")
 #: A value this near an end of its range, on the log scale, lies on the edge.
@@ -27,7 +27,7 @@ Record = dict[str, Any]
 
 
 def optimise(
-    problem: Problem,
+    problem: SearchProblem,
     output: Path,
     trials: int,
     algorithm: str = "bayesian",
@@ -80,7 +80,7 @@ def optimise(
 
 
 def _run(
-    problem: Problem, oracle: Any, trials: int, seed: int, done: list[Entry]
+    problem: SearchProblem, oracle: Any, trials: int, seed: int, done: list[Entry]
 ) -> Iterator[None]:
     """Adds trials to `done`, and yields after each. The oracle is first told the recorded ones."""
     failed = []
@@ -102,14 +102,15 @@ def _run(
         trial.status = "COMPLETED"
         oracle.end_trial(trial)
         # Failed trials count as the worst so far, which steers the search away from them.
-        failed += [oracle.get_trial(trial.trial_id)] * ("objective" not in entry)
+        if "objective" not in entry:
+            failed.append(oracle.get_trial(trial.trial_id))
         worst = min((e["objective"] for e in done[: number + 1] if "objective" in e), default=0.0)
         for earlier in failed:
             earlier.score = worst
 
 
 def _untried(
-    problem: Problem,
+    problem: SearchProblem,
     proposed: Mapping[str, float],
     share: float,
     done: list[Entry],
@@ -127,7 +128,7 @@ def _untried(
     return values
 
 
-def _edges(problem: Problem, values: Mapping[str, float]) -> list[str]:
+def _edges(problem: SearchProblem, values: Mapping[str, float]) -> list[str]:
     notes = []
     for name, (low, high) in problem.space.items():
         place = np.log(values[name] / low) / np.log(high / low)
@@ -190,7 +191,7 @@ def _scored(evaluate: Callable[[], Score], earlier: list[Entry]) -> Entry:
         score = evaluate()
     except FloatingPointError:
         return {"failure": "training diverged"}
-    if score.by_two_probes and any("objective" in e and "probes" not in e for e in earlier):
+    if score.by_two_probes and migrations.knew_two_probes(earlier):
         print(
             "This folder's earlier trials saw only the linear and the RBF probe, so this one does."
         )
@@ -203,7 +204,7 @@ def _scored(evaluate: Callable[[], Score], earlier: list[Entry]) -> Entry:
     return {**entry, **{name: float(value) for name, value in numbers.items()}}
 
 
-def _line(problem: Problem, entry: Entry) -> str:
+def _line(problem: SearchProblem, entry: Entry) -> str:
     values = ", ".join(f"{name} {value:g}" for name, value in entry["values"].items())
     if "failure" in entry:
         return f"{values}: {entry['failure']}"
@@ -220,7 +221,9 @@ def _comparison(best: Entry, control: Entry) -> str:
     return text
 
 
-def _conclude(problem: Problem, record: Record, output: Path, header: Mapping[str, Any]) -> Best:
+def _conclude(
+    problem: SearchProblem, record: Record, output: Path, header: Mapping[str, Any]
+) -> Best:
     """Write and print the result."""
     done, control = record["trials"], record.get("control", {})
     scored = [entry for entry in done if "objective" in entry]

@@ -20,7 +20,7 @@ from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files
 from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
-from kmmd.tuning.problem import Best, Problem, Score
+from kmmd.tuning.problem import Best, Score, SearchProblem
 from kmmd.tuning.trainer import Trainer
 from kmmd.tuning.trials import optimise
 
@@ -129,7 +129,9 @@ def search(
         objective=objective,
     )
     space = {"weight": weight, "bandwidth": bandwidth}
-    problem = Problem(space, scorer.trial, settings, scorer.name, "the best probe", scorer.control)
+    problem = SearchProblem(
+        space, scorer.trial, settings, scorer.name, "the best probe", scorer.control
+    )
     best = optimise(problem, files.local_path(output), trials, algorithm, seed)
     best.estimator = trainer.estimator
     best.model = trainer.fit(best.values, 1.0, seed) if return_model else None

@@ -251,3 +251,9 @@ def test_fit_builds_through_the_hook_that_takes_the_first_shard(monkeypatch):
     model.compile(loss="mse")
     with pytest.raises(InterruptedError, match=r"^7$"):
         model.fit(X, GROUPS, batch_size=7, verbose=0)
+
+
+@tensorflow_only
+def test_a_graph_is_differentiated_without_a_tape():
+    gradient = tf.function(lambda t: tf.gradients(3 * penalty(t), t)[0])(X)
+    np.testing.assert_allclose(gradient, 3 * value_and_gradient(penalty, X)[1], atol=1e-6)

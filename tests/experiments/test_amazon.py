@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 from kmmd.experiments.amazon import baselines, recipes, run, search, tasks
 from kmmd.experiments.amazon.methods import Evidence, Methods, pseudo_labels
 from kmmd.experiments.datasets import reviews
+from kmmd.support import migrations
 
 TASK = ("books", "kitchen")
 
@@ -26,7 +27,8 @@ def test_the_control_keeps_its_own_settings_unless_they_are_given():
     assert paper.for_method("plain").dropout == paper.plain_dropout != paper.dropout
     assert paper.with_settings(dropout=0.25).for_method("plain").dropout == 0.25
     assert paper.with_settings(dropout=0.25, plain_dropout=0.1).for_method("plain").dropout == 0.1
-    assert paper.without_additions().for_method("plain").dropout == paper.dropout
+    released = migrations.without_added_settings("amazon", paper)
+    assert released.for_method("plain").dropout == paper.dropout
 
 
 @pytest.mark.parametrize("recipe", recipes.RECIPES)

@@ -17,7 +17,7 @@ from kmmd.experiments.autoencoder import search
 from kmmd.support import files
 from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
-from kmmd.tuning.problem import Problem, Score
+from kmmd.tuning.problem import Score, SearchProblem
 from kmmd.tuning.trials import ALGORITHMS, optimise
 from kmmd.tuning.your_model import resampled_variance
 
@@ -32,7 +32,7 @@ def bowl(calls, stop_at=None, data="a"):
         miss = math.log(values["weight"]) ** 2 + math.log(values["bandwidth"]) ** 2
         return Score(math.nan if len(calls) == 3 else -miss, share, miss)
 
-    return Problem(
+    return SearchProblem(
         {"weight": (0.01, 100), "bandwidth": (0.1, 10)}, evaluate, {"data": data}, "t", "b"
     )
 

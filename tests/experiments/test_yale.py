@@ -10,7 +10,7 @@ from kmmd import cli
 from kmmd.experiments import results, runner
 from kmmd.experiments.datasets import yale_splits
 from kmmd.experiments.yale import recipes, study
-from kmmd.experiments.yale.trial import Trial, relative_spread
+from kmmd.experiments.yale.trial import TrainedNetwork, relative_spread
 
 
 def test_export_rerun_and_failure(tmp_path, monkeypatch, capsys):
@@ -64,7 +64,7 @@ def test_the_best_test_accuracy_is_where_the_papers_protocol_stops(tmp_path):
     options = {"data": tmp_path / "faces", "protocol": "paper", "probed_seeds": 0}
     job = runner.make_job("yale", output=tmp_path, **options)
     faces = study.Study(job)
-    trial = Trial(faces, faces.method(job.config.with_settings(steps=200), "gaussian"), 0)
+    trial = TrainedNetwork(faces, faces.method(job.config.with_settings(steps=200), "gaussian"), 0)
     weights, assign = [], trial.learner.penalty.ramp
     trial.learner.penalty.ramp = lambda share, full, **more: (
         weights.append(share * full) or assign(share, full, **more)

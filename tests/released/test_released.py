@@ -90,7 +90,8 @@ def test_a_released_run_repeats_from_its_metrics_and_its_search_resumes(tmp_path
         assert cli.main(list(map(str, arguments))) == 0
         config = fakes.metrics(tmp_path / Path(file).stem)["config"]
         # The settings added since take the values that give the released method.
-        added = {name: getattr(Config(), name) for name in Config.ADDED}
+        names = ("code", "optimizer", "scoring_noise", "dae_noise", "mmd_dae_noise")
+        added = {name: getattr(Config(), name) for name in names}
         assert (added["code"], added["optimizer"]) == ("sigmoid", "sgd")
         assert config == json.loads(json.dumps(added)) | read(FOLDER / file)["config"]
     released, now = read(FOLDER / "metrics.json"), fakes.metrics(tmp_path / "metrics")

@@ -80,10 +80,10 @@ class Estimator:
             ValueError: If it has too few.
         """
         if self.unbiased and rows < least:
-            found = "one row" if rows == 1 else f"{rows} rows"
+            received = "one row" if rows == 1 else f"{rows} rows"
             raise ValueError(
                 f"An unbiased estimate needs at least {least} rows in each sample, and {what} has "
-                f'{found}. Use estimator="biased".'
+                f'{received}. Use estimator="biased".'
             )
 
 

@@ -72,11 +72,11 @@ class Block(RandomEstimator):
             index = backend.take(order, ops.minimum(places, total - 1))
             weights = problem.weigh(_renumbered(pick(rows, index), places < real), unbiased=True)
             band = Band(pick(problem.points, index), weights.factors)
-            found = tiles.lone_tile(problem.summand._replace(weights=weights), band, problem.work)
+            tile = tiles.lone_tile(problem.summand._replace(weights=weights), band, problem.work)
             if needed:
-                gradients = tuple(add_at(g, i, found.gradients[v]) for v, g in enumerate(gradients))
+                gradients = tuple(add_at(g, i, tile.gradients[v]) for v, g in enumerate(gradients))
             used += ops.cast(weights.compared, used.dtype)
-            return add_at(values, i, found.value), used, gradients
+            return add_at(values, i, tile.value), used, gradients
 
         views = [view.rows for view in problem.points]
         dtype = ops.dtype(views[0])

@@ -12,8 +12,6 @@ class Options(NamedTuple):
 
 @settings
 class Config(Recipe):
-    ADDED = ("within_classes", "plain_dropout", "plain_learning_rate")
-
     weight: Amount = 2.0
     counts_weight: Amount = 2.0
     counts_bandwidth: Positive = 1.0

@@ -31,23 +31,23 @@ def run(job: Job[Options], folder: Path) -> Outcome:
     data = reviews.load(job.data, config.min_count)
     store, fitter = job.store("runs", data.fingerprint), Methods(config, len(data.vocabulary))
     plan = list(itertools.product(job.methods, tasks, job.seeds))
-    found: dict[str, list[dict[str, Any]]] = {method: [] for method in job.methods}
+    runs_of: dict[str, list[dict[str, Any]]] = {method: [] for method in job.methods}
     pictures = []
     with progress(len(plan), "amazon", "run") as bar:
         for method, task, seed in plan:
             # The first run of a network is shown in the report, with its model and its audit.
             shown = method.startswith("nn") and (task, seed) == (tasks[0], job.seeds[0])
-            place = store / (f"{method}-{'-'.join(task)}-{seed}" + "-shown" * shown)
+            place = store / f"{method}-{'-'.join(task)}-{seed}{'-shown' if shown else ''}"
             resume.once(
                 place, functools.partial(_once, fitter, data, method, task, seed, shown=shown)
             )
-            found[method].append(files.read_json(place / "run.json"))
+            runs_of[method].append(files.read_json(place / "run.json"))
             if shown:
                 shutil.copytree(place / "shown", folder / method)
                 pictures.append(Picture(*files.read_json(place / "picture.json")))
             bar.update()
 
-    methods = {method: _summary(runs, job) for method, runs in found.items()}
+    methods = {method: _summary(runs, job) for method, runs in runs_of.items()}
     about = {
         "name": "Multi-Domain Sentiment Dataset",
         "fingerprint": data.fingerprint,

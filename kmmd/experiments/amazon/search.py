@@ -11,7 +11,7 @@ from kmmd.experiments.amazon.tasks import accuracy, evidence_for, parse_tasks
 from kmmd.experiments.datasets import reviews
 from kmmd.experiments.job import Job
 from kmmd.support import checks
-from kmmd.tuning.problem import Problem, Score
+from kmmd.tuning.problem import Score, SearchProblem
 
 
 def reverse_validation(
@@ -30,7 +30,7 @@ def reverse_validation(
     return fitter.fit(method, back, seed)
 
 
-def search(job: Job[Options]) -> Problem:
+def search(job: Job[Options]) -> SearchProblem:
     """Mean accuracy on development reviews, or by the paper's protocol on test reviews."""
     tasks, (method,) = parse_tasks(job.options.tasks), job.methods
     objective = checks.choice(
@@ -71,4 +71,4 @@ def search(job: Job[Options]) -> Problem:
 
     identity = {"data": data.fingerprint, "tasks": tasks, "objective": objective}
     name = "target accuracy" if objective == "target" else "reverse validation accuracy"
-    return Problem(space, evaluate, identity, name, "linear domain probe")
+    return SearchProblem(space, evaluate, identity, name, "linear domain probe")

@@ -92,11 +92,11 @@ def score(
     copies = noisy_copy(images, noise)
     clean, noisy = (np.asarray(model.encoder(model.images(part))) for part in (images, copies))
     if probed:
-        found = probes(clean[:probed], noisy[:probed], page)
+        scores = probes(clean[:probed], noisy[:probed], page)
     else:
-        found = results.unprobed(np.concatenate([clean, noisy]))
+        scores = results.unprobed(np.concatenate([clean, noisy]))
     return {
-        "plain_svm": None if found["collapsed"] else plain_svm(clean, noisy),
-        **found,
+        "plain_svm": None if scores["collapsed"] else plain_svm(clean, noisy),
+        **scores,
         "denoising_loss": model.denoising_loss(images, copies),
     }

@@ -7,7 +7,6 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Size
 
 @settings
 class Config(Recipe):
-    ADDED = ("code", "optimizer", "scoring_noise", "dae_noise", "mmd_dae_noise")
     TUNED_APART = ("dae", "mmd_dae")
 
     weight: Amount = 8320.0

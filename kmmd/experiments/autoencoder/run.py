@@ -21,9 +21,9 @@ def run(job: Job[None], folder: Path) -> Outcome:
             trained = train(job.config, method, data.train, seed, store / f"{method}-{seed}")
             model = trained.model
             audit = folder / method / "audit.html" if first else None
-            found = score(model, data.test, noise, audit, PROBED if job.is_probed(seed) else 0)
+            scores = score(model, data.test, noise, audit, PROBED if job.is_probed(seed) else 0)
             problems = model.penalty.problems() if model.penalty else {}
-            runs.append({"seed": seed, **found, "problems": problems})
+            runs.append({"seed": seed, **scores, "problems": problems})
             if first:
                 results.save(model, folder / method)
                 first_runs[method] = trained

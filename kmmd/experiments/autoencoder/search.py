@@ -6,10 +6,10 @@ from kmmd.experiments import results
 from kmmd.experiments.autoencoder.methods import PROBED, score, train
 from kmmd.experiments.datasets import mnist
 from kmmd.experiments.job import Job
-from kmmd.tuning.problem import Problem, Score
+from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[None]) -> Problem:
+def search(job: Job[None]) -> SearchProblem:
     """Denoising loss on held-out training digits; the best recipe adds 1 for each point of leak."""
     data, (method,) = mnist.load(job.data), job.methods
     held = min(PROBED, len(data.train) // 6)
@@ -30,17 +30,17 @@ def search(job: Job[None]) -> Problem:
     def evaluate(values: dict[str, float], share: float) -> Score:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
         models = (train(config, method, data.train[:-held], seed)[0] for seed in job.seeds)
-        found = results.summary(
+        summary = results.summary(
             [
                 score(model, data.train[-held:], config.scoring_noise, probed=probed)
                 for model in models
             ]
         )
-        loss = found["denoising_loss"]
-        probes = {name: found[name] or np.nan for name in results.PROBES}
+        loss = summary["denoising_loss"]
+        probes = {name: summary[name] or np.nan for name in results.PROBES}
         best, of_svms = max(probes.values()), max(probes["linear_probe"], probes["rbf_probe"])
 
-        extra = {**probes, "plain_svm": found["plain_svm"] or np.nan}
+        extra = {**probes, "plain_svm": summary["plain_svm"] or np.nan}
 
         def objective(probe: float) -> float:
             return -loss - 100 * (probe - 0.5) * (job.recipe == "best")
@@ -48,4 +48,6 @@ def search(job: Job[None]) -> Problem:
         two_probes = Score(objective(of_svms), loss, of_svms, extra)
         return Score(objective(best), loss, best, extra, by_two_probes=two_probes)
 
-    return Problem(space, evaluate, {"data": data.fingerprint}, "denoising loss", "the best probe")
+    return SearchProblem(
+        space, evaluate, {"data": data.fingerprint}, "denoising loss", "the best probe"
+    )

@@ -5,8 +5,6 @@ from kmmd.experiments.recipes import Amount, Count, Positive, Recipe, Sizes, Who
 
 @settings
 class Config(Recipe):
-    ADDED = ("sharpness",)
-
     sqrt: bool = False
     digits: Count = 1000
     width: Width = 32

@@ -39,7 +39,7 @@ def run(job: Job[None], folder: Path) -> Outcome:
     methods["mmd"] |= {"class_shares": shares.tolist(), "references": references}
     by_class = Table(
         ["Class", *map(str, judge.classes)],
-        [[name, *(f"{s:.1%}" for s in found["class_shares"])] for name, found in columns.items()],
+        [[name, *(f"{s:.1%}" for s in scores["class_shares"])] for name, scores in columns.items()],
     )
     about = {
         "name": "IDX images",

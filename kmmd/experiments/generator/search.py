@@ -6,10 +6,10 @@ from kmmd.experiments.datasets import mnist
 from kmmd.experiments.generator.methods import train, train_autoencoder
 from kmmd.experiments.generator.sample_quality import SAMPLES, Judge, flat
 from kmmd.experiments.job import Job
-from kmmd.tuning.problem import Problem, Score
+from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[None]) -> Problem:
+def search(job: Job[None]) -> SearchProblem:
     """The MMD from validation digits, under a fixed kernel. The loss has no weight to search."""
     data = mnist.load(job.data)
     judge = Judge(data, job.config.digits)
@@ -28,4 +28,6 @@ def search(job: Job[None]) -> Problem:
         return Score(-distance, confident, distance)
 
     space = {"bandwidth": reach, "learning_rate": (5e-4, 3e-2)}
-    return Problem(space, evaluate, {"data": data.fingerprint}, "confident share", "validation MMD")
+    return SearchProblem(
+        space, evaluate, {"data": data.fingerprint}, "confident share", "validation MMD"
+    )

@@ -9,7 +9,7 @@ from kmmd.experiments import results
 from kmmd.experiments.datasets.yale import GROUPS
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale.recipes import ROUND, Options
-from kmmd.experiments.yale.trial import Trial
+from kmmd.experiments.yale.trial import TrainedNetwork
 
 PAPER = {"plain": 72, "linear": 78, "gaussian": 82}
 SYNTHETIC = (
@@ -18,7 +18,7 @@ SYNTHETIC = (
 )
 
 
-def figure_1(trial: Trial, caption: str) -> Picture:
+def figure_1(trial: TrainedNetwork, caption: str) -> Picture:
     study, (rows, _, lighting) = trial.study, trial.split
     points = arrays.project(trial.features(rows))
     tags = [name[-2:] for name in study.everyone[rows]]
@@ -70,5 +70,5 @@ def outcome(
         methods,
         table,
         [Section("Training", "", [chart]), Section("Figure 1", text, figures)],
-        [SYNTHETIC] * data["synthetic"] + results.warnings_of(methods),
+        ([SYNTHETIC] if data["synthetic"] else []) + results.warnings_of(methods),
     )

@@ -12,11 +12,6 @@ class Options(NamedTuple):
 
 @settings
 class Config(Recipe):
-    ADDED = (
-        *("centred", "second_activation", "label_smoothing", "equal_spread", "warm_up"),
-        *("plain_centred", "plain_dropout", "plain_second_dropout", "plain_learning_rate"),
-        *("linear_equal_spread", "linear_warm_up", "linear_second_dropout", "linear_learning_rate"),
-    )
     TUNED_APART = ("plain", "linear")
 
     weight: Amount = 1.5

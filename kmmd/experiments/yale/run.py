@@ -8,7 +8,7 @@ from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale import page
 from kmmd.experiments.yale.recipes import Options
 from kmmd.experiments.yale.study import Study
-from kmmd.experiments.yale.trial import Trial
+from kmmd.experiments.yale.trial import TrainedNetwork
 
 
 def run(job: Job[Options], folder: Path) -> Outcome:
@@ -18,7 +18,7 @@ def run(job: Job[Options], folder: Path) -> Outcome:
     for method in job.methods:
         compiled, runs = study.method(job.config, method), []
         for seed in job.seeds:
-            trial = Trial(study, compiled, seed)
+            trial = TrainedNetwork(study, compiled, seed)
             history = trial.train_and_watch()
             audit = folder / method / "audit.html" if seed == first and job.data else None
             runs.append(trial.figures(history, audit))

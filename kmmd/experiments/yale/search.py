@@ -6,11 +6,11 @@ from kmmd.experiments import results
 from kmmd.experiments.job import Job
 from kmmd.experiments.yale.recipes import Options
 from kmmd.experiments.yale.study import Study
-from kmmd.experiments.yale.trial import Trial
-from kmmd.tuning.problem import Problem, Score
+from kmmd.experiments.yale.trial import TrainedNetwork
+from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[Options]) -> Problem:
+def search(job: Job[Options]) -> SearchProblem:
     """Validation accuracy less a tenth of the linear probe; for `plain`, the accuracy alone."""
     study, (method,) = Study(job), job.methods
     reach = (0.1, 1.5) if job.config.relative else (3.0, 40.0)
@@ -26,7 +26,7 @@ def search(job: Job[Options]) -> Problem:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
         compiled, scores = study.method(config, method), []
         for seed in job.seeds:
-            trial = Trial(study, compiled, seed)
+            trial = TrainedNetwork(study, compiled, seed)
             trial.train()
             rows = trial.in_a_group(trial.validation)
             probe = results.linear_probe(trial.features(rows), trial.split.lighting[rows])
@@ -37,6 +37,6 @@ def search(job: Job[Options]) -> Problem:
     rows = study.given and [part.tolist() for part in study.given]
     identity = {"data": study.faces.fingerprint, "split": rows}
     faces = "" if job.data else " (synthetic faces)"
-    return Problem(
+    return SearchProblem(
         space, evaluate, identity, f"validation accuracy{faces}", "linear lighting probe"
     )

@@ -25,7 +25,7 @@ def relative_spread(x: np.ndarray) -> np.ndarray:
     return np.maximum(deviations / (deviations.mean() or 1), 0.1)
 
 
-class Trial:
+class TrainedNetwork:
     """Its network holds until another trial of the same method trains."""
 
     def __init__(self, study: Study, method: Method, seed: int) -> None:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from kmmd.engine.inputs.categories import Categories
-from kmmd.evidence import nuisances, verdict
+from kmmd.evidence import verdict
 from kmmd.evidence.leak import Leak, Target, listing
 from kmmd.evidence.report.audit import by_nuisance
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.frames.columns import as_text, numbers_or_text
+from kmmd.jobs import migrations
 from kmmd.jobs.erasing import search
 from kmmd.jobs.erasing.eraser import Eraser
 from kmmd.jobs.hiding.assessment import Assessment, Predictions
@@ -30,7 +31,7 @@ def groups_of(metrics: Figures, frame: pd.DataFrame) -> tuple[dict[str, Any], li
         groups[name] = values = frame[name]
         if name in roles["cuts"]:
             groups[name] = _quarters(values, **roles["cuts"][name])
-        elif name in roles["continuous"] or _was_cut(metrics, values):
+        elif migrations.lacks_its_cuts(metrics, name, values):
             uncut.append(name)
         else:
             known = [group for nuisance, group, _ in metrics["groups"] if nuisance == name]
@@ -76,12 +77,6 @@ def _quarters(values: pd.Series, names: list[str], borders: list[float]) -> np.n
         )
     places = np.where(np.isnan(numbers), -1, np.searchsorted(borders, numbers))
     return np.array([*names, None])[places]
-
-
-def _was_cut(metrics: Figures, values: pd.Series) -> bool:
-    """A folder that records neither its cuts nor its groups leaves that to the values."""
-    is_quantity = values.dtype.kind in "iuf" and values.nunique() > nuisances.FEW_VALUES
-    return is_quantity and not (metrics["groups"] or metrics["roles"]["continuous"])
 
 
 def _labelled(model: Any, rows: Rows, labels: np.ndarray | None) -> Rows | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kmmd.jobs.workflow import stored
 from kmmd.jobs.workflow.estimator import Estimator
-from kmmd.support import files
+from kmmd.support import files, migrations
 from kmmd.support.outputs import MODEL_FILES, OutputFiles
 from kmmd.support.version import ESTIMATOR_FORMAT
 
@@ -17,11 +17,10 @@ from kmmd.support.version import ESTIMATOR_FORMAT
 def output_files(command: str, folder: files.PathLike, overwrite: bool) -> OutputFiles:
     folder, unrecorded = files.local_path(folder), []
     with contextlib.suppress(ValueError, OSError):
-        about = read_about(folder)
-        if about["format"] == 1 and {"classes", "columns"} <= about.keys():
-            unrecorded = [folder / "model.keras"]
+        unrecorded = migrations.unrecorded_files(folder, read_about(folder))
     paths = [folder / name for name in MODEL_FILES]
-    return OutputFiles(command, paths, overwrite, [folder / "weights.npz"], unrecorded)
+    former = [folder / name for name in migrations.FORMER_FILES]
+    return OutputFiles(command, paths, overwrite, former, unrecorded)
 
 
 def name_for_json(name: Any) -> Any:
