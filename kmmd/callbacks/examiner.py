@@ -77,7 +77,7 @@ class Examiner:
     def look(self) -> Look:
         return self._look(self.rows.run(self.target.model))
 
-    def checks(self, look: Look, effort: gauge.Effort) -> list[gauge.Check]:
+    def checks(self, look: Look, effort: gauge.Options) -> list[gauge.Check]:
         """For each penalty, the worst of its calls. No features are attacked twice."""
         key = hashlib.sha256(b"".join(view.tobytes() for view in look.views)).digest(), id(effort)
         if key not in self._checks:

@@ -27,7 +27,7 @@ def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray
 
 
 def centred(features: np.ndarray) -> np.ndarray:
-    """In float64, with exact zeros where a feature is constant."""
+    """The features less their mean, in float64, with exact zeros where a feature is constant."""
     shifted = features.astype("float64") - features[0]
     return shifted - shifted.mean(axis=0)
 
@@ -59,10 +59,26 @@ def clipped(features: np.ndarray) -> np.ndarray:
     return result
 
 
+def principal_axes(features: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """The directions of the first `count` principal components, or of all there are, as columns."""
+    return randomized_svd(features - features.mean(axis=0), count, random_state=seed)[2].T
+
+
 def project(features: np.ndarray) -> np.ndarray:
     """The first two principal components."""
-    u, s, _ = randomized_svd(features - features.mean(axis=0), 2, random_state=0)
-    return np.pad(u * s, [(0, 0), (0, 2 - len(s))])
+    points = (features - features.mean(axis=0)) @ principal_axes(features, 2)
+    return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
+
+
+def bins(values: np.ndarray, borders: np.ndarray, reach: np.ndarray | float = 0.0) -> np.ndarray:
+    """Each value's bin. A border has its own, `reach` to each side, as many rows may lie on it."""
+    starts = np.minimum(borders - reach, np.nextafter(borders, -np.inf))
+    return np.searchsorted(np.c_[starts, borders + reach].ravel(), values)
+
+
+def quantile_borders(values: np.ndarray, count: int) -> np.ndarray:
+    """The distinct values that cut `values` into `count` parts of about equal size."""
+    return np.unique(np.quantile(values, np.arange(1, count) / count, method="lower")).astype(float)
 
 
 def distinct_rows(features: np.ndarray) -> np.ndarray:

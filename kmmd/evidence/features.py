@@ -63,7 +63,8 @@ def read(name: str, values: Any, kept: np.ndarray | None = None) -> Features:
         if column.dtype == object:
             # In the order of their hashes, names say nothing of the order of the rows.
             column = np.unique(pd.util.hash_array(column), return_inverse=True)[1]
-            unread += [label] * bool(np.mean(np.bincount(column)[column] == 1) > MOST_UNREAD)
+            if np.mean(np.bincount(column)[column] == 1) > MOST_UNREAD:
+                unread.append(label)
         else:
             is_good = ~np.isinf(column) if kept is None else ~(np.isinf(column) & kept)
             checks.every_row(str(label), is_good, "finite numbers or missing values", column)

@@ -61,7 +61,7 @@ def each_value(name: str, column: np.ndarray) -> Categories:
     if column.ndim == 2:
         ids, names = categories.categories(name, column)
         # Rows of zeros are the category that dummies often drop.
-        return Categories(ids % (len(names) + 1), names + ["none"] * bool((ids < 0).any()))
+        return Categories(ids % (len(names) + 1), [*names, "none"] if (ids < 0).any() else names)
     if column.dtype.kind not in "if":
         return _with_one_spelling(categories.categories(name, column))
     checks.every_row(name, np.isfinite(column), "finite numbers or names", column)

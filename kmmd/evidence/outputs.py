@@ -9,7 +9,7 @@ import pandas as pd
 
 from kmmd.engine.inputs import categories
 from kmmd.engine.inputs.categories import Categories
-from kmmd.evidence import counts, gaps, nuisances, verdict
+from kmmd.evidence import arrays, counts, gaps, nuisances, verdict
 from kmmd.evidence.gaps import Gap, Gaps
 from kmmd.evidence.leak import Leak
 from kmmd.evidence.rates import Probe
@@ -45,7 +45,7 @@ class OutputLeaks(NamedTuple):
         ]
 
     def verdicts(self, max_leak: float, rows: int) -> list[Verdict]:
-        """For outputs that may depend on more than the judged features."""
+        """The verdicts on outputs that may depend on more than the judged features."""
         return self.refutations(max_leak) + [
             verdict.judge(leak, max_leak, rows, f"The leak of the {name}")
             for name, leak in self.leaks.items()
@@ -84,7 +84,7 @@ class Outputs:
         return None if self.scores is None else gaps.of_scores(self.scores, [pooled])
 
     def gaps(self, pooled: Stratum, rows: Rows) -> Gaps | None:
-        """For the nuisance of `pooled`, which holds the rows of all classes."""
+        """The gaps for the nuisance of `pooled`, which holds the rows of all classes."""
         parity = self.predicted and gaps.of_classes(self.predicted.ids, [pooled])
         if not (parity and self.predicted and rows.labels):
             return Gaps(parity, None, {}) if parity else None
@@ -95,7 +95,7 @@ class Outputs:
         return Gaps(parity, gaps.of_classes(self.predicted.ids, within), accuracy)
 
     def leaks(self, rows: Rows) -> OutputLeaks:
-        """Within classes, if the rows' groups are compared so."""
+        """The outputs' leaks, within classes if the rows' groups are compared so."""
         strata = rows.strata or rows.over_all_classes().strata
         codes, bounded = {}, {}
         if self.predicted:
@@ -105,10 +105,7 @@ class Outputs:
         if self.scores is not None:
             smallest = min(stratum.independent.min() for stratum in strata)
             count = int(np.clip(smallest // _ROWS_OF_A_RANGE, 4, 16))
-            borders = np.quantile(self.scores, np.arange(1, count) / count, method="lower")
-            # A score on a border gets a range of its own, since many rows may share it.
-            below = np.searchsorted(borders, self.scores, "left")
-            codes["scores"] = below + np.searchsorted(borders, self.scores, "right")
+            codes["scores"] = arrays.bins(self.scores, arrays.quantile_borders(self.scores, count))
             bounded["score gap"] = gaps.of_scores(self.scores, strata)
         return OutputLeaks(
             {name: counts.largest(counts.distances(x, strata)) for name, x in codes.items()},
@@ -185,7 +182,7 @@ def _finite(name: str, given: Any, rows: int) -> np.ndarray:
 
 
 def _classes(values: np.ndarray, classes: Categories | None) -> Categories:
-    """From classes, or from probabilities in the sorted order of the classes."""
+    """The predicted classes, from their names or from probabilities in their sorted order."""
     if nuisances.is_fractional(values):
         expected = "classes, or probabilities from 0 to 1 (pass other numbers as `scores`)"
         checks.every_row("predictions", (values >= 0) & (values <= 1), expected, values)
@@ -206,7 +203,7 @@ def _classes(values: np.ndarray, classes: Categories | None) -> Categories:
 
 
 def _as_labels(predicted: Categories, classes: Categories | None) -> Categories:
-    """Numbered as the labels are, with any other predictions after those."""
+    """The predictions numbered as the labels are, with any others after those."""
     if classes is None:
         return predicted
     # As text too, since a file may give one column as names and the other as numbers.

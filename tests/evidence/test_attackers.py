@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 import pytest
 from scipy import optimize, special
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import SVC
 
 import kmmd
 from kmmd.evidence.audit import learners
@@ -17,12 +18,19 @@ TARGET, WEIGHTS = RANDOM.integers(0, 3, 300), RANDOM.uniform(0.5, 2, 300)
 X = RANDOM.normal(size=(300, 4)) + np.eye(4)[TARGET]
 
 
-def test_the_linear_models_agree_with_scikit_learn():
-    logistic = LogisticRegression().fit(X, TARGET, WEIGHTS).predict_proba(X)
-    scores = learners.linear(X, TARGET, WEIGHTS, hinge=False)(X)
-    np.testing.assert_allclose(special.softmax(scores, axis=1), logistic, atol=2e-3)
-    svm = LinearSVC().fit(X, TARGET, WEIGHTS).decision_function(X)
-    np.testing.assert_allclose(learners.linear(X, TARGET, WEIGHTS, hinge=True)(X), svm, atol=1e-2)
+@pytest.mark.parametrize("target", [TARGET, TARGET % 2])
+def test_the_logistic_regression_gives_a_logit_for_each_category(target):
+    expected = LogisticRegression(C=0.1).fit(X, target, WEIGHTS).predict_proba(X)
+    scores = learners.logistic(X, target, WEIGHTS, ridge=10)(X)
+    np.testing.assert_allclose(special.softmax(scores, axis=1), expected, atol=1e-6)
+
+
+def test_a_logistic_regression_that_does_not_converge_does_not_warn():
+    x = np.random.default_rng(0).normal(size=(300, 30)) * np.logspace(0, 5, 30)
+    with pytest.warns(ConvergenceWarning):
+        LogisticRegression(max_iter=200).fit(x, TARGET)
+    with warnings.catch_warnings(action="error"):
+        assert learners.logistic(x, TARGET)(x).shape == (300, 3)
 
 
 def test_the_networks_gradient():

@@ -110,7 +110,7 @@ def test_weighted_trees_read_a_rare_value_and_a_quantile():
     x = np.c_[np.arange(3000) < 60, rng.normal(size=3000)]
     groups = ((x[:, 0] == 1) | (x[:, 1] > 0.5)).astype(int)
     weights = rng.integers(1, 3, 3000)
-    read = attackers.trees(attackers.Sample(x, groups, weights), attackers.Setup(), brief=True)
+    read = attackers.trees(attackers.Sample(x, groups, weights), attackers.Setup(brief=True))
     odds = read(np.array([[1, -1], [0, -1], [0, 0.3], [0, 0.7], [0, 99]]))[-1]
     assert odds.argmax(axis=1).tolist() == [1, 0, 0, 1, 1]
 
@@ -120,13 +120,14 @@ def test_attackers_in_threads_leave_the_warning_filters_alone(monkeypatch):
     monkeypatch.setattr(threads._pools(), "info", list)  # whatever limit the tests run under
     x = np.random.default_rng(0).normal(size=(60, 200))
     sample = attackers.Sample(x, np.arange(60) % 2, np.ones(60))
-    tasks = [lambda: attackers.trees(sample, attackers.Setup(), brief=True)] * 8
+    setup, fits = attackers.Setup(brief=True), [attackers.trees, attackers.linear] * 8
+    tasks = [lambda fit=fit: fit(sample, setup)(x) for fit in fits]
     interval = sys.getswitchinterval()
     with warnings.catch_warnings(record=True) as given:
         before = list(warnings.filters)
         sys.setswitchinterval(1e-5)  # so that the threads interleave as they rarely would
         try:
-            assert len(list(threads.run(tasks, together=True))) == 8
+            assert len(list(threads.run(tasks, together=True))) == 16
         finally:
             sys.setswitchinterval(interval)
         assert warnings.filters == before and not given

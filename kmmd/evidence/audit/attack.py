@@ -20,6 +20,8 @@ MOST_ANSWERS = 20_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    """How hard to attack, and what is known of the rows. The defaults are those of an audit."""
+
     setup: Setup = Setup()  # noqa: RUF009
     kernel_rows: int = 5000  # 0 leaves the kernel methods out
     units: np.ndarray | None = None  # rows that share a unit stay in one fold
@@ -28,6 +30,8 @@ class Options:
     fast: Mapping[str, Attacker] = dataclasses.field(default_factory=attackers.FAST.copy)
     most_rows: int = 200_000  # for the fast attackers
     most_folds: int = 5
+    #: Whether the interval allows for what so few rows cannot teach of so many features.
+    allows_for_width: bool = True
     #: If given, it marks rows that the attackers only learn from. All others are scored.
     is_training: np.ndarray | None = None
 
@@ -61,21 +65,21 @@ class Attack(NamedTuple):
 
 
 def attack(features: Features, ids: np.ndarray, options: Options) -> Attack | None:
-    """None unless two categories have enough rows. An id of -1 leaves its row out."""
+    """The attackers' answers, if two categories have enough rows. An id of -1 is left out."""
     categories = np.flatnonzero(np.bincount(ids[ids >= 0], minlength=1) >= LEAST_ROWS)
     target = np.where(np.isin(ids, categories), np.searchsorted(categories, ids), -1)
     units = np.arange(len(ids)) if options.units is None else options.units
     if len(categories) < 2 or not np.ptp(units[target >= 0]):
         return None
     mass = np.ones(len(ids)) if options.mass is None else options.mass
-    found = Attack(categories, target, units, mass, [], None)
+    attacked = Attack(categories, target, units, mass, [], None)
     most = min(options.most_rows, MOST_ANSWERS // len(categories))
-    fast = _CrossValidation(features, found, most, options)
+    fast = _CrossValidation(features, attacked, most, options)
     answers = fast.read(options.fast, fast.with_keys, 0.85)
     if options.kernel_rows:
-        few = _CrossValidation(features, found, options.kernel_rows, options)
+        few = _CrossValidation(features, attacked, options.kernel_rows, options)
         answers += few.read(attackers.KERNEL, few.as_distances, 0.15)
-    return found._replace(answers=answers, trees=fast.fitted.get("trees"))
+    return attacked._replace(answers=answers, trees=fast.fitted.get("trees"))
 
 
 def chosen_rows(features: Features, ids: np.ndarray, most: int, options: Options) -> np.ndarray:
@@ -102,11 +106,16 @@ class _Inputs(NamedTuple):
 
 
 class _CrossValidation:
-    def __init__(self, features: Features, found: Attack, most: int, options: Options) -> None:
+    def __init__(self, features: Features, attacked: Attack, most: int, options: Options) -> None:
         self.features, self.options, self.fitted = features, options, dict[str, Fitted]()
-        self.rows = rows = chosen_rows(features, found.target, most, options)
-        self.target, self.mass = found.target[rows], found.mass[rows] / found.mass[rows].mean()
-        totals = np.bincount(found.target[found.target >= 0], found.mass[found.target >= 0])
+        self.rows = rows = chosen_rows(features, attacked.target, most, options)
+        self.target, self.mass = (
+            attacked.target[rows],
+            attacked.mass[rows] / attacked.mass[rows].mean(),
+        )
+        totals = np.bincount(
+            attacked.target[attacked.target >= 0], attacked.mass[attacked.target >= 0]
+        )
         self.shares = totals / totals.sum()
         self.points = arrays.clipped(features.matrix[rows])
         self.is_code = arrays.is_code(features.cells[rows])
@@ -161,26 +170,28 @@ class _CrossValidation:
                 )
 
         size, folds = len(self.rows), np.zeros(len(self.rows), int)
-        found: dict[tuple[str, int], Answers] = {}
+        by_stage: dict[tuple[str, int], Answers] = {}
         turns = [(number, name) for number in range(len(self.folds)) for name in chosen]
         results = threads.run(tasks(), together=len(self.folds[0].train) >= threads.LEAST_ROWS)
         for (number, name), stages in zip(turns, results, strict=True):
             fold = self.folds[number]
             folds[fold.test] = number
             for stage, odds in enumerate(stages):
-                if (name, stage) not in found:
+                if (name, stage) not in by_stage:
                     flags = np.zeros((size, len(self.shares)), bool)
-                    found[name, stage] = Answers(name, self.rows, folds, np.full(size, -1), flags)
-                found[name, stage].guesses[fold.test] = odds.argmax(axis=1)[fold.inverse]
-                found[name, stage].flags[fold.test] = _flags(odds, self.shares)[fold.inverse]
+                    by_stage[name, stage] = Answers(
+                        name, self.rows, folds, np.full(size, -1), flags
+                    )
+                by_stage[name, stage].guesses[fold.test] = odds.argmax(axis=1)[fold.inverse]
+                by_stage[name, stage].flags[fold.test] = _flags(odds, self.shares)[fold.inverse]
             self.options.advance(work / len(turns))
         # An attacker that stood down in some fold has no answer for that fold's rows.
         scored = np.sort(np.concatenate([fold.test for fold in self.folds]))
-        every = [Answers(name, *(x[scored] for x in fields)) for name, *fields in found.values()]
+        every = [Answers(name, *(x[scored] for x in fields)) for name, *fields in by_stage.values()]
         return [answers for answers in every if answers.guesses.min() >= 0]
 
     def _odds(self, name: str, fit: Attacker, fold: _Fold, inputs: _Inputs) -> list[np.ndarray]:
-        """For every category, though the units can keep some out of a training fold."""
+        """The odds of every category, though the units can keep some out of a training fold."""
         present, numbers = np.unique(self.target[fold.train], return_inverse=True)
         sample = Sample(inputs.train, numbers, fold.weights)
         reader = fit(sample, self.options.setup) if len(present) > 1 else None

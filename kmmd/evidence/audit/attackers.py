@@ -5,7 +5,6 @@ or more matrices of odds: for each row and category, how much likelier the row m
 factor. There are several where no one amount of training suits both faint and intricate leaks.
 """
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.svm import LinearSVC
 
 from kmmd.evidence.audit import learners, threads
 
@@ -30,6 +30,7 @@ _KERNELS = ((0.3, 0.3), (1, 2.0), (1.5, 0.05), (16, 0.3))
 class Setup(NamedTuple):
     seed: int = 0
     linear: str = "logistic"
+    brief: bool = False  # whether the trees and the network train less, for a check in every epoch
 
 
 class Sample(NamedTuple):
@@ -52,7 +53,7 @@ class Sample(NamedTuple):
 
     @property
     def uneven_weights(self) -> np.ndarray | None:
-        """None if all are 1, which is faster."""
+        """The weights, or None if all are 1, which is faster."""
         return None if np.allclose(self.weights, 1) else self.weights
 
 
@@ -61,15 +62,19 @@ LINEAR = ("logistic", "svm")
 
 
 def linear(sample: Sample, setup: Setup) -> Reader:
-    scores = learners.linear(sample.x, sample.target, sample.balanced, hinge=setup.linear == "svm")
-    if setup.linear == "svm":  # it only names a category
-        return lambda x: [np.eye(len(sample.shares))[scores(x).argmax(axis=1)]]
-    return lambda x: [special.softmax(scores(x), axis=1)]
+    if setup.linear == "logistic":
+        scores = learners.logistic(sample.x, sample.target, sample.balanced)
+        return lambda x: [special.softmax(scores(x), axis=1)]
+    with threads.alone():
+        svm = LinearSVC(dual=False).fit(sample.x, sample.target, sample.balanced)
+    # An SVM only names a category.
+    return threads.alone()(lambda x: [np.eye(len(sample.shares))[svm.predict(x)]])
 
 
 def discriminant(sample: Sample, setup: Setup) -> Reader:
     """Barely regularised, it reads a leak in the small difference of two large features."""
     x, target, weights = sample
+    # scikit-learn's takes no weights. With none at all, a planted leak of 0.68 reads as 0.21.
     if x.shape[1] > min(MOST_PAIRED, sample.rows / 4):
         return lambda x: []
     member = np.eye(target.max() + 1)[target] * weights[:, None]
@@ -84,6 +89,7 @@ def naive_bayes(sample: Sample, setup: Setup) -> Reader:
 
     Its first stage has one spread for each category, and its second one for each feature too.
     """
+    # GaussianNB has no first stage. With it, a wider spread in 300 rows reads as 0.08, not 0.23.
     x, target, weights = sample
     centre = np.average(x, axis=0, weights=weights)
     scale = np.sqrt(np.average(np.square(x - centre), axis=0, weights=weights)) + 1e-6
@@ -134,13 +140,14 @@ def _binning(x: np.ndarray, bins: int) -> Callable[[np.ndarray], np.ndarray]:
     return lambda x: np.column_stack(list(map(np.searchsorted, edges, x.T)))
 
 
-def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
+def trees(sample: Sample, setup: Setup) -> Reader:
     (x, target, _), rows, shares = sample, sample.rows, sample.shares
     if len(shares) > MOST_BOOSTED:
         leaf = max(3 * len(x) // rows, len(x) * len(shares) // 500_000, 1)  # to bound the memory
         forest = ExtraTreesClassifier(40, min_samples_leaf=leaf, random_state=setup.seed)
-        threads.alone(forest.fit)(x, target, sample.uneven_weights)
-        return lambda x: [threads.alone(forest.predict_proba)(x) / shares]
+        with threads.alone():
+            forest.fit(x, target, sample.uneven_weights)
+        return threads.alone()(lambda x: [forest.predict_proba(x) / shares])
     widened = _interactions(x, target)
     x, each_round = widened(x), 1 if len(shares) == 2 else len(shares)
 
@@ -156,15 +163,19 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
             early_stopping=False,  # an interaction may show only after many rounds of no gain
             random_state=setup.seed,
         )
-        # With sample weights, scikit-learn's own bins take five times as long as the trees.
+        # With sample weights, scikit-learn's own bins make the fit eight times as slow.
         binned = np.asarray if sample.uneven_weights is None else _binning(x, bins)
-        threads.alone(model.fit)(binned(x), target, sample.uneven_weights)
-        stages = (rounds // 8, rounds - 1)
-        return lambda x: [
-            p / shares for i, p in enumerate(model.staged_predict_proba(binned(x))) if i in stages
-        ]
+        with threads.alone():
+            model.fit(binned(x), target, sample.uneven_weights)
 
-    if brief:
+        @threads.alone()
+        def read(x: np.ndarray) -> list[np.ndarray]:
+            stages = enumerate(model.staged_predict_proba(binned(x)))
+            return [chances / shares for i, chances in stages if i in (rounds // 8, rounds - 1)]
+
+        return read
+
+    if setup.brief:
         small = boosted(24, 12, 32)
         return lambda x: small(widened(x))
     deep = boosted(100, 31 if each_round == 1 else 16, int(np.clip(rows // 50, 32, 255)))
@@ -172,13 +183,13 @@ def trees(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
     return lambda x: shallow(widened(x)) + deep(widened(x))
 
 
-def network(sample: Sample, setup: Setup, *, brief: bool = False) -> Reader:
+def network(sample: Sample, setup: Setup) -> Reader:
     x, shares = sample.x, sample.shares
-    batch = min(len(x), int(np.clip(len(x) // 40, 256 if brief else 128, 512)))
-    updates = np.clip(min(sample.rows // 3, 60 + len(x)), 40, 100 if brief else 1500)
+    batch = min(len(x), int(np.clip(len(x) // 40, 256 if setup.brief else 128, 512)))
+    updates = np.clip(min(sample.rows // 3, 60 + len(x)), 40, 100 if setup.brief else 1500)
     updates = min(updates, max(150_000 // batch, len(x) // 40))  # larger batches need fewer
     epochs = max(8, round(updates / -(-len(x) // batch)))
-    rate = 1e-2 if brief else 5e-3
+    rate = 1e-2 if setup.brief else 5e-3
     training = learners.network(*sample, batch_size=batch, rate=rate, seed=setup.seed)
     by_epoch = enumerate(itertools.islice(training, epochs), 1)
     stages = [scores for epoch, scores in by_epoch if epoch in (epochs // 4, epochs)]
@@ -211,7 +222,7 @@ def _kernel(squares: np.ndarray, gamma: float) -> np.ndarray:
 
 
 def neighbours(sample: Sample, setup: Setup) -> Reader:
-    """For leaks that are finer than the kernel's bandwidth. Rows that tie all have a vote."""
+    """Nearest neighbours read leaks finer than the kernel's bandwidth. Tied rows all vote."""
     votes = np.eye(len(sample.shares))[sample.target] * sample.weights[:, None] / sample.shares
     votes, counts = votes.astype("float32"), np.minimum([1, 9], len(votes))
 
@@ -229,12 +240,6 @@ FAST: dict[str, Attacker] = {
     "linear": linear,
     "discriminant": discriminant,
     "naive Bayes": naive_bayes,
-}
-#: The same with less training, for a check after every epoch.
-BRIEF: dict[str, Attacker] = {
-    **FAST,
-    "trees": functools.partial(trees, brief=True),
-    "network": functools.partial(network, brief=True),
 }
 #: These take time quadratic in the rows, and so a subsample.
 KERNEL: dict[str, Attacker] = {"RBF": kernel_ridge, "neighbours": neighbours}

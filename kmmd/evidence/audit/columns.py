@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmmd.evidence import arrays
 from kmmd.evidence.audit.attack import Attack, Fitted
 from kmmd.evidence.features import Features
 
@@ -51,9 +52,7 @@ def _binned(values: np.ndarray) -> np.ndarray:
     distinct, ranks = np.unique(values, return_inverse=True)
     if len(distinct) <= 2 * _BINS:
         return ranks
-    edges = np.quantile(ranks, np.arange(1, _BINS) / _BINS, method="lower")
-    # A value on an edge gets a bin of its own, since it may be one that many rows share.
-    return np.searchsorted(edges, ranks, "left") + np.searchsorted(edges, ranks, "right")
+    return arrays.bins(ranks, arrays.quantile_borders(ranks, _BINS))
 
 
 def _leak_of_bins(bins: np.ndarray, is_member: np.ndarray, halves: np.ndarray) -> float:

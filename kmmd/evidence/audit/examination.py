@@ -1,6 +1,7 @@
 """All the measurements of one nuisance."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,11 @@ class Measured:
     distances: list[counts.Distance]
     unread: list[Target]  # that no attacker tried
 
+    @classmethod
+    def of(cls, attacked: Attack | None, targets: Sequence[Target]) -> "Measured":
+        unread = [t for i, t in enumerate(targets) if not attacked or i not in attacked.categories]
+        return cls(scores.of_attack(attacked, targets) if attacked else [], [], unread)
+
     def __add__(self, other: "Measured") -> "Measured":
         both = zip(vars(self).values(), vars(other).values(), strict=True)
         return Measured(*(ours + theirs for ours, theirs in both))
@@ -63,6 +69,13 @@ class Measured:
             [target for target in self.unread if target.group == group],
         )
 
+    def attackers_leak(self, width: int, seed: int = 0) -> Leak:
+        """The leak to the attackers. A group that none of them tried may leak anything."""
+        if not self.scores:
+            return Leak(0.0, 0.0, 1.0, self.unread[0], "none")
+        estimate = scores.largest(self.scores, seed, width)
+        return estimate._replace(high=1.0) if self.unread else estimate
+
     def leak(self, subject: Subject) -> Leak:
         """The counts set the upper end for a code, since they cover every attacker.
 
@@ -70,11 +83,7 @@ class Measured:
         learn from similar cells, then read a leak more closely.
         """
         if not self.distances:
-            if not self.scores:
-                return Leak(0.0, 0.0, 1.0, self.unread[0], "none")
-            width = subject.features.matrix.shape[1]
-            estimate = scores.largest(self.scores, subject.options.setup.seed, width)
-            return estimate._replace(high=1.0) if self.unread else estimate
+            return self.attackers_leak(subject.features.matrix.shape[1], subject.options.setup.seed)
         counted = counts.largest(self.distances)
         read = scores.largest(self.scores, subject.options.setup.seed) if self.scores else counted
         well_filled = (subject.cells or 0) <= max(16, subject.judged.kept.sum() / 200)
@@ -88,7 +97,7 @@ class Measured:
 
 
 def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
-    """`pooled` holds the nuisance's rows of all classes."""
+    """The findings for one nuisance, whose rows of all classes `pooled` holds."""
     features, judged, outputs, _, options = subject
     name, seed, notes = pooled.nuisance, options.setup.seed, []
     within = [each for each in judged.strata if each.nuisance == name] if judged.classes else []
@@ -134,7 +143,7 @@ def examine(subject: Subject, pooled: Stratum) -> tuple[Findings, Measured]:
 
 
 def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[Any, Attack]:
-    """By class, with None for all rows."""
+    """The attack on each class, and under None the one on all rows."""
     attacks = {
         None: attack(subject.features, pooled.ids_among(len(subject.judged)), subject.options)
     }
@@ -155,16 +164,12 @@ def _attacks(subject: Subject, pooled: Stratum, within: list[Stratum]) -> dict[A
 
 def _measured(subject: Subject, strata: list[Stratum], attacks: dict[Any, Attack]) -> Measured:
     counted = counts.distances(subject.features.cells, strata) if subject.cells else []
-    measured = Measured([], counted, [])
-    for stratum in strata:
-        attacked, targets = attacks.get(stratum.within), stratum.targets
-        unread = [t for i, t in enumerate(targets) if not attacked or i not in attacked.categories]
-        measured += Measured(scores.of_attack(attacked, targets) if attacked else [], [], unread)
-    return measured
+    parts = (Measured.of(attacks.get(stratum.within), stratum.targets) for stratum in strata)
+    return sum(parts, Measured([], counted, []))
 
 
 def _by_group(subject: Subject, measured: Measured, names: list[Any]) -> dict[Any, Leak]:
-    """Worst first. Two groups have the same leak."""
+    """Each group's leak, worst first. Two groups have the same leak."""
     parts = {name: measured if len(names) == 2 else measured.of_group(name) for name in names}
     leaks = {name: part.leak(subject) for name, part in parts.items() if any(vars(part).values())}
     return dict(sorted(leaks.items(), key=lambda entry: (-entry[1].low, -entry[1].value)))

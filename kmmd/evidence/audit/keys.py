@@ -43,6 +43,7 @@ def mixes(
 
 
 def _mix(values: np.ndarray, seen: np.ndarray, folds: np.ndarray, member: np.ndarray) -> np.ndarray:
+    # The TargetEncoder of scikit-learn 1.7 draws its own folds, which would split a unit's rows.
     places, size = values[seen] * _FOLDS + folds, (values.max() + 1) * _FOLDS
     sums, rows = (np.bincount(places, w, size).reshape(-1, _FOLDS) for w in (member, None))
     mix = (sums.sum(axis=1) / (rows.sum(axis=1) + 1))[values]

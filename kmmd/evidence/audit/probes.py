@@ -34,19 +34,19 @@ class Probes:
         return max(self.by_name.values())
 
     @classmethod
-    def of(cls, found: Attack) -> "Probes":
+    def of(cls, attacked: Attack) -> "Probes":
         linear, rbf, tree, mlp = (
-            _score(found, name) for name in ("linear", "RBF", "trees", "network")
+            _score(attacked, name) for name in ("linear", "RBF", "trees", "network")
         )
-        rows = min(len(answers.rows) for answers in found.answers)
-        return cls(linear, rbf, 1 / len(found.categories), rows, tree, mlp)
+        rows = min(len(answers.rows) for answers in attacked.answers)
+        return cls(linear, rbf, 1 / len(attacked.categories), rows, tree, mlp)
 
 
 def quick(features: np.ndarray, ids: np.ndarray, options: Options) -> tuple[Probes, Leak]:
     """The probes and the leak without the rest of an audit, for ids from 0."""
-    found, targets = _attack(features, ids, options), range(ids.max() + 1)
-    every = scores.of_attack(found, [Target("groups", group) for group in targets])
-    return Probes.of(found), scores.largest(every, options.setup.seed)
+    attacked, targets = _attack(features, ids, options), range(ids.max() + 1)
+    every = scores.of_attack(attacked, [Target("groups", group) for group in targets])
+    return Probes.of(attacked), scores.largest(every, options.setup.seed)
 
 
 def linear(features: np.ndarray, ids: np.ndarray, options: Options) -> float:
@@ -64,20 +64,20 @@ def _attack(features: np.ndarray, ids: np.ndarray, options: Options) -> Attack:
     with collected(shown=False):  # the audit of the same rows names the copies
         judged = judged.with_copies(table.matrix)
     options = dataclasses.replace(options, units=judged.units, mass=judged.mass)
-    if (found := attack(table, ids, options)) is None:
+    if (attacked := attack(table, ids, options)) is None:
         raise ValueError("There are too few held-out rows in each group for the probes.")
-    return found
+    return attacked
 
 
-def _score(found: Attack, name: str) -> Probe:
+def _score(attacked: Attack, name: str) -> Probe:
     """Where a probe has several stages, each fold takes the one that does best in the others."""
-    stages = [answers for answers in found.answers if answers.probe == name]
+    stages = [answers for answers in attacked.answers if answers.probe == name]
     rows, folds = stages[0].rows, stages[0].folds
-    target = found.target[rows]
-    share = found.mass[rows] / np.bincount(target, found.mass[rows])[target]
+    target = attacked.target[rows]
+    share = attacked.mass[rows] / np.bincount(target, attacked.mass[rows])[target]
     by_fold = np.array([np.bincount(folds, share * (stage.guesses == target)) for stage in stages])
     chosen = (by_fold.sum(axis=1, keepdims=True) - by_fold).argmax(axis=0)
     right = np.choose(chosen[folds], [stage.guesses for stage in stages]) == target
     # A mean of recalls is as certain as a plain accuracy on this many rows, or more so.
-    independent = share.sum() ** 2 / np.sum(np.bincount(found.units[rows], share) ** 2)
+    independent = share.sum() ** 2 / np.sum(np.bincount(attacked.units[rows], share) ** 2)
     return Probe.of(np.average(right, weights=share), independent / scores.MOST_INFLATION)

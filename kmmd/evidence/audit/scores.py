@@ -38,7 +38,7 @@ class Scores(NamedTuple):
 
 
 def of_attack(attack: Attack, targets: Sequence[Target]) -> list[Scores]:
-    """For each category, with `targets` indexed by id. Of two, the smaller stands for both."""
+    """The scores of each category, whose id indexes `targets`. Of two, only the smaller counts."""
     sizes = np.bincount(attack.target[attack.target >= 0])
     chosen = range(len(sizes)) if len(sizes) > 2 else [int(sizes.argmin())]
     units = np.unique(np.where(attack.target >= 0, attack.units, -1), return_inverse=True)[1]

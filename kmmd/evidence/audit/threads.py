@@ -1,15 +1,17 @@
 """Fitting attackers side by side. Each is too small to keep several cores busy by itself."""
 
+import contextlib
 import functools
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import threadpoolctl
+from sklearn.exceptions import ConvergenceWarning
 
 Result = TypeVar("Result")
 #: On fewer rows, the time goes into Python, and threads only wait for each other.
@@ -21,17 +23,15 @@ _pools = functools.cache(threadpoolctl.ThreadpoolController)
 _filters = threading.Lock()
 
 
-def alone(function: Callable[..., Result]) -> Callable[..., Result]:
-    """For what uses scikit-learn's `Parallel`, which empties and refills Python's warning filters.
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Let one thread at a time call scikit-learn, which swaps Python's warning filters as it works.
 
-    Two threads that did so at once would leave them empty.
+    A model that stops before it has converged is scored like any other, so it does not warn.
     """
-
-    def call(*args: Any, **kwargs: Any) -> Result:
-        with _filters:
-            return function(*args, **kwargs)
-
-    return call
+    with _filters, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
 
 
 def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Result]:
@@ -50,12 +50,11 @@ def run(tasks: Iterable[Callable[[], Result]], *, together: bool) -> Iterator[Re
         # OpenMP keeps its limit for each thread.
         limit = functools.partial(_pools().limit, limits=each, user_api="openmp")
         pool, pending = ThreadPoolExecutor(count, initializer=limit), deque[Future[Result]]()
-        with warnings.catch_warnings():  # scikit-learn's checks, in threads, leave filters behind
-            try:
-                for task in tasks:
-                    pending.append(pool.submit(task))
-                    if len(pending) > 3 * count:
-                        yield pending.popleft().result()
-                yield from (future.result() for future in pending)
-            finally:
-                pool.shutdown(cancel_futures=True)
+        try:
+            for task in tasks:
+                pending.append(pool.submit(task))
+                if len(pending) > 3 * count:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+        finally:
+            pool.shutdown(cancel_futures=True)

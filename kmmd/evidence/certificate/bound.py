@@ -92,8 +92,8 @@ class Certificate:
         return (
             f"It assumes that the {what} are independent, and played no part in training or in any "
             "choice. It holds for the population that they came from, "
-            + "for its average unit, " * (self.units is not None)
-            + "with the rows weighted as given, " * self.weighted
+            + ("" if self.units is None else "for its average unit, ")
+            + ("with the rows weighted as given, " if self.weighted else "")
             + "for the rows whose group is known and the groups that occur in them, and for "
             "attackers who see one row's code and nothing else."
         )

@@ -109,7 +109,7 @@ def _summary(audit: Findings) -> str:
 
 
 def _lead(audit: Findings) -> str:
-    gate = f"Verdict: {audit.verdict}. {audit.reason} " * (audit.max_leak is not None)
+    gate = "" if audit.max_leak is None else f"Verdict: {audit.verdict}. {audit.reason} "
     return gate + _summary(audit)
 
 
@@ -213,7 +213,8 @@ def _record(audit: Findings) -> dict[str, Any]:
 
 
 def _first(header: list[str], rows: list[list[Any]], most: int) -> Table:
-    return Table(header, rows[:most], f"The {most} largest of {len(rows):,}" * (len(rows) > most))
+    caption = f"The {most} largest of {len(rows):,}" if len(rows) > most else ""
+    return Table(header, rows[:most], caption)
 
 
 def _ranked_groups(audit: Findings) -> list[tuple[Findings, Any, Any]]:
@@ -297,7 +298,9 @@ def rates_table(records: dict[str, Any], positive: Any) -> Table:
         for group, own in sorted(groups.items(), key=lambda entry: -entry[1]["rows"])[:LISTED]
     ]
     header = ["Group", "Nuisance", "Rows", "Selected", "True positives", "False positives"]
-    caption = f"A row is selected if it is predicted to be {positive!r}." * (positive is not None)
+    caption = (
+        "" if positive is None else f"A row is selected if it is predicted to be {positive!r}."
+    )
     if any(len(groups) > LISTED for groups in records.values()):
         caption += f" Each nuisance's {LISTED} largest groups are shown."
     return Table([*header, "Accuracy"], rows, caption).without_empty_columns()

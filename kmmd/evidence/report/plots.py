@@ -133,7 +133,8 @@ def shares(
         axes.set_title(title)
         axes.grid(alpha=0.3, axis="y")
     row[0].set_ylabel("% of the group")
-    caption += f" The {len(names)} largest groups are shown." * (len(by_group) > len(names))
+    if len(by_group) > len(names):
+        caption += f" The {len(names)} largest groups are shown."
     return picture(figure, caption, _palette(names)[1])
 
 

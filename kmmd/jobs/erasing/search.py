@@ -23,10 +23,19 @@ ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
 #: A code has lost a preserved column if its score is this far under the input's.
 MOST_LOSS = 0.1
 #: Boosted trees take most of the time, so only a code that is about to be kept faces them.
-SCREENING = gauge.Effort({name: FAST[name] for name in FAST if name != "trees"}, 4000, 3000, 3)
-THOROUGH = gauge.THOROUGH._replace(rows=16_000, folds=3)
+SCREENING = dataclasses.replace(
+    gauge.THOROUGH,
+    fast={name: FAST[name] for name in FAST if name != "trees"},
+    most_rows=4000,
+    most_folds=3,
+    allows_for_width=False,
+)
+#: With three folds in place of five, each code that is tried takes half the time.
+THOROUGH = dataclasses.replace(gauge.THOROUGH, most_rows=16_000, most_folds=3)
 #: The restored rows are the code in other axes, which only trees can tell from it.
-BY_TREES = gauge.Effort({"trees": FAST["trees"]}, THOROUGH.rows, 0, THOROUGH.folds)
+BY_TREES = dataclasses.replace(
+    THOROUGH, fast={"trees": FAST["trees"]}, kernel_rows=0, allows_for_width=False
+)
 
 
 def measure(model: Autoencoder, rows: Rows, training: Rows | None) -> Leak:

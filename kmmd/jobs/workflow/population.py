@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from kmmd.evidence import arrays
 from kmmd.frames import schema
 from kmmd.frames.schema import Column
 from kmmd.jobs.workflow.encoding import thinned
@@ -124,8 +125,7 @@ def _bins(values: np.ndarray, borders: np.ndarray | None) -> np.ndarray:
     reach = _ROUNDING * np.minimum(gaps[:-1], gaps[1:])
     if len(borders) == 1:
         reach = 1e-5 * (1 + np.abs(borders))
-    places = np.searchsorted(np.c_[borders - reach, borders + reach].ravel(), values)
-    return np.where(np.isnan(values), 0, 1 + places)
+    return np.where(np.isnan(values), 0, 1 + arrays.bins(values, borders, reach))
 
 
 def _counts(columns: Sequence[Column], borders: list[Any], matrix: np.ndarray) -> list[np.ndarray]:
