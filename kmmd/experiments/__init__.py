@@ -1,5 +1,6 @@
 """The paper's four experiments.
 
 Each has a package with its `recipes`, its `run` for the trainer, its `page`, and its `search` for
-the tuner. The package's `EXPERIMENT` gathers them for `runner`, which does all that surrounds them.
+the tuner. `runner` finds them by these names, and does all that surrounds them. A `recipes` module
+holds `RECIPES`, and for each recipe its `METHODS` and how its settings were `CHOSEN`.
 """

@@ -13,7 +13,7 @@ from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
 from kmmd.evidence.auditing import audit
-from kmmd.evidence.report.pages import percent
+from kmmd.evidence.report.pages import Table, percent
 from kmmd.evidence.rows import Rows
 from kmmd.support import checks
 
@@ -24,6 +24,8 @@ PROBES = {
     "tree_probe": "Trees",
     "mlp_probe": "Network",
 }
+#: How a report writes the figures that are not shares.
+_FORMATS = {"leak": ".2f", "denoising_loss": ".1f"}
 
 
 def leak(
@@ -64,12 +66,10 @@ def unprobed(features: np.ndarray) -> dict[str, Any]:
     return {"collapsed": bool(arrays.collapsed(features))}
 
 
-def linear_probe(features: np.ndarray, ids: np.ndarray, options: Options | None = None) -> float:
+def linear_probe(features: np.ndarray, ids: np.ndarray) -> float:
     """For the many trials of a search. Collapsed features give NaN, which fails the trial."""
     checks.has_not_diverged(features)
-    return (
-        np.nan if arrays.collapsed(features) else probes.linear(features, ids, options or Options())
-    )
+    return np.nan if arrays.collapsed(features) else probes.linear(features, ids, Options())
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -88,12 +88,22 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def cell(result: Mapping[str, Any], name: str) -> str | None:
-    """A share in percent, with its standard deviation if several runs have it."""
+    """A share in percent, with its standard deviation if several runs have it; or a mean."""
     if result.get(name) is None:
         return "collapsed" if result.get("collapsed") else None
+    if name in _FORMATS:
+        return format(result[name], _FORMATS[name])
     if sum(name in run for run in result["runs"]) == 1:
         return f"{100 * result[name]:.1f}"
     return percent(result[name], result[f"{name}_sd"])
+
+
+def table(
+    methods: Mapping[str, Any], paper: Mapping[str, Any], columns: Mapping[str, str], caption: str
+) -> Table:
+    """A row for each method: the paper's figure, and ours under the headings of `columns`."""
+    rows = [[m, paper.get(m, ""), *(cell(r, c) for c in columns)] for m, r in methods.items()]
+    return Table(["Method", "Paper", *columns.values()], rows, caption)
 
 
 def warnings_of(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 from kmmd.backend import backend
 from kmmd.evidence.report import pages
 from kmmd.experiments import recipes
-from kmmd.experiments.job import Experiment, Job, Outcome
+from kmmd.experiments.job import Job, Outcome
 from kmmd.support import checks, files, migrations
 from kmmd.support.outputs import OutputFiles
 from kmmd.support.version import FORMAT, __version__
@@ -20,8 +20,8 @@ from kmmd.tuning.problem import Best
 from kmmd.tuning.trials import optimise, read_record
 
 
-def experiment(name: str) -> Experiment:
-    return importlib.import_module(f"kmmd.experiments.{name}").EXPERIMENT
+def _module(experiment: str, part: str) -> Any:
+    return importlib.import_module(f"kmmd.experiments.{experiment}.{part}")
 
 
 def make_job(
@@ -34,36 +34,33 @@ def make_job(
     methods: str | None = None,
     seed: int = 0,
     seeds: int = 1,
-    probed_seeds: int | None = None,
-    protocol: str = "clean",
     **options: Any,
-) -> Job[Any]:
-    """`options` are the flags that this experiment alone has."""
-    definition = experiment(name)
+) -> Job:
+    """`options` are the flags that only some experiments have, which go to `Job` as they are."""
+    definition = _module(name, "recipes")
     made_for, given, from_run = recipes.read_config(config, name) if config else recipes.Overrides()
     if recipe and made_for and recipe != made_for:
         raise ValueError(f"{config} was made for --recipe {made_for}, not {recipe}.")
-    recipe = checks.choice("recipe", recipe or made_for or "paper", definition.recipes)
-    base = definition.recipes[recipe]
+    recipe = checks.choice("recipe", recipe or made_for or "paper", definition.RECIPES)
+    base = definition.RECIPES[recipe]
     if data is None:
-        base = base.with_settings(**definition.without_data.get(recipe, {}))
+        base = base.with_settings(**getattr(definition, "WITHOUT_DATA", {}).get(recipe, {}))
     if from_run:
         base = migrations.without_added_settings(name, base)
     try:
         chosen = base.with_settings(**given)
     except ValueError as error:
         raise ValueError(f"{config}: {error}") from None
-    names = definition.methods[recipe]
+    names = definition.METHODS[recipe]
     if methods is not None:
-        known = dict.fromkeys(m for group in definition.methods.values() for m in group)
+        known = dict.fromkeys(m for group in definition.METHODS.values() for m in group)
         asked = {checks.choice("--methods", m, known) for m in methods.strip(", ").split(",")}
         names = [method for method in known if method in asked]
     runs = range(seed, seed + seeds)
-    own = definition.options(**options)
-    return Job(name, recipe, chosen, names, runs, output, own, data, protocol, given, probed_seeds)
+    return Job(name, recipe, chosen, names, runs, output, data, given=given, **options)
 
 
-def tune(job: Job[Any], trials: int, algorithm: str) -> Best:
+def tune(job: Job, trials: int, algorithm: str) -> Best:
     """The search for one method of an experiment."""
     config, version = vars(job.config), {"recipes": migrations.RECIPES_VERSION}
     record, space = job.output / "search.json", None
@@ -73,7 +70,7 @@ def tune(job: Job[Any], trials: int, algorithm: str) -> Best:
         config, version = earlier["config"], {k: v for k, v in earlier.items() if k == "recipes"}
         base, space = migrations.without_added_settings(job.name, job.config), earlier["space"]
         job = dataclasses.replace(job, config=base.with_settings(**config))
-    problem = experiment(job.name).search(job)
+    problem = _module(job.name, "search").search(job)
     header = {"experiment": job.name, "recipe": job.recipe, "config": config}
     settings = {"method": job.methods, "seeds": list(job.seeds), "protocol": job.protocol}
     problem = problem._replace(
@@ -83,9 +80,9 @@ def tune(job: Job[Any], trials: int, algorithm: str) -> Best:
     return optimise(problem, job.output, trials, algorithm, job.seeds[0], header)
 
 
-def _how_chosen(job: Job[Any]) -> str:
-    definition = experiment(job.name)
-    text, recipe = definition.chosen[job.recipe], definition.recipes[job.recipe]
+def _how_chosen(job: Job) -> str:
+    definition = _module(job.name, "recipes")
+    text, recipe = definition.CHOSEN[job.recipe], definition.RECIPES[job.recipe]
     if changed := [
         name for name in job.given if getattr(job.config, name) != getattr(recipe, name)
     ]:
@@ -93,7 +90,7 @@ def _how_chosen(job: Job[Any]) -> str:
     return text
 
 
-def train(job: Job[Any], *, overwrite: bool = False) -> Outcome:
+def train(job: Job, *, overwrite: bool = False) -> Outcome:
     """Run an experiment. The output folder's results change only once all of it has worked."""
     start = time.monotonic()
     own = ("model.keras", "saved_model", "audit.html")
@@ -102,7 +99,7 @@ def train(job: Job[Any], *, overwrite: bool = False) -> Outcome:
     outputs.check()
     outdated = ("SYNTHETIC.txt", "audit.html")
     with files.reserved(job.output), outputs.writing(job.output, outdated) as folder:
-        outcome = experiment(job.name).run(job, folder)
+        outcome = _module(job.name, "run").run(job, folder)
         packages = ("tensorflow", "keras", "numpy", "scikit-learn")
         versions = {"kmmd": __version__, **{name: metadata.version(name) for name in packages}}
         metrics = {

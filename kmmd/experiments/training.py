@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from kmmd.editing.attaching import attach
 from kmmd.editing.feature_models import feature_model
 from kmmd.layers import MMDRegularization
 from kmmd.models.base import ImageModel
-from kmmd.support import checks, files
+from kmmd.support import checks
 from kmmd.support.progress import progress
 from kmmd.support.resume import Checkpoint
 
@@ -73,39 +73,21 @@ class Reusable:
         return np.asarray(self._features(x))
 
 
-class Trained(NamedTuple):
-    model: Any  # an `ImageModel`
-    losses: list[float]  # the mean over each `ROUND` of updates
-
-    @classmethod
-    def read(cls, folder: Path) -> "Trained":
-        return cls(
-            keras.saving.load_model(folder / "model.keras"), files.read_json(folder / "losses.json")
-        )
-
-
-def _write(folder: Path, trained: Trained) -> None:
-    files.write_json(folder / "losses.json", trained.losses)
-    trained.model.save(folder / "model.keras")
-
-
 def fit_images(
     build: Callable[[], ImageModel],
     images: np.ndarray,
-    *,
     batch_size: int,
     steps: int,
     label: str,
     checkpoint: Path | None = None,
-) -> Trained:
+) -> Any:
     """The model after `steps` updates.
 
     A run that resumes from `checkpoint` sees the same batches as one that never stopped.
     """
     pixels, size = tf.constant(images), min(batch_size, len(images))
 
-    def train(state: Trained) -> Iterator[Trained]:
-        model, losses = state
+    def train(model: ImageModel) -> Iterator[ImageModel]:
         with progress(steps, label, done=int(model.updates.numpy())) as bar:
             for start in range(int(model.updates.numpy()), steps, ROUND):
                 count = min(ROUND, steps - start)
@@ -116,10 +98,12 @@ def fit_images(
                     order[: count * size].reshape(count, size)
                 )
                 batches = rows.map(lambda i: tf.gather(pixels, i))
-                losses += model.fit(batches, shuffle=False, verbose=0).history["loss"]
+                losses = model.fit(batches, shuffle=False, verbose=0).history["loss"]
                 checks.has_not_diverged(losses)
-                yield Trained(model, losses)
+                yield model
                 bar.set_postfix(loss=f"{losses[-1]:.4g}", refresh=False)
                 bar.update(count)
 
-    return Checkpoint(checkpoint, Trained.read, _write).resume(lambda: Trained(build(), []), train)
+    file = checkpoint / "model.keras" if checkpoint else None
+    kept = Checkpoint(file, keras.saving.load_model, lambda path, model: model.save(path))
+    return kept.resume(build, train)

@@ -9,14 +9,7 @@ import numpy as np
 from keras import tree
 
 from kmmd.backend import keras_private
-from kmmd.support import migrations
 from kmmd.training import datasets
-
-
-def of_search(data: tuple[Any, Any], model: keras.Model, **settings: Any) -> dict[str, Any]:
-    """As `search.json` holds it, from the training and validation data and an untrained model."""
-    kept = migrations.without_added_options(settings)
-    return {"data": digest(*data), "model": _describe(model), **kept}
 
 
 def digest(*parts: Any) -> str:
@@ -33,7 +26,7 @@ def digest(*parts: Any) -> str:
     return checksum.hexdigest()
 
 
-def _describe(model: keras.Model) -> str:
+def describe(model: keras.Model) -> str:
     """A digest of a model's layers and training set-up, without the names that Keras makes up."""
 
     def plain(config: Any) -> Any:

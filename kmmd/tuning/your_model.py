@@ -17,7 +17,7 @@ from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
 from kmmd.layers import MMDRegularization
-from kmmd.support import checks, files
+from kmmd.support import checks, files, migrations
 from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Best, Score, SearchProblem
@@ -116,18 +116,19 @@ def search(
         range(checks.count("seed", seed, 0), seed + checks.count("seeds", seeds, most=1000)),
         reverse=checks.choice("objective", objective, ("validation", "reverse")) == "reverse",
     )
-    settings = identity.of_search(
-        (train, validation),
-        trainer.model({"weight": 1, "bandwidth": 1}, seed),
-        epochs=epochs,
-        batch_size=batch_size,
-        score=getattr(score, "__qualname__", None),
-        bias_cost=bias_cost,
-        seeds=seeds,
-        labels=labels,
-        estimator=estimators.serialize(estimator),
-        objective=objective,
-    )
+    options = {
+        "data": identity.digest(train, validation),
+        "model": identity.describe(trainer.model({"weight": 1, "bandwidth": 1}, seed)),
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "score": getattr(score, "__qualname__", None),
+        "bias_cost": bias_cost,
+        "seeds": seeds,
+        "labels": labels,
+        "estimator": estimators.serialize(estimator),
+        "objective": objective,
+    }
+    settings = migrations.without_added_options(options)
     space = {"weight": weight, "bandwidth": bandwidth}
     problem = SearchProblem(
         space, scorer.trial, settings, scorer.name, "the best probe", scorer.control

@@ -26,13 +26,13 @@ def test_an_interrupted_autoencoder_resumes_to_the_same_figures(digits, tmp_path
     rounds = []
 
     def interrupt_once(losses):
-        rounds.append(len(losses))
-        if rounds == [1, 2]:
+        rounds.append(losses)
+        if len(rounds) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "checks", types.SimpleNamespace(has_not_diverged=interrupt_once))
     statuses = [fakes.command(tmp_path / "cut", *arguments, steps=400, units=16) for _ in range(2)]
-    assert statuses == [130, 0] and rounds == [1, 2, 2]
+    assert statuses == [130, 0] and rounds[2:] == [rounds[1]]  # only the second round is repeated
     whole, cut = (fakes.metrics(tmp_path / name)["methods"] for name in ("whole", "cut"))
     assert whole == cut and cut["dae"]["denoising_loss"] < 30
     assert not (tmp_path / "cut/checkpoints").exists()
@@ -94,7 +94,7 @@ def test_sharpness_multiplies_the_logits_once(code_units, tmp_path):
 
     def logits(sharpness):
         own = config.with_settings(sharpness=sharpness)
-        model = methods.train(own, images, autoencoder, 0, tmp_path / "checkpoint").model
+        model = methods.train(own, images, autoencoder, 0, tmp_path / "checkpoint")
         return special.logit(model.generate(5, 0))
 
     sharp, resumed = logits(2.0), logits(1.0)

@@ -171,7 +171,7 @@ def test_a_model_is_scored_on_padded_batches_of_text_as_they_come():
 def test_a_search_of_the_second_release_keeps_its_settings_and_ranges(tmp_path, monkeypatch):
     trained = []
     scores = {"denoising_loss": 1.0, "plain_svm": 0.5, **dict.fromkeys(results.PROBES, 0.5)}
-    monkeypatch.setattr(search, "train", lambda config, *_: trained.append(config) or [None])
+    monkeypatch.setattr(search, "train", lambda config, *_: trained.append(config))
     monkeypatch.setattr(search, "score", lambda *_, probed: scores)
     digits, record = fakes.write_digits(tmp_path / "digits"), tmp_path / "out/search.json"
     job = runner.make_job("autoencoder", output=record.parent, data=digits, methods="dae")

@@ -1,4 +1,4 @@
-"""The rows of Table 3 that are not networks. Each returns a predictor of sparse TF-IDF rows."""
+"""The rows of Table 3 that are not networks."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,18 +11,24 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
+from kmmd.experiments.amazon.recipes import Config
+
 Matrix: TypeAlias = sparse.csr_matrix
 Predictor = Callable[[Matrix], np.ndarray]
 
 
-def linear_svm(source: Matrix, labels: np.ndarray, c: float) -> Predictor:
-    return LinearSVC(C=c, random_state=0).fit(source, labels).predict
-
-
-def rbf_svm(source: Matrix, labels: np.ndarray, c: float, gamma: float) -> Predictor:
-    # One matrix product gives the kernel several times faster than libsvm does on sparse rows.
-    svm = SVC(C=c, kernel="precomputed").fit(rbf_kernel(source, gamma=gamma), labels)
-    return lambda x: svm.predict(rbf_kernel(x, source, gamma=gamma))
+def fit(method: str, c: Config, source: Matrix, labels: np.ndarray, target: Matrix) -> Predictor:
+    """A predictor of sparse TF-IDF rows."""
+    if method == "linear_svm":
+        return LinearSVC(C=c.linear_c, random_state=0).fit(source, labels).predict
+    if method == "rbf_svm":
+        # One matrix product gives the kernel several times faster than libsvm does on sparse rows.
+        svm = SVC(C=c.rbf_c, kernel="precomputed")
+        svm.fit(rbf_kernel(source, gamma=c.rbf_gamma), labels)
+        return lambda x: svm.predict(rbf_kernel(x, source, gamma=c.rbf_gamma))
+    projection = transfer_components(source, target, c.tca_mu, 64)
+    svm = make_pipeline(StandardScaler(), SVC(C=c.tca_c)).fit(source @ projection, labels)
+    return lambda x: svm.predict(x @ projection)
 
 
 def transfer_components(source: Matrix, target: Matrix, mu: float, count: int) -> np.ndarray:
@@ -48,9 +54,3 @@ def transfer_components(source: Matrix, target: Matrix, mu: float, count: int) -
     start = np.random.default_rng(0).normal(size=len(a))
     vectors = linalg.eigsh(operator, min(count, min(x.shape) - 1), v0=start, tol=1e-4)[1]
     return x.T @ root(vectors)
-
-
-def tca(source: Matrix, labels: np.ndarray, target: Matrix, mu: float, c: float) -> Predictor:
-    projection = transfer_components(source, target, mu, 64)
-    svm = make_pipeline(StandardScaler(), SVC(C=c)).fit(source @ projection, labels)
-    return lambda x: svm.predict(x @ projection)

@@ -61,12 +61,7 @@ class Methods:
         if method in ("nn", "nn_mmd"):
             own = c if method == "nn_mmd" else c.for_method("plain").with_settings(weight=0)
             return self._network(self._adapt(own, seen, seed), tfidf)
-        if method == "linear_svm":
-            predict = baselines.linear_svm(seen.source, seen.labels, c.linear_c)
-        elif method == "rbf_svm":
-            predict = baselines.rbf_svm(seen.source, seen.labels, c.rbf_c, c.rbf_gamma)
-        else:
-            predict = baselines.tca(seen.source, seen.labels, seen.target, c.tca_mu, c.tca_c)
+        predict = baselines.fit(method, c, seen.source, seen.labels, seen.target)
         return Fitted(lambda x: predict(tfidf.transform(x)))
 
     def _learner(self, c: Config) -> training.Reusable:

@@ -6,7 +6,6 @@ import numpy as np
 
 from kmmd.evidence.report.pages import Section, Table, percent
 from kmmd.experiments import results
-from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import TASKS, Task
 from kmmd.experiments.job import Job, Outcome
 
@@ -31,21 +30,11 @@ PAPER = {
 }
 
 
-def outcome(
-    job: Job[Options],
-    tasks: list[Task],
-    about: dict[str, Any],
-    methods: dict[str, Any],
-    pictures: Any,
-) -> Outcome:
-    columns = ("accuracy", *results.PROBES)
-    table = Table(
-        ["Method", "Paper", "Accuracy", *results.PROBES.values()],
-        [
-            [m, f"{100 * np.mean([PAPER[m][t][0] for t in tasks]):.1f}"]
-            + [results.cell(result, column) for column in columns]
-            for m, result in methods.items()
-        ],
+def outcome(job: Job, tasks: list[Task], about: dict[str, Any], methods: dict[str, Any]) -> Outcome:
+    table = results.table(
+        methods,
+        {m: f"{100 * np.mean([PAPER[m][task][0] for task in tasks]):.1f}" for m in methods},
+        {"accuracy": "Accuracy", **results.PROBES},
         f"Percent, over {len(tasks)} task(s) and {len(job.seeds)} split(s). One setting serves "
         "all tasks; the paper chose each task's by test accuracy. "
         "Probes read the domain on the first split; chance is 50.",
@@ -55,19 +44,12 @@ def outcome(
         ours = (result["tasks"][":".join(task)] for result in methods.values())
         rows.append([" → ".join(task), *(percent(r["accuracy"], r["accuracy_sd"]) for r in ours)])
         rows.append(["paper", *(percent(*PAPER[method][task]) for method in methods)])
-    text = (
-        f"Second layer, on test reviews of {' and '.join(tasks[0])}: without the penalty (nn), "
-        "and with it."
-    )
     return Outcome(
         "Domain adaptation: Amazon reviews",
         f"{about['reviews']:,} reviews, as counts of {about['tokens']:,} words and bigrams.",
         about,
         methods,
         table,
-        [
-            Section("Table 3", "Mean and standard deviation.", [Table(["Task", *methods], rows)]),
-            *([Section("Features", text, pictures)] if pictures else []),
-        ],
+        [Section("Table 3", "Mean and standard deviation.", [Table(["Task", *methods], rows)])],
         results.warnings_of(methods),
     )

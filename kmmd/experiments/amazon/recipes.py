@@ -1,13 +1,6 @@
 """The settings of the Amazon experiment."""
 
-from typing import NamedTuple
-
 from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Whole, Width, settings
-
-
-class Options(NamedTuple):
-    tasks: str | None = None
-    objective: str | None = None
 
 
 @settings

@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kmmd.evidence import arrays
-from kmmd.evidence.report import plots
-from kmmd.evidence.report.pages import Picture
 from kmmd.experiments import results
 from kmmd.experiments.amazon import page
 from kmmd.experiments.amazon.methods import Methods
-from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import Task, accuracy, evidence_for, parse_tasks
 from kmmd.experiments.datasets import reviews
 from kmmd.experiments.datasets.reviews import LABELS, Reviews
@@ -26,13 +22,12 @@ from kmmd.support.progress import progress
 PROBED_EVERY = 10
 
 
-def run(job: Job[Options], folder: Path) -> Outcome:
-    tasks, config = parse_tasks(job.options.tasks), job.config
+def run(job: Job, folder: Path) -> Outcome:
+    tasks, config = parse_tasks(job.tasks), job.config
     data = reviews.load(job.data, config.min_count)
     store, fitter = job.store("runs", data.fingerprint), Methods(config, len(data.vocabulary))
     plan = list(itertools.product(job.methods, tasks, job.seeds))
     runs_of: dict[str, list[dict[str, Any]]] = {method: [] for method in job.methods}
-    pictures = []
     with progress(len(plan), "amazon", "run") as bar:
         for method, task, seed in plan:
             # The first run of a network is shown in the report, with its model and its audit.
@@ -44,7 +39,6 @@ def run(job: Job[Options], folder: Path) -> Outcome:
             runs_of[method].append(files.read_json(place / "run.json"))
             if shown:
                 shutil.copytree(place / "shown", folder / method)
-                pictures.append(Picture(*files.read_json(place / "picture.json")))
             bar.update()
 
     methods = {method: _summary(runs, job) for method, runs in runs_of.items()}
@@ -55,13 +49,13 @@ def run(job: Job[Options], folder: Path) -> Outcome:
         "tokens": len(data.vocabulary),
         "exported_task": ":".join(tasks[0]),
     }
-    return page.outcome(job, tasks, about, methods, pictures)
+    return page.outcome(job, tasks, about, methods)
 
 
 def _once(
     fitter: Methods, data: Reviews, method: str, task: Task, seed: int, place: Path, *, shown: bool
 ) -> None:
-    """Store one run in `place`; if it is `shown`, with its model, audit and picture."""
+    """Store one run in `place`; if it is `shown`, with its model and its audit."""
     seen, source_rows, target_rows = evidence_for(data, task, seed)
     fitted = fitter.fit(method, seen, seed)
     record = {"task": ":".join(task), "seed": seed, "accuracy": accuracy(fitted, data, target_rows)}
@@ -76,14 +70,10 @@ def _once(
         if shown:
             results.save(fitted.model(), place / "shown", "hidden")
             files.write_json(place / "shown" / "vocabulary.json", data.vocabulary)
-            names = [f"{domain}, {label}" for domain in task for label in LABELS]
-            points = arrays.project(features)
-            picture = plots.groups(points, 2 * ids + data.labels[rows], names, f"Method: {method}")
-            files.write_json(place / "picture.json", picture)
     files.write_json(place / "run.json", record)
 
 
-def _summary(runs: list[dict[str, Any]], job: Job[Options]) -> dict[str, Any]:
+def _summary(runs: list[dict[str, Any]], job: Job) -> dict[str, Any]:
     def spread(subset: list[dict[str, Any]]) -> dict[str, float]:
         result = results.summary(subset)
         return {name: result[name] for name in ("accuracy", "accuracy_sd")}

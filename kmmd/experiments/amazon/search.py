@@ -6,7 +6,6 @@ import numpy as np
 
 from kmmd.evidence.audit import attack, probes
 from kmmd.experiments.amazon.methods import Evidence, Fitted, Methods
-from kmmd.experiments.amazon.recipes import Options
 from kmmd.experiments.amazon.tasks import accuracy, evidence_for, parse_tasks
 from kmmd.experiments.datasets import reviews
 from kmmd.experiments.job import Job
@@ -30,12 +29,10 @@ def reverse_validation(
     return fitter.fit(method, back, seed)
 
 
-def search(job: Job[Options]) -> SearchProblem:
+def search(job: Job) -> SearchProblem:
     """Mean accuracy on development reviews, or by the paper's protocol on test reviews."""
-    tasks, (method,) = parse_tasks(job.options.tasks), job.methods
-    objective = checks.choice(
-        "--objective", job.options.objective or "reverse", ("reverse", "target")
-    )
+    tasks, (method,) = parse_tasks(job.tasks), job.methods
+    objective = checks.choice("--objective", job.objective or "reverse", ("reverse", "target"))
     data = reviews.load(job.data, job.config.min_count)
     reach = (0.5, 3.0) if job.config.relative else (0.3, 30.0)
     space = {

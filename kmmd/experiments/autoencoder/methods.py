@@ -43,7 +43,7 @@ def build(config: Config, method: str, shape: tuple[int, ...], seed: int) -> Aut
 
 def train(
     config: Config, method: str, images: np.ndarray, seed: int, checkpoint: Path | None = None
-) -> training.Trained:
+) -> Autoencoder:
     return training.fit_images(
         lambda: build(config, method, images.shape[1:], seed),
         images[: config.digits],
@@ -68,19 +68,6 @@ def plain_svm(clean: np.ndarray, noisy: np.ndarray) -> float:
     return float(cross_val_score(LinearSVC(dual=False), codes, ids, cv=folds).mean())
 
 
-def probes(clean: np.ndarray, noisy: np.ndarray, page: Path | None) -> dict[str, Any]:
-    return results.leak(
-        np.concatenate([clean, noisy]),
-        np.repeat([0, 1], len(clean)),
-        page=page,
-        names=("clean", "noisy"),
-        # A digit's two copies stay in one fold. Apart, each would pull the other to the wrong side.
-        units=np.tile(np.arange(len(clean)), 2),
-        max_rows=2 * PROBED,
-        linear="svm",
-    )
-
-
 def score(
     model: Autoencoder,
     images: np.ndarray,
@@ -92,7 +79,17 @@ def score(
     copies = noisy_copy(images, noise)
     clean, noisy = (np.asarray(model.encoder(model.images(part))) for part in (images, copies))
     if probed:
-        scores = probes(clean[:probed], noisy[:probed], page)
+        count = min(probed, len(images))
+        scores = results.leak(
+            np.concatenate([clean[:count], noisy[:count]]),
+            np.repeat([0, 1], count),
+            page=page,
+            names=("clean", "noisy"),
+            # A digit's copies stay in one fold. Apart, each would pull the other to the wrong side.
+            units=np.tile(np.arange(count), 2),
+            max_rows=2 * PROBED,
+            linear="svm",
+        )
     else:
         scores = results.unprobed(np.concatenate([clean, noisy]))
     return {

@@ -9,24 +9,23 @@ from kmmd.experiments.datasets import mnist
 from kmmd.experiments.job import Job, Outcome
 
 
-def run(job: Job[None], folder: Path) -> Outcome:
+def run(job: Job, folder: Path) -> Outcome:
     data = mnist.load(job.data)
     store = job.store("checkpoints", data.fingerprint)
     noise = job.config.scoring_noise
-    methods, first_runs = {}, {}
+    methods, models = {}, {}
     for method in job.methods:
         runs = []
         for seed in job.seeds:
             first = seed == job.seeds[0]
-            trained = train(job.config, method, data.train, seed, store / f"{method}-{seed}")
-            model = trained.model
+            model = train(job.config, method, data.train, seed, store / f"{method}-{seed}")
             audit = folder / method / "audit.html" if first else None
             scores = score(model, data.test, noise, audit, PROBED if job.is_probed(seed) else 0)
             problems = model.penalty.problems() if model.penalty else {}
             runs.append({"seed": seed, **scores, "problems": problems})
             if first:
                 results.save(model, folder / method)
-                first_runs[method] = trained
+                models[method] = model
         methods[method] = results.summary(runs)
 
     count = len(data.train[: job.config.digits])
@@ -42,7 +41,7 @@ def run(job: Job[None], folder: Path) -> Outcome:
         about,
         methods,
         page.table(methods, noise),
-        page.sections(first_runs, data.test[:16], noise),
+        page.sections(models, data.test[:16], noise),
         results.warnings_of(methods),
         checkpoints=store,
     )

@@ -9,7 +9,7 @@ from kmmd.experiments.job import Job
 from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[None]) -> SearchProblem:
+def search(job: Job) -> SearchProblem:
     """Denoising loss on held-out training digits; the best recipe adds 1 for each point of leak."""
     data, (method,) = mnist.load(job.data), job.methods
     held = min(PROBED, len(data.train) // 6)
@@ -29,7 +29,7 @@ def search(job: Job[None]) -> SearchProblem:
 
     def evaluate(values: dict[str, float], share: float) -> Score:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
-        models = (train(config, method, data.train[:-held], seed)[0] for seed in job.seeds)
+        models = (train(config, method, data.train[:-held], seed) for seed in job.seeds)
         summary = results.summary(
             [
                 score(model, data.train[-held:], config.scoring_noise, probed=probed)

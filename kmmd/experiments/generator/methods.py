@@ -28,12 +28,8 @@ def train_autoencoder(
 
     if not config.code_units:
         return None
-    plan: dict[str, Any] = {
-        "batch_size": 200,
-        "steps": config.code_steps,
-        "label": f"autoencoder, seed {seed}",
-    }
-    return training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)[0]
+    digits, label = images[: config.digits], f"autoencoder, seed {seed}"
+    return training.fit_images(build, digits, 200, config.code_steps, label, checkpoint)
 
 
 def train(
@@ -42,7 +38,7 @@ def train(
     autoencoder: Autoencoder | None,
     seed: int,
     checkpoint: Path | None = None,
-) -> training.Trained:
+) -> Generator:
     def build() -> Generator:
         model = Generator(
             images.shape[1:],
@@ -59,15 +55,11 @@ def train(
         model.compile(optimizer, loss, steps_per_execution=50)
         return model
 
-    plan: dict[str, Any] = {
-        "batch_size": config.batch_size,
-        "steps": config.steps,
-        "label": f"mmd, seed {seed}",
-    }
-    trained = training.fit_images(build, images[: config.digits], checkpoint=checkpoint, **plan)
-    for variable in pixel_layer(trained.model).weights:
+    digits, label = images[: config.digits], f"mmd, seed {seed}"
+    model = training.fit_images(build, digits, config.batch_size, config.steps, label, checkpoint)
+    for variable in pixel_layer(model).weights:
         variable.assign(config.sharpness * variable)
-    return trained
+    return model
 
 
 def pixel_layer(model: Generator) -> keras.layers.Dense:

@@ -6,7 +6,6 @@ import numpy as np
 
 from kmmd.evidence.report import plots
 from kmmd.evidence.report.pages import Picture, Section, Table
-from kmmd.experiments import training
 from kmmd.experiments.generator import sample_quality
 from kmmd.experiments.generator.methods import pixel_layer
 from kmmd.experiments.generator.sample_quality import Judge
@@ -38,7 +37,7 @@ def table(columns: dict[str, dict[str, Any]], judge: Judge) -> Table:
 
 
 def pictures(
-    model: Generator, samples: np.ndarray, gaussian: np.ndarray, judge: Judge, losses: list[float]
+    model: Generator, samples: np.ndarray, gaussian: np.ndarray, judge: Judge
 ) -> list[Section]:
     def grid(rows: np.ndarray, columns: int, caption: str, signed: bool = False) -> Picture:
         return plots.grid(rows.reshape(-1, *model.image_shape), columns, caption, signed=signed)
@@ -48,20 +47,9 @@ def pictures(
         grid(samples[:100], 10, "The first 100 samples, unpicked"),
         grid(gaussian[:100], 10, "A fitted Gaussian, for comparison"),
     ]
-    ends = np.random.default_rng(0).uniform(-1, 1, (2, 6, model.width))
-    paths = np.linspace(ends[0], ends[1], 16, axis=1, dtype="float32").reshape(-1, model.width)
-    walk = grid(np.asarray(model(paths)), 16, "Straight lines between random inputs")
     neighbours = judge.train[sample_quality.nearest(samples[:48], judge.train)[1][:, 0]]
     pairs = np.stack([samples[:48].reshape(3, 16, -1), neighbours.reshape(3, 16, -1)], axis=1)
-    curve = plots.curves(
-        {"log10 of the loss": {"mmd": np.log10(np.maximum(losses, 1e-12)).tolist()}},
-        "updates",
-        "First seed",
-        training.ROUND,
-    )
     return [
         Section("Figure 2", "", figure_2),
-        Section("Interpolations", "", [walk]),
         Section("Nearest training digits", "", [grid(pairs, 16, "Each sample, above its nearest")]),
-        Section("Training", "", [curve]),
     ]

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from kmmd.evidence import auditing
-from kmmd.evidence.report.pages import Section, Table
 from kmmd.experiments import results
 from kmmd.experiments.datasets import mnist
 from kmmd.experiments.generator import page, sample_quality
@@ -14,14 +13,14 @@ from kmmd.experiments.generator.sample_quality import SAMPLES, Judge, flat
 from kmmd.experiments.job import Job, Outcome
 
 
-def run(job: Job[None], folder: Path) -> Outcome:
+def run(job: Job, folder: Path) -> Outcome:
     data, config = mnist.load(job.data), job.config
     store, judge = job.store("checkpoints", data.fingerprint), Judge(data, config.digits)
     gaussian = sample_quality.fitted_gaussian(judge.train, SAMPLES, job.seeds[0])
     runs, sections = [], []
     for seed in job.seeds:
         autoencoder = train_autoencoder(config, data.train, seed, store / f"autoencoder-{seed}")
-        model, losses = train(config, data.train, autoencoder, seed, store / f"mmd-{seed}")
+        model = train(config, data.train, autoencoder, seed, store / f"mmd-{seed}")
         samples = flat(model.generate(SAMPLES, seed))
         runs.append({"seed": seed, **judge.score(samples)})
         if seed == job.seeds[0]:
@@ -29,7 +28,7 @@ def run(job: Job[None], folder: Path) -> Outcome:
             both = [samples[:1000], judge.test[:1000]]
             origin = np.repeat(["generated", "real"], [len(part) for part in both])
             auditing.audit(np.concatenate(both), origin).to_html(folder / "mmd" / "audit.html")
-            sections = page.pictures(model, samples, gaussian, judge, losses)
+            sections = page.pictures(model, samples, gaussian, judge)
 
     methods = {"mmd": results.summary(runs)}
     references = {"real": judge.score_real(), "gaussian": judge.score(gaussian)}
@@ -37,10 +36,6 @@ def run(job: Job[None], folder: Path) -> Outcome:
     columns["Fitted Gaussian"] = references["gaussian"]
     shares = np.mean([r["class_shares"] for r in runs], axis=0)
     methods["mmd"] |= {"class_shares": shares.tolist(), "references": references}
-    by_class = Table(
-        ["Class", *map(str, judge.classes)],
-        [[name, *(f"{s:.1%}" for s in scores["class_shares"])] for name, scores in columns.items()],
-    )
     about = {
         "name": "IDX images",
         "fingerprint": data.fingerprint,
@@ -55,6 +50,6 @@ def run(job: Job[None], folder: Path) -> Outcome:
         about,
         methods,
         page.table(columns, judge),
-        [Section("Classes", "As the classifier sees them.", [by_class]), *sections],
+        sections,
         checkpoints=store,
     )

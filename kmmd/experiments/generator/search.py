@@ -9,7 +9,7 @@ from kmmd.experiments.job import Job
 from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[None]) -> SearchProblem:
+def search(job: Job) -> SearchProblem:
     """The MMD from validation digits, under a fixed kernel. The loss has no weight to search."""
     data = mnist.load(job.data)
     judge = Judge(data, job.config.digits)
@@ -20,7 +20,7 @@ def search(job: Job[None]) -> SearchProblem:
         config = job.config.with_settings(**values, steps=max(1, round(share * job.config.steps)))
         scores = []
         for seed, autoencoder in autoencoders.items():
-            samples = flat(train(config, data.train, autoencoder, seed)[0].generate(SAMPLES, seed))
+            samples = flat(train(config, data.train, autoencoder, seed).generate(SAMPLES, seed))
             scores.append(
                 (judge.recognise(samples)["confident"], judge.mmd(samples, judge.validation))
             )

@@ -4,11 +4,11 @@ from typing import Any
 
 from kmmd.evidence import arrays
 from kmmd.evidence.report import plots
-from kmmd.evidence.report.pages import Picture, Section, Table
+from kmmd.evidence.report.pages import Picture, Section
 from kmmd.experiments import results
 from kmmd.experiments.datasets.yale import GROUPS
 from kmmd.experiments.job import Job, Outcome
-from kmmd.experiments.yale.recipes import ROUND, Options
+from kmmd.experiments.yale.recipes import ROUND
 from kmmd.experiments.yale.trial import TrainedNetwork
 
 PAPER = {"plain": 72, "linear": 78, "gaussian": 82}
@@ -27,11 +27,7 @@ def figure_1(trial: TrainedNetwork, caption: str) -> Picture:
 
 
 def outcome(
-    job: Job[Options],
-    data: dict[str, Any],
-    methods: dict[str, Any],
-    curves: dict[str, Any],
-    figures: Any,
+    job: Job, data: dict[str, Any], methods: dict[str, Any], curves: dict[str, Any], figures: Any
 ) -> Outcome:
     columns = {
         "accuracy": "Accuracy",
@@ -46,9 +42,10 @@ def outcome(
     stop = "at the last step"
     if job.protocol == "paper":
         stop = "at the step with the best test accuracy (the paper's protocol)"
-    table = Table(
-        ["Method", "Paper", *columns.values()],
-        [[m, PAPER.get(m, ""), *(results.cell(r, c) for c in columns)] for m, r in methods.items()],
+    table = results.table(
+        methods,
+        PAPER,
+        columns,
         f"Percent, on {data['name']}, {stop}. "
         f"The best during training is the highest test accuracy, read every {ROUND} updates: "
         "it is the paper's measure, and test images pick it. "

@@ -1,13 +1,8 @@
 """The settings of the Yale experiment."""
 
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from kmmd.experiments.recipes import Amount, Count, Positive, Rate, Recipe, Width, settings
-
-
-class Options(NamedTuple):
-    split: Path | None = None
 
 
 @settings

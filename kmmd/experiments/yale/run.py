@@ -6,12 +6,11 @@ from kmmd.experiments import results
 from kmmd.experiments.datasets import yale_splits
 from kmmd.experiments.job import Job, Outcome
 from kmmd.experiments.yale import page
-from kmmd.experiments.yale.recipes import Options
 from kmmd.experiments.yale.study import Study
 from kmmd.experiments.yale.trial import TrainedNetwork
 
 
-def run(job: Job[Options], folder: Path) -> Outcome:
+def run(job: Job, folder: Path) -> Outcome:
     study, first = Study(job), job.seeds[0]
     faces = "real faces" if job.data else "synthetic faces"
     methods, curves, figures = {}, {}, []
@@ -38,7 +37,7 @@ def run(job: Job[Options], folder: Path) -> Outcome:
         "name": "Extended Yale B" if job.data else "synthetic faces",
         "synthetic": not job.data,
         "fingerprint": study.faces.fingerprint,
-        "split": job.options.split.name if job.options.split else "drawn by seed",
+        "split": job.split.name if job.split else "drawn by seed",
         "train": len(split.train),
         "test": len(split.test),
         "people": study.people.tolist(),

@@ -4,13 +4,12 @@ import numpy as np
 
 from kmmd.experiments import results
 from kmmd.experiments.job import Job
-from kmmd.experiments.yale.recipes import Options
 from kmmd.experiments.yale.study import Study
 from kmmd.experiments.yale.trial import TrainedNetwork
 from kmmd.tuning.problem import Score, SearchProblem
 
 
-def search(job: Job[Options]) -> SearchProblem:
+def search(job: Job) -> SearchProblem:
     """Validation accuracy less a tenth of the linear probe; for `plain`, the accuracy alone."""
     study, (method,) = Study(job), job.methods
     reach = (0.1, 1.5) if job.config.relative else (3.0, 40.0)

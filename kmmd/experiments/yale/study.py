@@ -11,7 +11,7 @@ from kmmd.experiments.datasets import synthetic_faces, yale, yale_splits
 from kmmd.experiments.datasets.yale import Faces
 from kmmd.experiments.datasets.yale_splits import Split
 from kmmd.experiments.job import Job
-from kmmd.experiments.yale.recipes import ROUND, Config, Options
+from kmmd.experiments.yale.recipes import ROUND, Config
 from kmmd.models.classifier import classifier
 from kmmd.models.preprocessing import LocalContrast
 
@@ -39,12 +39,12 @@ def smoothed_cross_entropy(smoothing: float) -> Any:
 class Study:
     """The faces as the networks see them, and a compiled network for each method."""
 
-    def __init__(self, job: Job[Options]) -> None:
-        if job.options.split and not job.data:
+    def __init__(self, job: Job) -> None:
+        if job.split and not job.data:
             raise ValueError("--split names real images, so it needs --data too.")
         self.job = job
         self.faces: Faces = yale.load(job.data) if job.data else synthetic_faces.render()
-        self.given = yale_splits.read(job.options.split, self.faces) if job.options.split else None
+        self.given = yale_splits.read(job.split, self.faces) if job.split else None
         self.everyone = self.faces.people
         self.people = np.unique(self.everyone[self.split(job.seeds[0]).train])
         self.labels = np.searchsorted(self.people, self.everyone)
