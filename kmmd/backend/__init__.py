@@ -18,14 +18,9 @@ _supported(os.environ.get("KERAS_BACKEND") or "tensorflow", "KERAS_BACKEND")
 
 import keras  # noqa: E402
 
-from kmmd.backend.interface import (  # noqa: E402
-    Backend,
-    Differentiated,
-    SelfDifferentiating,
-    Tensor,
-)
+from kmmd.backend.interface import Backend, Differentiated, Tensor  # noqa: E402
 
 _name = _supported(keras.backend.backend(), "Keras's configuration")
 backend: Backend = importlib.import_module(f"kmmd.backend.{_name}").BACKEND
 
-__all__ = ["Backend", "Differentiated", "SelfDifferentiating", "Tensor", "backend"]
+__all__ = ["Backend", "Differentiated", "Tensor", "backend"]

@@ -117,14 +117,11 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def with_shared_gradient(
-        self,
-        part: Callable[[Tensor], SelfDifferentiating],
-        inputs: Sequence[Tensor],
-        constants: Any,
+        self, part: Callable[..., Differentiated], inputs: Sequence[Tensor], constants: Any
     ) -> tuple[Tensor, Any]:
-        """`with_gradient` for the sum of `part(index)` over those devices, each running its own.
+        """`with_gradient` for the sum of `part` over those devices, each running its own.
 
-        All of them must have the same inputs, and find the same `extra`.
+        `part` takes the device's index first. All have the same inputs, and find the same `extra`.
         """
 
     @abc.abstractmethod

@@ -139,15 +139,12 @@ class Jax(Backend):
         return int(distribution.device_mesh.devices.size)
 
     def with_shared_gradient(
-        self,
-        part: Callable[[Tensor], SelfDifferentiating],
-        inputs: Sequence[Tensor],
-        constants: Any,
+        self, part: Callable[..., Differentiated], inputs: Sequence[Tensor], constants: Any
     ) -> tuple[Tensor, Any]:
         mesh, whole = keras.distribution.distribution().device_mesh.backend_mesh, jax.P()
 
         def on_one_device(wanted: tuple[bool, ...], *arguments: Any) -> Differentiated:
-            result = part(jax.lax.axis_index(mesh.axis_names))(wanted, *arguments)
+            result = part(jax.lax.axis_index(mesh.axis_names), wanted, *arguments)
             value, gradients = jax.lax.psum((result.value, result.gradients), mesh.axis_names)
             return Differentiated(value, gradients, result.extra)
 

@@ -188,14 +188,11 @@ class TensorFlow(Backend):
         return self.replica_count()
 
     def with_shared_gradient(
-        self,
-        part: Callable[[Tensor], SelfDifferentiating],
-        inputs: Sequence[Tensor],
-        constants: Any,
+        self, part: Callable[..., Differentiated], inputs: Sequence[Tensor], constants: Any
     ) -> tuple[Tensor, Any]:
         # The gradient of `all_gather`, which made the inputs, adds up the replicas' gradients.
         index = tf.cast(self.replica_index(), "int32")
-        value, extra = self.with_gradient(part(index), inputs, constants)
+        value, extra = self.with_gradient(functools.partial(part, index), inputs, constants)
         return tf.distribute.get_replica_context().all_reduce("SUM", value), extra
 
     def call_host_if(

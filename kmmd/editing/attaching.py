@@ -1,6 +1,5 @@
 """Putting a penalty on a model that exists."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -79,8 +78,7 @@ def attach(
         raise ValueError(f"`layer` must name one or more layers, each once. Received: {layer!r}")
     penalty.within_class = within
     if is_default:
-        named = [functools.reduce(keras.Model.get_layer, path, base) for path in paths]
-        activations = {getattr(each, "activation", None) for each in named}
+        activations = {getattr(graphs.layer_at(base, p), "activation", None) for p in paths}
         penalty.undo_tanh = activations == {keras.activations.tanh}
     kind = "nuisance" if isinstance(penalty, HSICRegularization) else "groups"
     extras = [_new_input(base, kind) if groups is None else groups]

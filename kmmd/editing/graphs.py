@@ -1,5 +1,6 @@
 """Walking and replaying the graph of a functional or Sequential model."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -81,6 +82,7 @@ def is_optional(tensor: keras.KerasTensor) -> bool:
 
 def layer_paths(model: keras.Model) -> list[LayerPath]:
     """The path of every layer, through nested models."""
+    Graph.of(model)
     paths: list[LayerPath] = []
     for layer in model.layers:
         if not isinstance(layer, keras.layers.InputLayer):
@@ -90,9 +92,12 @@ def layer_paths(model: keras.Model) -> list[LayerPath]:
     return paths
 
 
+def layer_at(model: keras.Model, path: LayerPath) -> Any:
+    return functools.reduce(keras.Model.get_layer, path, model)
+
+
 def find(model: keras.Model, name: str) -> LayerPath:
     """The path of the layer called `name`, or `outer/name`."""
-    Graph.of(model)
     paths = layer_paths(model)
     wanted = tuple(str(name).split("/"))
     matches = [wanted] if wanted in paths else [p for p in paths if p[-len(wanted) :] == wanted]

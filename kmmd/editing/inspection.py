@@ -60,20 +60,12 @@ def _features(call: Node) -> Any:
 
 def penalty_paths(model: keras.Model) -> list[LayerPath]:
     """The path of each penalty, from the inputs on."""
-    graphs.Graph.of(model)
-    paths: list[LayerPath] = []
-    for layer in model.layers:
-        if isinstance(layer, Penalty):
-            paths.append((layer.name,))
-        elif graph_of(layer):
-            paths += [(layer.name, *path) for path in penalty_paths(layer)]
-    return paths
+    return [p for p in graphs.layer_paths(model) if isinstance(graphs.layer_at(model, p), Penalty)]
 
 
 def penalised_layers(model: keras.Model, path: LayerPath) -> list[str]:
     """The names of the layers whose results the penalty at `path` takes as features."""
-    for name in path[:-1]:
-        model = model.get_layer(name)
+    model = graphs.layer_at(model, path[:-1])
     penalty, names = model.get_layer(path[-1]), []
     for node in graphs.upstream_nodes(graphs.Graph.of(model).outputs):
         if node.operation is penalty:

@@ -46,7 +46,7 @@ class Comparison(Protocol):
 
 
 def _pool_of(rows: Membership) -> Pool:
-    share = ratio(ops.sum(rows.mass, axis=1), ops.sum(ids.totals(rows.mass, None)))
+    share = ratio(ops.sum(rows.mass, axis=1), ops.sum(rows.mass))
     return Pool(share, ops.max(rows.mass, axis=1, keepdims=True) > 0)
 
 
@@ -123,7 +123,6 @@ class TwoSamples:
         # Rows that set the bandwidth feel the gradient of all the others through it.
         leading = leader.rows if second_alone and self.scaled_by_first else None
         used = None if leader.used is None else leader.rows + follower.rows
-        all_kept = leader.weight is None and follower.weight is None and used is None
 
         def split(gradients: list[Tensor]) -> list[Tensor]:
             parts = list(zip(*map(joining.parted, gradients), strict=True))
@@ -133,7 +132,7 @@ class TwoSamples:
         return Arrangement(
             [joining.joined(matrices.stacked([*pair])) for pair in pairs],
             Membership(ops.cast(positions(mass) >= leader.rows, "int32"), None, mass[:, None]),
-            Pool(share, None if all_kept else mass[:, None] > 0),
+            Pool(share, mass[:, None] > 0),
             two_samples.weigh,
             Work(any(wanted), leading, used),
             ~ops.all(ops.concatenate(given) >= 0),

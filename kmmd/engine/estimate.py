@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from kmmd.backend import Differentiated, SelfDifferentiating, Tensor, backend
+from kmmd.backend import Differentiated, Tensor, backend
 from kmmd.engine import diagnosis, hardware, health, sparsity, views, widths
 from kmmd.engine.batch import Batch, Device, Sample, map_tensors
 from kmmd.engine.comparisons import Arrangement, Comparison, Nuisance
@@ -73,14 +73,11 @@ class Plan:
             function = compiled(plan, Outputs(wanted, diagnose, devices))
             return function(rest[0].with_features(features), rest[1]._replace(device=device))
 
-        def part(device: Tensor | None) -> SelfDifferentiating:
-            return functools.partial(run, device)
-
         constants = batch.with_features(itertools.repeat(None)), settings
         if devices == 1:
-            value, signs = backend.with_gradient(part(None), features, constants)
+            value, signs = backend.with_gradient(functools.partial(run, None), features, constants)
         else:
-            value, signs = backend.with_shared_gradient(part, features, constants)
+            value, signs = backend.with_shared_gradient(run, features, constants)
             value += ops.stop_gradient(self.possible(value) - value)
         return Estimate(value, Health(*ops.unstack(signs)) if diagnose else None)
 

@@ -9,13 +9,10 @@ from keras import ops
 
 from kmmd.backend import Tensor, backend
 from kmmd.engine.bands import Layout, add_at, ceil_div, put
-from kmmd.kernels import distances
 from kmmd.kernels.distances import Points
 
 #: Up to this width the rows are transposed for the columns' gradient, and above it the tile.
 NARROW_ROWS = 256
-#: Rows are padded with zeros to a multiple of this width. A CPU takes 64 features faster than 61.
-LANES = 4
 #: With this many rows, a CPU takes a lone tile as a triangle of three smaller ones. Above that, XLA
 #: shares the whole tile's products among cores, which gains more.
 HALVED_ROWS = range(160, 384)
@@ -38,18 +35,9 @@ def fits_one_tile(rows: Any) -> bool:
     return isinstance(rows, int) and rows <= _largest_tile(0)[0]
 
 
-def halves_lone_tile(rows: Any) -> bool:
-    return rows in HALVED_ROWS and not backend.on_accelerator()
-
-
-def gains_by_skipping(rows: Any) -> bool:
-    """Whether a branch that skips small steps saves time. An accelerator would wait for it."""
-    return isinstance(rows, int) and not backend.on_accelerator()
-
-
 def compares_all_ids(rows: Any) -> bool:
     """Whether comparing each row's id with every other's is faster than sorting and scattering."""
-    return isinstance(rows, int) and rows <= (2048 if backend.on_accelerator() else FEW_ROWS)
+    return isinstance(rows, int) and rows <= FEW_ROWS
 
 
 def layout(rows: Any, step: int = 1) -> Layout:
@@ -58,13 +46,6 @@ def layout(rows: Any, step: int = 1) -> Layout:
     fewest = step * ceil_div(rows, step * most)
     options = [Layout(n, multiple * ceil_div(rows, n * multiple)) for n in (fewest, fewest + step)]
     return min(options, key=math.prod) if isinstance(rows, int) else options[0]  # least padding
-
-
-def widened(points: Points) -> Points:
-    width = points.rows.shape[1]
-    if width <= distances.NARROW or width % LANES == 0:
-        return points
-    return points._replace(rows=ops.pad(points.rows, [[0, 0], [0, -width % LANES]]))
 
 
 def row_sums(tile: Tensor) -> Tensor:
@@ -82,19 +63,7 @@ def stored(values: Tensor) -> Tensor:
     XLA repeats cheap work in each step that uses its result, and then finds those steps large
     enough to wake other cores for. It never repeats a division, and cannot see that this is by 1.
     """
-    if backend.on_accelerator() or not fits_one_tile(values.shape[0]):
-        return values
-    return values / (1 + 0 * values)
-
-
-def total(values: Tensor) -> Tensor:
-    """The sum of a matrix's rows, as one row. Autodiff may not pass through it."""
-    rows = values.shape[0]
-    if backend.on_accelerator() or rows is None or rows > FEW_ROWS:
-        return ops.sum(values, axis=0, keepdims=True)
-    # Each reduction adds to the time that a CPU takes to start a compiled function, and a product
-    # does not. XLA would turn a product of two vectors back into one.
-    return backend.matmul(ops.ones((2, rows), ops.dtype(values)), values)[:1]
+    return values / (1 + 0 * values) if fits_one_tile(values.shape[0]) else values
 
 
 def vector(entries: Sequence[Any], dtype: str) -> Tensor:

@@ -70,7 +70,7 @@ def measure(
             narrow, wide = narrow | is_narrow, wide | is_wide
         return _Faults(collapsed, narrow, wide, mean_square)
 
-    if hardware.gains_by_skipping(share.shape[0]) and share.shape[0] > _GLANCED_PAIRS:
+    if (share.shape[0] or 0) > _GLANCED_PAIRS:
         sound = functools.reduce(operator.and_, [_plainly_sound(view, share) for view in every])
         faults = _unless(sound, search, none)
     else:

@@ -60,7 +60,7 @@ def _numbered_groups(groups: Tensor) -> Tensor:
     """Most batches' ids are small already, and need no sorting. Nor do those of few rows."""
     if hardware.compares_all_ids(groups.shape[0]):
         return groups
-    if not hardware.gains_by_skipping(groups.shape[0]):
+    if groups.shape[0] is None:
         return _numbered(groups)[0]
     return ops.cond(
         ops.cast(ops.max(groups), "float32") < groups.shape[0],
@@ -72,7 +72,7 @@ def _numbered_groups(groups: Tensor) -> Tensor:
 def totals(values: Tensor, ids: Tensor | None) -> Tensor:
     """For each row, the sum of `values` over the rows that share its id (None: over all)."""
     if ids is None:
-        return hardware.total(values)
+        return ops.sum(values, axis=0, keepdims=True)
     if hardware.compares_all_ids(ids.shape[0]):
         return backend.matmul(ops.cast(ids[:, None] == ids[None, :], ops.dtype(values)), values)
     return backend.take(ops.segment_sum(values, ids, ops.shape(ids)[0]), ids)

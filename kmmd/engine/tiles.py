@@ -58,7 +58,7 @@ class Summand(NamedTuple):
         """The same for any weights `a` on the pairs of two sets of points."""
         each = zip(self.terms, left, right, strict=True)
         values, slopes = zip(*(term.between(x, y) for term, x, y in each), strict=True)
-        total = hardware.total(row_sums(a * (_product(values) - self.typical)))[0, 0]
+        total = ops.sum(row_sums(a * (_product(values) - self.typical)))
         return total, [_product([a, slope, *_others(values, v)]) for v, slope in enumerate(slopes)]
 
     @property
@@ -78,7 +78,7 @@ class Summand(NamedTuple):
             for v, term in enumerate(self.terms)
         ]
         own = diagonal * (_product(values) - self.typical)
-        return Summed(summed.value + hardware.total(own[:, None])[0, 0], gradients)
+        return Summed(summed.value + ops.sum(own), gradients)
 
 
 def _product(factors: Sequence[Tensor]) -> Tensor:
@@ -95,21 +95,18 @@ def _same_row(left: Points, right: Points, offset: Any) -> Tensor:
 
 def weighted_sum(summand: Summand, points: Sequence[Points], work: Work) -> Summed:
     """The sum over all pairs, and its gradient."""
-    whole = Band(tuple(map(hardware.widened, points)), summand.weights.factors)
+    whole = Band(tuple(points), summand.weights.factors)
     if work.device is None and hardware.fits_one_tile(ops.shape(points[0].rows)[0]):
         summed = lone_tile(summand, whole, work)
     else:
         summed = _many_tiles(summand, whole, work)
-    narrowed = [
-        g[:, : view.rows.shape[1]] for g, view in zip(summed.gradients, points, strict=True)
-    ]
-    return summand.with_diagonal(Summed(summed.value, narrowed), points, work)
+    return summand.with_diagonal(summed, points, work)
 
 
 def lone_tile(summand: Summand, band: Band, work: Work) -> Summed:
     """The sum over the pairs `i != j` of rows that fit in one tile."""
     rows = [view.rows for view in band.points]
-    if summand.weights.is_cheap and hardware.halves_lone_tile(rows[0].shape[0]):
+    if summand.weights.is_cheap and rows[0].shape[0] in hardware.HALVED_ROWS:
         value, parts = _three_quarters(summand, band)
     else:
         value, tiles = summand.tile(band, band, 0)
@@ -270,7 +267,7 @@ def multiply(
         tile = term.between(left, right)[0] - term.typical
         return backend.matmul(ops.where(_same_row(left, right, offset), 0, tile), block)
 
-    points, total = hardware.widened(points), ops.shape(columns)[0]
+    total = ops.shape(columns)[0]
     if hardware.fits_one_tile(total):
         return product(points, points, columns, 0)
     layout = hardware.layout(total)

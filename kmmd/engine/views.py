@@ -20,11 +20,11 @@ class Pool(NamedTuple):
     """Which rows set the mean and the spread."""
 
     share: Tensor  # adds up to 1
-    kept: Tensor | None  # (N, 1); None if no row can have been left out
+    kept: Tensor  # (N, 1)
 
     def masked(self, values: Tensor) -> Tensor:
         """With zeros in the rows that are left out, which may hold anything, NaN included."""
-        return values if self.kept is None else ops.where(self.kept, values, 0)
+        return ops.where(self.kept, values, 0)
 
 
 class Part(NamedTuple):

@@ -131,7 +131,7 @@ class TableFile:
             size += self._arrays.path.stat().st_size
         if size > MOST_BYTES:
             raise ValueError(f"{self.path} is over 4 GiB, the limit. Save a subsample.")
-        ((frame, _),) = self._pieces(wanted, (), groups, complete, whole=True)
+        ((frame, _),) = self.pieces(wanted, (), groups, complete, whole=True)
         return frame
 
     def pieces(
@@ -140,18 +140,9 @@ class TableFile:
         kept: Sequence[str] = (),
         groups: Collection[str] = (),
         complete: Collection[str] = (),
+        whole: bool = False,
     ) -> Iterator[tuple[pd.DataFrame, dict[str, pa.ChunkedArray]]]:
         """What `read` gives, some rows at a time, and the `kept` columns as the file holds them."""
-        return self._pieces(wanted, kept, groups, complete, whole=False)
-
-    def _pieces(
-        self,
-        wanted: Sequence[str | Column],
-        kept: Sequence[str],
-        groups: Collection[str],
-        complete: Collection[str],
-        whole: bool,
-    ) -> Iterator[tuple[pd.DataFrame, dict[str, pa.ChunkedArray]]]:
         known = [Column(each) if isinstance(each, str) else each for each in wanted]
         entries = self._entries([column.name for column in known])
         inside = {name for names in entries.values() for name in names}

@@ -15,7 +15,6 @@ MOST_BYTES = 2**30
 class Layout(enum.Enum):
     """What the elements of a data set hold, in the words that an error uses."""
 
-    INPUTS = "x alone"
     WITH_TARGETS = "(x, y)"
     WITH_GROUPS = "(x, groups) or (x, groups, labels)"
     FOR_PENALTY = "((x, groups), y)"
@@ -46,8 +45,6 @@ def parse(name: str, element: Any, layout: Layout) -> Parts:
         element: What the data set yields.
         layout: What that should hold.
     """
-    if layout is Layout.INPUTS:
-        return Parts(element)
     refusal = ValueError(f"`{name}` must yield {layout.value}. Received: {_outline(element)}")
     if not isinstance(element, tuple) or len(element) not in (2, 3):
         raise refusal

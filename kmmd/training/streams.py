@@ -116,14 +116,14 @@ def _specs(sources: list[Any], targets: list[Any]) -> tuple[Any, Any]:
     if not sources:
         raise ValueError("`labelled` must hold a data set of rows (x, y). Received: none")
     first = parse("labelled", sources[0].element_spec, Layout.WITH_TARGETS)
-    for name, layout, spec, datasets in (
-        ("labelled", Layout.WITH_TARGETS, (first.x, first.y), sources),
-        ("unlabelled", Layout.INPUTS, first.x, targets),
+    for name, form, spec, datasets in (
+        ("labelled", "(x, y)", (first.x, first.y), sources),
+        ("unlabelled", "x alone", first.x, targets),
     ):
         for dataset in datasets:
             if dataset.element_spec != spec:
                 raise ValueError(
-                    f"`{name}` must yield single rows of {layout.value} like those of the first "
+                    f"`{name}` must yield single rows of {form} like those of the first "
                     f"labelled set, {spec}. Received: {dataset.element_spec}"
                 )
     return first.x, first.y

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,25 +21,11 @@ UNEVEN_SHARDS = (
 _NO_SIGNS = Health(*[0.0] * len(Health._fields))
 
 
-class Sums(NamedTuple):
-    """Each figure of each batch, times the batch's rows, added up."""
-
-    rows: Any
-    uneven_shards: Any
-    value: Any
-    health: Health
-
-    def flat(self) -> list[Any]:
-        return [self.rows, self.uneven_shards, self.value, *self.health]
-
-    @classmethod
-    def from_flat(cls, entries: Any) -> "Sums":
-        rows, uneven_shards, value, *signs = entries
-        return cls(rows, uneven_shards, value, Health(*signs))
-
-
 class RunningTotals:
-    """`Sums` in one variable. The layer owns it, as on JAX a layer cannot update a metric's.
+    """Each figure of each batch, times the batch's rows, added up in one variable.
+
+    It holds the rows, the uneven shards, the value and then the signs of `Health`. The layer owns
+    it, as on JAX a layer cannot update a metric's.
 
     Args:
         diagnose: Puts a mean `Health` into words.
@@ -70,13 +56,13 @@ class RunningTotals:
         health = estimate.health or _NO_SIGNS
         if not training:  # validation data often hold one group, and rightly so
             uneven, health = False, health._replace(one_group=0.0, too_few_rows=0.0)
-        self._add(Sums(1.0, uneven, ops.stop_gradient(estimate.value), health), rows)
+        self._add([1.0, uneven, ops.stop_gradient(estimate.value), *health], rows)
 
     def add_invalid(self, invalid: Tensor) -> None:
-        self._add(Sums(0.0, 0.0, 0.0, _NO_SIGNS._replace(invalid=invalid)), 1)
+        self._add([0.0, 0.0, 0.0, *_NO_SIGNS._replace(invalid=invalid)], 1)
 
-    def _add(self, sums: Sums, rows: Tensor) -> None:
-        entries = hardware.vector(sums.flat()[: self.variable.shape[0]], "float32")
+    def _add(self, figures: list[Any], rows: Tensor) -> None:
+        entries = hardware.vector(figures[: self.variable.shape[0]], "float32")
         self.variable.assign_add(ops.cast(rows, "float32") * entries)
         self._read = backend.log_reader(self.variable)
 
@@ -84,15 +70,15 @@ class RunningTotals:
         self.variable.assign(ops.zeros(self.variable.shape, "float32"))
 
     def mean(self) -> Tensor:
-        sums = Sums.from_flat(ops.unstack(self._read()))
-        return sums.value / ops.maximum(sums.rows, 1)
+        rows, _, value, *_ = ops.unstack(self._read())
+        return value / ops.maximum(rows, 1)
 
     def problems(self) -> dict[str, str]:
-        sums = Sums.from_flat(np.asarray(self._read()))
-        if not sums.rows > 0:
+        rows, uneven, _, *signs = np.asarray(self._read())
+        if not rows > 0:
             return {}
-        problems = self.diagnose(Health(*(sign / sums.rows for sign in sums.health)))
-        return {**problems, "uneven_shards": UNEVEN_SHARDS} if sums.uneven_shards > 0 else problems
+        problems = self.diagnose(Health(*(sign / rows for sign in signs)))
+        return {**problems, "uneven_shards": UNEVEN_SHARDS} if uneven > 0 else problems
 
     def warn_of_problems(self) -> None:
         """Warn of each problem, once."""

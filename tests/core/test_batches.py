@@ -20,7 +20,6 @@ def first_rows(dataset):
 @pytest.mark.parametrize(
     ("element", "layout", "expected"),
     [
-        (("a", "b"), Layout.INPUTS, Parts(("a", "b"))),
         ((("x", "g"), "y"), Layout.WITH_TARGETS, Parts(("x", "g"), "y")),
         (("x", "g"), Layout.WITH_GROUPS, Parts("x", groups="g")),
         (("x", "g", "c"), Layout.WITH_GROUPS, Parts("x", groups="g", labels="c")),
