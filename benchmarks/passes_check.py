@@ -90,10 +90,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=160, help="for hide, and a tenth for erase")
     parser.add_argument("--jobs", type=int, default=2, help="folders at a time")
+    parser.add_argument("--job", choices=["hide", "erase"], default="", help="its folders alone")
     given = parser.parse_args()
     rows = joblib.Parallel(given.jobs, return_as="generator")(
         joblib.delayed(case)(name, given.draws // (10 if name.startswith("erase") else 1))
         for name in FOLDERS
+        if name.startswith(given.job)
     )
     header = ["Folder", "Its verdict", *(f"Passes on {size} rows" for size in SIZES)]
     harness.table([*header, "Small batches missed"], rows)

@@ -20,6 +20,9 @@ from kmmd.jobs.hiding.testing import classes_of
 from kmmd.jobs.workflow.reading import class_numbers
 
 Figures = dict[str, Any]
+#: An eraser's attackers learn here from the new rows alone, and miss more of a leak than those that
+#: had the training rows. The interval reaches this much further up (benchmarks/passes_check.py).
+UNTAUGHT_REACH = 1.5
 
 
 def groups_of(metrics: Figures, frame: pd.DataFrame) -> tuple[dict[str, Any], list[str]]:
@@ -59,6 +62,7 @@ def judge(
     figures: Figures = {}
     if is_eraser:
         leak = search.measure(model.autoencoder(), like, None)
+        leak = leak._replace(high=min(leak.value + UNTAUGHT_REACH * (leak.high - leak.value), 1.0))
         judged = search.judge(leak, max_leak, like, None, model.lost_)
     else:
         leak, judged, figures = _judge_codes(model, metrics, like)
