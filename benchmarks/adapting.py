@@ -1,14 +1,18 @@
-"""The time and memory that `AdaptiveClassifier.fit` takes, on synthetic embeddings."""
+"""The time and memory that `AdaptiveClassifier.fit` takes, on synthetic embeddings.
+
+To time another checkout, put it first on PYTHONPATH.
+"""
 
 import argparse
 
 import harness
 import numpy as np
+import threadpoolctl
 
 import kmmd
 
 #: The rows of each domain, and the columns.
-SIZES = {"small": (2000, 800), "medium": (25_000, 768), "large": (100_000, 768)}
+SIZES = {"tiny": (600, 128), "small": (2000, 800), "medium": (25_000, 768), "large": (100_000, 768)}
 CLASSES, LATENT = 10, 48
 
 
@@ -26,11 +30,15 @@ def domain(rows: int, columns: int, number: int) -> tuple[np.ndarray, np.ndarray
 
 def measure(rows: int, columns: int) -> list[object]:
     (x, y), (target, truth) = (domain(rows, columns, number) for number in (1, 2))
-    model = kmmd.AdaptiveClassifier(random_state=0)
+    model = kmmd.AdaptiveClassifier(random_state=0).fit(x[:200], y[:200], target=target[:200])
     seconds = harness.first_call(lambda: model.fit(x, y, target=target))[1]
     peak, accuracy = harness.resident_mib("VmHWM"), model.score(target[:2000], truth[:2000])
+    alone = "not run"
+    if rows <= 2000:
+        with threadpoolctl.threadpool_limits(1):
+            alone = f"{harness.first_call(lambda: model.fit(x, y, target=target))[1]:.1f}"
     size = f"{rows:,} + {rows:,} × {columns}"
-    return [size, f"{seconds:.0f}", f"{peak:,.0f}", model.chosen_, f"{accuracy:.1%}"]
+    return [size, f"{seconds:.1f}", alone, f"{peak:,.0f}", f"{accuracy:.1%}"]
 
 
 def main() -> None:
@@ -38,7 +46,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     sizes = parser.parse_args().sizes
     print(harness.hardware())
-    header = ["Rows × columns", "Seconds", "Peak MiB", "Chosen", "Accuracy"]
+    header = ["Rows × columns", "Seconds", "On one thread", "Peak MiB", "Accuracy"]
     harness.table(header, (measure(*SIZES[size]) for size in sizes))
 
 

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import skada
-from domains import SHIFTED, Domain
+from domains import FAMILIES, OTHERS, Domain
 from joblib import Parallel, delayed
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import normalize
 
-from kmmd.frames.schema import Column
+from kmmd.jobs.adapting import domains as kmmd_domains
 from kmmd.jobs.adapting import inputs
 from kmmd.jobs.adapting.embedding import Embedding
 
@@ -36,19 +36,21 @@ METHODS: dict[str, Callable[[Any], Any]] = {
 
 def preparations(source: Domain, target: Domain) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """kmmd's own encoding, with each domain standardised; and kmmd's principal components."""
-    rows = [each.x.astype("float32") for each in (source, target)]
-    encoding = inputs.encodings([Column(str(i)) for i in range(rows[0].shape[1])], rows)[0]
+    read = kmmd_domains.read(kmmd_domains.Domain(*source), kmmd_domains.Domain(target.x), None)
+    assert read.target
+    rows = [read.source.x, read.target.x]
+    encoding = inputs.encodings(read.columns, rows)[0]
     x, other = (inputs.encode(encoding, each) for each in rows)
     if not sparse.issparse(x):
         a, b = (normalize((r - r.mean(axis=0)) * inputs.scales(r.var(axis=0))) for r in (x, other))
         yield "columns", a, b
-    one_source = np.zeros(len(source.y), int)
-    embedded = Embedding.of(x, one_source, other, is_table=False, seed=0)
+    embedded = Embedding.of(read.source.with_x(x), read.target.with_x(other), seed=0)
     yield "components", normalize(embedded.source), normalize(embedded.target)
 
 
 def accuracies(source: Domain, target: Domain) -> dict[tuple[str, str], float]:
     warnings.simplefilter("ignore")
+    source = source.take(np.flatnonzero(np.bincount(source.y)[source.y] >= 8))  # as kmmd does
     scores = {}
     domains = np.repeat([1, -1], [len(source.y), len(target.y)])
     y = np.concatenate([source.y.astype(int), np.full(len(target.y), -1)])
@@ -64,14 +66,17 @@ def accuracies(source: Domain, target: Domain) -> dict[tuple[str, str], float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(SHIFTED), help=", ".join(SHIFTED))
+    parser.add_argument("names", nargs="*", default=list(FAMILIES), help=", ".join(FAMILIES))
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1], metavar="N")
+    parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
     given = parser.parse_args()
     for name in given.names:
         randoms = map(np.random.default_rng, given.seeds)
-        tasks = (task for random in randoms for task in SHIFTED[name](given.data, random))
-        found = Parallel(n_jobs=-1)(delayed(accuracies)(*task) for task in tasks)
+        tasks = (
+            task for random in randoms for task in (FAMILIES | OTHERS)[name](given.data, random)
+        )
+        found = Parallel(given.jobs)(delayed(accuracies)(*task) for task in tasks)
         scores = pd.concat(map(pd.Series, found), axis=1)
         means = scores.mean(axis=1).groupby(level=0).max()
         print(f"{name}:", ", ".join(f"{key} {x:.1%}" for key, x in means.items()), flush=True)

@@ -1,6 +1,7 @@
 """`kmmd adapt`."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,6 +22,8 @@ def run(
     features: str | None,
     ignore: str | None,
     units: str | None,
+    labelled: Path | None,
+    suggest: int | None,
     test: Path | None,
     output: Path,
     overwrite: bool,
@@ -41,22 +44,32 @@ def run(
     roles = [name for name in (label, domain, units) if name]
     taken = [*roles, *file.find_all(ignore)]
     names = file.features(features, taken)
-    labelled = file.read([*names, *roles], groups=roles, complete=[label, *filter(None, [units])])
-    labelled[label] = as_text(labelled[label])  # classes are stored and predicted as text
-    columns = schema.infer(selecting.as_frame(labelled[names]))
+    seen = file.read([*names, *roles], groups=roles, complete=[label, *filter(None, [units])])
+    seen[label] = as_text(seen[label])  # classes are stored and predicted as text
+    columns = schema.infer(selecting.as_frame(seen[names]))
 
-    def read(path: Path, *beside: str) -> pd.DataFrame:
+    def read(path: Path, *beside: str, every_row: bool = False) -> pd.DataFrame:
         """The source's features, read as they were there, with `beside` and any units."""
-        other = TableFile(path, [*(column.name for column in columns), *beside], hints)
+        other = TableFile(
+            path, [*(column.name for column in columns), *beside], hints, every_row=every_row
+        )
         if units and naming.key(units) in map(naming.key, other.header):
             beside = (*beside, units)
-        table = other.read([*columns, *beside], groups=beside, complete=beside)
+        table = other.read([*columns, *beside], groups=beside, complete=() if every_row else beside)
         for name in [*(column.name for column in columns if column.kind == "text"), *beside]:
-            table[name] = respelt(table[name], labelled[name].unique())
+            table[name] = respelt(table[name], seen[name].unique())
         return table
 
-    held = test and read(test, label)
-    result = job.adapt(
-        labelled, read(target), label, domain=domain, units=units, test=held, seed=seed
-    )
-    return jobs.finish(result, output, overwrite)
+    few, held = (path and read(path, label) for path in (labelled, test))
+    options: dict[str, Any] = {
+        "domain": domain,
+        "units": units,
+        "labelled": few,
+        "suggest": suggest,
+        "test": held,
+    }
+    result = job.adapt(seen, read(target, every_row=True), label, **options, seed=seed)
+    status = jobs.finish(result, output, overwrite)
+    if suggest:
+        print(f"{output / 'to_label.csv'} numbers the target's rows of data from 0.")
+    return status

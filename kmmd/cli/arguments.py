@@ -199,7 +199,10 @@ def _adapt_options(parser: argparse.ArgumentParser) -> None:
     add("--domain", metavar="NAME", help="the column that tells several sources apart")
     add("--units", metavar="NAME", help="what ties rows together, such as a patient's id")
     add("--features", metavar="A,B", help=_FEATURES)
-    text = "labelled rows of the target, on which to score each candidate after the choice"
+    text = "write the numbers of the N target rows most worth labelling, from 0, to to_label.csv"
+    add("--suggest", type=_number(int, 1, 5000), metavar="N", help=text)
+    add("--labelled", type=_existing, metavar="FILE", help="labelled target rows to learn from")
+    text = "labelled rows of the target, which only score the model and its controls"
     add("--test", type=_existing, metavar="FILE", help=text)
     _job_options(parser, "adapted")
 

@@ -61,7 +61,8 @@ def clipped(features: np.ndarray) -> np.ndarray:
 
 def principal_axes(features: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     """The directions of the first `count` principal components, or of all there are, as columns."""
-    return randomized_svd(features - features.mean(axis=0), count, random_state=seed)[2].T
+    centred = features - features.mean(axis=0)
+    return randomized_svd(centred, count, n_iter=4, random_state=seed)[2].T
 
 
 def project(features: np.ndarray) -> np.ndarray:

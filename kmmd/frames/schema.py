@@ -156,6 +156,8 @@ def _origin(values: np.ndarray, units: np.ndarray | None) -> float:
 
 def kind_of(values: pd.Series) -> Kind:
     """Which of the quantities a column holds. It does not tell text from numbers."""
+    if values.dtype.kind in "iuf":
+        return "number"
     first = values.iloc[values.notna().argmax()]
     kinds = [kind for kind, types in _KINDS.items() if isinstance(first, types)]
     return kinds[0] if kinds else "number"
@@ -192,6 +194,7 @@ def blanks(schema: Sequence[Column], matrix: np.ndarray) -> np.ndarray:
 
 def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
     """A model has not learnt what such a cell means, and takes it for an average one."""
+    counts = Counter[str]()
     for column, count in zip(schema, blanks(schema, matrix).sum(axis=0), strict=True):
         if count == len(matrix) >= _ROWS_OF_A_BLANK_COLUMN:
             what = "blank" if column.vocabulary is None else "blank, or holds a new category,"
@@ -199,8 +202,8 @@ def check_blanks(schema: Sequence[Column], matrix: np.ndarray) -> None:
                 f"The column {column.name!r} is {what} in all {count:,} rows, as it was not in "
                 "training. Fill it in, or train a model without it."
             )
-        if count:
-            warn(f"In {count:,} of the {len(matrix):,} rows, {_BLANK.format(column.name)}.")
+        counts[_BLANK.format(column.name)] = int(count)
+    warn_of_unknowns(+counts, len(matrix), "X")
 
 
 def is_unknown(column: Column, values: np.ndarray) -> np.ndarray:
@@ -223,8 +226,14 @@ def unknowns(schema: Sequence[Column], matrix: np.ndarray) -> Counter[str]:
 
 
 def warn_of_unknowns(counts: Counter[str], rows: int, source: str) -> None:
-    for what, count in counts.items():
-        warn(f"In {count:,} of the {rows:,} rows of {source}, {what}.")
+    """One warning, however many columns it concerns."""
+    said = [
+        f"In {n:,} of the {rows:,} rows of {source}, {what}." for what, n in counts.most_common(3)
+    ]
+    if len(counts) > len(said):
+        said.append(f"So it is in {len(counts) - len(said):,} more columns.")
+    if said:
+        warn(" ".join(said))
 
 
 def served_names(names: Sequence[str]) -> Iterator[str]:

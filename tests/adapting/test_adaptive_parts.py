@@ -2,23 +2,22 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from scipy.spatial.distance import cdist
 from shifts import blobs
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import cohen_kappa_score
 
 import kmmd
-from kmmd.jobs.adapting import choosing, embedding, inputs, logistic, matching
+from kmmd.jobs.adapting import embedding, inputs, matching, shift, source_model, suggesting
+from kmmd.jobs.adapting.domains import Domain
 from kmmd.jobs.adapting.embedding import Embedding, Features
 
 CLASSES = np.eye(3, dtype="float32")
 
 
-def embedded(source, target, sources=None):
-    sources = np.zeros(len(source), int) if sources is None else sources
-    source, target = source.astype("float32"), target.astype("float32")
-    return Embedding.of(source, sources, target, is_table=True, seed=0)
+def embedded(source, target, classes=None):
+    classes = np.arange(source.shape[0]) % 3 if classes is None else classes
+    return Embedding.of(Domain(source.astype("float32"), classes), Domain(target.astype("f")), 0)
 
 
 def test_the_penalty_is_the_mmd_between_the_outputs_within_each_class():
@@ -39,8 +38,8 @@ def test_the_penalty_is_the_mmd_between_the_outputs_within_each_class():
 def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
     (source, y), (target, _) = blobs(), blobs(200, shift=0.1, seed=1)
     monkeypatch.setattr(matching, "ROUNDS", 60)
-    problem = matching.Problem(source, CLASSES[y], target, np.eye(8) / 500)
-    fitted = problem.solve(matching.Setting(mmd=2.0, neighbours=3.0, ridge=5.0, self_training=0.6))
+    terms = matching.Terms(mmd=2, neighbours=3, ridge=5, self_training=0.6)
+    fitted = matching.fit(source, CLASSES[y], target, np.eye(8) / 500, terms)
     predicted = matching.soft_classes(fitted(target), CLASSES[y].mean(0))
 
     def objective(weights):
@@ -60,7 +59,7 @@ def test_the_solution_is_a_stationary_point_of_the_objective(monkeypatch):
 
 def test_the_features_approximate_the_sum_of_the_two_kernels():
     space = embedded(blobs()[0], blobs(seed=1)[0])
-    features, points = Features.of(space, 0).source, embedding.shortened(space.source, space.slack)
+    features, points = Features.of(space, 0).source, embedding.normalized(space.source, space.slack)
     exact = np.exp(-cdist(points, points, "sqeuclidean") / 2) + 0.36 * points @ points.T
     np.testing.assert_allclose(features @ features.T, exact, atol=0.01)
 
@@ -80,9 +79,8 @@ def test_the_embedding_undoes_a_shift_and_a_gain_but_not_other_class_shares():
         ]
         return np.linalg.norm(CLASSES[truth].mean(0) @ (means[0] - means[1]))
 
-    centred = embedded(source, target)
-    moved = centred.with_shares(CLASSES[y], np.zeros(3000, int), CLASSES[truth].mean(0))
-    assert gap(moved) < 0.01 < 1 < gap(centred)
+    centred = embedded(source, target, y)
+    assert gap(centred.with_shares(CLASSES[truth].mean(0))) < 0.01 * gap(centred) > 0.005
 
 
 def test_sparse_rows_give_what_dense_ones_do():
@@ -92,25 +90,41 @@ def test_sparse_rows_give_what_dense_ones_do():
     expected = np.sqrt(x / np.maximum(x.sum(axis=1, keepdims=True), 1))
     np.testing.assert_allclose(roots.toarray(), expected, atol=1e-6)
     np.testing.assert_allclose(inputs.encode({"roots": True}, x), expected, atol=1e-6)
-    spaces = [
-        Embedding.of(rows[:50], np.zeros(50, int), rows[50:], is_table=False, seed=0).target
-        for rows in (roots, expected)
-    ]
+    spaces = [embedded(rows[:50], rows[50:]).target for rows in (roots, expected)]
     np.testing.assert_allclose(*(each @ each.T for each in spaces), atol=1e-2)
 
 
 def test_the_source_only_model_is_a_logistic_regression():
     x, y = blobs(columns=2)
-    fitted = logistic.fit(x.astype("float32"), CLASSES[y], ridge=1.0)
+    fitted = source_model.fit(Domain(x.astype("float32"), y), 3, ridge=1.0)
     scaled = x * inputs.scales(x.var(axis=0))
     scaled /= np.sqrt(scaled.var(axis=0).sum())
     expected = LogisticRegression(C=1.0).fit(scaled, y).decision_function(scaled)
     np.testing.assert_allclose(fitted(x), expected, atol=0.1)
 
 
-def test_cohesion_is_cohens_kappa_between_neighbours():
-    x, y = blobs(columns=2)
-    links = embedding.neighbours(x, slack=10.0)
-    first, second = links.nonzero()
-    assert choosing.cohesion(links, y) == pytest.approx(cohen_kappa_score(y[first], y[second]))
-    assert choosing.cohesion(links, 0 * y) == 0
+def test_the_mixture_test_keeps_its_level_and_sees_a_small_shift():
+    def pvalue(seed, moved):
+        source, target = (
+            blobs(90, seed=seed),
+            blobs(60, shares=(6, 1, 0), shift=moved, seed=seed + 999),
+        )
+        return shift.mixture_test(Domain(*source), Domain(target[0]), seed)[1]
+
+    unchanged = np.array([pvalue(seed, 0) for seed in range(200)])
+    assert np.mean(unchanged < 0.05) <= 0.08 and 0.4 < unchanged.mean() < 0.65
+    assert np.mean([pvalue(seed, 0.25) < 0.01 for seed in range(20)]) > 0.8
+
+
+def test_the_likeliest_shares_are_those_of_a_known_mixture():
+    random = np.random.default_rng(0)
+    x = random.normal(2.0 * (random.random(5000) < 0.1) - 1)
+    chances = special.expit(2 * np.c_[-x, x])  # the true ones, for equal shares
+    assert shift.likeliest_shares(chances, np.full(2, 0.5))[1] == pytest.approx(0.1, abs=0.015)
+    assert shift.likeliest_shares(chances[x < -2][:3], np.full(2, 0.5))[1] > 0.15
+
+
+def test_herded_rows_are_nearer_to_all_rows_than_random_ones():
+    x, random = blobs(600)[0].astype("float32"), np.random.default_rng(0)
+    drawn = [kmmd.mmd(x[random.permutation(600)[:30]], x) for _ in range(20)]
+    assert kmmd.mmd(x[suggesting.herded(x, 30, 0)], x) < np.median(drawn) / 2

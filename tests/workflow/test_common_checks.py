@@ -158,8 +158,8 @@ def test_small_groups_are_counted_and_no_pass(fitted):
 
 def test_no_saved_number_depends_on_a_lone_value(fitted, tmp_path, monkeypatch):
     """Rows are ordered by their hashes, so those must leave the planted columns out."""
-    digests = kmmd.jobs.workflow.splitting._digests
-    monkeypatch.setattr(kmmd.jobs.workflow.splitting, "_digests", lambda x: digests(x[["noise"]]))
+    digests = kmmd.jobs.workflow.splitting.digests
+    monkeypatch.setattr(kmmd.jobs.workflow.splitting, "digests", lambda x: digests(x[["noise"]]))
     numbers = []
     for lone in (LONE, 31337.0):
         (folder := tmp_path / str(lone)).mkdir()

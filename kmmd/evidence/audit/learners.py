@@ -17,14 +17,18 @@ _HIDDEN_UNITS = (64, 64)
 _WEIGHT_DECAY = 1e-2
 
 
-def logistic(
-    x: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None, ridge: float = 1.0
-) -> Scorer:
-    """Fit a logistic regression, where `ridge` is scikit-learn's `1 / C`. It never warns."""
+def logistic(x: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None) -> Scorer:
+    return functools.partial(_scores, [logistic_layer(x, target, weights)])
+
+
+def logistic_layer(
+    x: np.ndarray, target: np.ndarray, weights: np.ndarray | None, ridge: float = 1.0
+) -> np.ndarray:
+    """The slopes of each category's logit, with its bias in the last row. `ridge` is `1 / C`."""
     with threads.alone():
         model = LogisticRegression(C=1 / ridge, max_iter=200).fit(x, target, weights)
     layer = np.vstack([model.coef_.T, model.intercept_])
-    return functools.partial(_scores, [layer if layer.shape[1] > 1 else layer * [0, 1]])
+    return layer if layer.shape[1] > 1 else layer * [0, 1]
 
 
 # With scikit-learn's MLPClassifier, which also swallows Ctrl-C, a whole check of 1500 rows takes

@@ -1,56 +1,58 @@
 """`kmmd.AdaptiveClassifier`."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+import contextlib
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import threadpoolctl
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, _safe_indexing
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from kmmd.engine.inputs.categories import Categories
-from kmmd.evidence.rows import Rows
-from kmmd.frames import schema, selecting
-from kmmd.frames.columns import is_frame, to_pandas
-from kmmd.frames.schema import Column
-from kmmd.jobs.adapting import candidates, inputs, predicting
+from kmmd.frames.columns import to_pandas
+from kmmd.jobs.adapting import domains, fitting, inputs, predicting, suggesting
+from kmmd.jobs.adapting.domains import Domain
 from kmmd.jobs.adapting.inputs import Encoding, Matrix
-from kmmd.jobs.workflow import reading, serving, splitting
+from kmmd.jobs.workflow import serving
 from kmmd.jobs.workflow.estimator import Estimator, class_columns
-from kmmd.jobs.workflow.reading import Layout
-from kmmd.support import anonymity, checks, files
-from kmmd.support.warning import warn
+from kmmd.support import checks, files
 
-#: Each domain needs this many rows, since its mean is subtracted from new rows.
-LEAST_ROWS = 10
+#: A fit on fewer rows than this runs on one thread, since more would mostly wait for each other.
+_LEAST_FOR_THREADS = 20_000
 
 
 class AdaptiveClassifier(ClassifierMixin, Estimator):
     """A classifier that learns from labelled source rows, for a target domain that has no labels.
 
-    It fits a few candidates, with and without an MMD penalty, and chooses one with no target
-    label. It takes arrays, sparse matrices and frames with text and missing values.
+    It tests what kind of shift there is. If the source's classes explain the target, it keeps the
+    source's model and corrects its class shares. If not, it fits one model under an MMD penalty. It
+    takes arrays, sparse matrices and frames with text and missing values.
 
     Args:
         random_state: The seed of the landmarks, the folds and the samples.
 
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
-        candidates_: A frame with a row for each candidate: its `name`, its `mmd_weight`, the
-            measures that it was judged by, and whether it was `chosen`.
-        chosen_: The name of the chosen candidate.
-        pvalue_: That of the two-sample test between the source and the target.
+        shift_: `"none"`, `"class shares"` or `"features"`; or None with no target.
+        pvalue_: That of the test whether some mixture of the source's classes explains the target.
+        target_shares_: The estimated share of each class in the target.
+        labelled_accuracy_: With `labelled`, the accuracy on those rows by cross-validation, and the
+            two ends of its 95% interval.
+        candidates_: A frame with a row for the source-only model, the control without MMD and the
+            adapted model: the `name`, `mmd_weight` and `source_accuracy`, and which is `chosen`.
+        chosen_: The name of the one that predicts.
     """
 
     __module__ = "kmmd"
-    __metadata_request__fit = {"units": True}  # noqa: RUF012
+    __metadata_request__fit = dict.fromkeys(("sample_domain", "target", "labelled", "units"), True)
+    __metadata_request__predict = __metadata_request__predict_proba = {"sample_domain": True}  # noqa: RUF012
+    __metadata_request__score = {"sample_domain": True}  # noqa: RUF012
 
     classes_: np.ndarray
+    shift_: str | None
     candidates_: pd.DataFrame
-    chosen_: str
-    pvalue_: float | None
     encoding_: Encoding
     parameters_: predicting.Model
 
@@ -58,108 +60,139 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, *, target: Any = None, sample_domain: Any = None, units: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        target: Any = None,
+        labelled: Any = None,
+        sample_domain: Any = None,
+        units: Any = None,
     ) -> Self:
-        """Fit the candidates, and keep the best.
+        """Find the kind of shift, and fit the model for it.
 
         Args:
             X: The source's rows.
-            y: Their classes.
+            y: Their classes. With neither `target` nor `sample_domain`, a -1 beside two other
+                classes marks a row of the target, as in SKADA.
             target: The target's rows, with the same columns. A frame's other columns are not read.
+            labelled: A pair of 8 or more rows of the target and their classes.
             sample_domain: A whole number for each row of `X`, as in SKADA. Each number of 0 or more
                 is a source. Rows with a negative one are the target, and their `y` is not read.
             units: An id for each row of `X`, where rows are related, such as a patient's visits.
-                The model keeps nothing that under 8 units share.
+                The model keeps nothing that under 8 units share. If the target's rows are related
+                too, give them in `X` with `sample_domain`, or a shift may be found by chance.
 
         Returns:
             The fitted estimator. With no target rows, it is the source-only model.
 
         Raises:
             ValueError: If the source lacks labels or has one class, the target has other columns,
-                or either has under 10 rows.
+                either has under 10 rows, or a labelled row has a class that the source lacks.
         """
-        self.fit_rows(X, y, target, sample_domain, units)
+        source, target = domains.by_domain(X, y, target, sample_domain, units)
+        if labelled is not None:
+            if not isinstance(labelled, tuple | list) or len(labelled) != 2 or target is None:
+                raise ValueError(
+                    "`labelled` must be a pair of rows and classes, beside a `target`."
+                )
+            labelled = Domain(*map(to_pandas, labelled))
+        self.fit_rows(source, target, labelled)
         return self
 
     def fit_rows(
-        self,
-        X: Any,
-        y: Any,
-        target: Any,
-        sample_domain: Any,
-        units: Any = None,
-        target_units: Any = None,
-    ) -> candidates.Search:
-        """`fit`, which returns every candidate's model. They are not stored."""
-        if y is None:
-            raise ValueError(
-                "The source has no labels: fit requires y to be passed, but the target y is None."
-            )
-        if units is not None:
-            units = Rows.read(None, np.shape(X)[0], units=units, beside={"X": X}).units
-        if units is not None and sample_domain is not None:
-            is_target = np.ravel(sample_domain) < 0
-            units, target_units = (
-                units[~is_target],
-                units[is_target] if is_target.any() else target_units,
-            )
-        X, y, target, sources = _by_domain(X, y, target, sample_domain)
-        labels = _classes(y)
-        if sparse.issparse(X):
-            table = _read_sparse(X, target, units, target_units)
-        else:
-            table = _read_dense(X, y, target, units, target_units)
-        checks.same_rows("y", len(labels.ids), table.source.shape[0])
-        every = np.arange(len(labels.ids))
-        rows = reading.with_own_classes(Rows({}, labels, table.units, features=every))
-        labels, table = rows.labels, table._replace(source=table.source[rows.features])
-        sources = None if sources is None else pd.factorize(sources[rows.features])[0]
-        if table.target is None:
-            warn("There are no target rows, so nothing is adapted. Pass them as `target`.")
-        elif (least := min(table.source.shape[0], table.target.shape[0])) < LEAST_ROWS:
-            raise ValueError(
-                f"The source and the target must each have {LEAST_ROWS} rows at least. "
-                f"Received: one with {least}"
-            )
-        search = candidates.search(
-            table.columns, table.source, labels.ids, sources, rows.units, table.target, self._seed()
-        )
+        self, source: Domain, target: Domain | None, labelled: Domain | None
+    ) -> fitting.Fit:
+        """The second half of `fit`. It returns every candidate's model, and stores one."""
+        read = domains.read(source, target, labelled)
+        is_small = len(read.source) + len(target or ()) < _LEAST_FOR_THREADS
+        with threadpoolctl.threadpool_limits(1) if is_small else contextlib.nullcontext():
+            fit = fitting.fit(read, self._seed())
+        chosen = fit.candidates[fit.chosen]
         self._set_fitted(
-            table.layout,
-            table.columns,
-            n_features_in_=len(table.layout.names) or table.source.shape[1],
-            classes_=np.array(labels.names, np.asarray(y).dtype),
-            candidates_=search.table,
-            chosen_=search.chosen,
-            pvalue_=search.before and search.before.pvalue,
-            encoding_=search.encoding,
-            parameters_=search.models[search.chosen],
+            read.layout,
+            read.columns,
+            n_features_in_=len(read.layout.names) or read.source.x.shape[1],
+            classes_=np.array(read.classes, np.asarray(source.classes).dtype),
+            shift_=fit.shift,
+            pvalue_=fit.pvalue,
+            target_shares_=fit.shares,
+            labelled_accuracy_=chosen.labelled_accuracy,
+            candidates_=fit.table(),
+            chosen_=fit.chosen,
+            encoding_=fit.encoding,
+            parameters_=chosen.model,
         )
-        return search
+        return fit
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability. They are calibrated on the source, so they may be too sure.
+    def predict_proba(self, X: Any, *, sample_domain: Any = None) -> np.ndarray:
+        """Each class's probability. Where the features have shifted, they allow for that.
 
         Args:
             X: Rows of the target domain, which need not have been in the fit.
+            sample_domain: As SKADA passes it. It must be negative, as the target's is.
 
         Returns:
             A row for each row, and a column for each of `classes_`.
+
+        Raises:
+            ValueError: If X has other columns than the fit had, or rows of a source.
         """
         matrix = self.read_rows(X)
+        if sample_domain is not None and domains.domain_numbers(sample_domain).max() >= 0:
+            raise ValueError("The model is for the target, whose `sample_domain` is negative.")
         return predicting.probabilities(self.encoding_, self.parameters_, matrix)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, sample_domain: Any = None) -> np.ndarray:
         """The likeliest class of each row.
 
         Args:
             X: Rows of the target domain, which need not have been in the fit.
+            sample_domain: As for `predict_proba`.
 
         Returns:
             One of `classes_` for each row.
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
+        likeliest = self.predict_proba(X, sample_domain=sample_domain).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sample_domain: Any = None
+    ) -> float:
+        """Give the accuracy.
+
+        Args:
+            X: Rows of the target domain.
+            y: Their true classes.
+            sample_weight: A weight for each row.
+            sample_domain: As for `predict_proba`.
+
+        Returns:
+            The share of rows that `predict` gets right.
+        """
+        predicted = self.predict(X, sample_domain=sample_domain)
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
+
+    def suggest(self, X: Any, count: int = 30) -> np.ndarray:
+        """Pick the rows that are most worth labelling: those that together are most like all.
+
+        Args:
+            X: Rows of the target domain.
+            count: How many to pick.
+
+        Returns:
+            Their positions in X, from 0, with the most useful first.
+
+        Raises:
+            ValueError: If `count` is more than the rows, or than 5000.
+        """
+        matrix = self.read_rows(X)
+        rows = inputs.encode(self.encoding_, matrix)
+        if checks.count("count", count, most=suggesting.MOST_ROWS) > rows.shape[0]:
+            raise ValueError(
+                f"{count:,} rows cannot be suggested from {rows.shape[0]:,}. Ask for fewer."
+            )
+        return suggesting.herded(rows, count, self._seed())
 
     def export(self, path: files.PathLike) -> None:
         """Write a SavedModel that loads without kmmd. Its endpoint `serve` gives `predict_proba`.
@@ -190,7 +223,7 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         check_is_fitted(self)
         if self.columns_:
             return self._matrix(inputs.dense(X))
-        matrix = _as_sparse("X", X)
+        matrix = domains.as_sparse("X", X)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but AdaptiveClassifier is expecting "
@@ -202,95 +235,3 @@ class AdaptiveClassifier(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
-
-
-class _Table(NamedTuple):
-    layout: Layout
-    columns: list[Column]
-    source: Matrix
-    target: Matrix | None
-    units: np.ndarray | None  # of the source, with each set of copies as one
-
-
-def _by_domain(X: Any, y: Any, target: Any, sample_domain: Any) -> tuple[Any, Any, Any, Any]:
-    """The source's rows and labels, the target's rows, and each source row's domain from 0."""
-    if sample_domain is not None:
-        domains = column_or_1d(to_pandas(sample_domain))
-        if domains.dtype.kind not in "iu":
-            raise ValueError(
-                "`sample_domain` must hold whole numbers, with negative ones for the target. "
-                f"Received: {domains.dtype}"
-            )
-        X = X.tocsr() if sparse.issparse(X) else to_pandas(X)
-        for name, rows in (("X", X), ("y", y)):
-            checks.same_rows(name, np.shape(rows)[0], len(domains))
-        own, others = np.flatnonzero(domains >= 0), np.flatnonzero(domains < 0)
-        if not len(own):
-            raise ValueError("The source has no rows: every `sample_domain` is negative.")
-        if len(others):
-            if target is not None:
-                raise ValueError("The target is given twice: as `target`, and in `sample_domain`.")
-            X, y, target = (_safe_indexing(*x) for x in ((X, own), (y, own), (X, others)))
-        sample_domain = np.unique(domains[own], return_inverse=True)[1]
-    if target is not None and np.shape(target)[:1] == (0,):
-        raise ValueError("The target has no rows, so there is nothing to adapt to.")
-    return X, y, target, sample_domain
-
-
-def _classes(y: Any) -> Categories:
-    if (is_missing := pd.isna(np.asarray(y))).size and is_missing.all():
-        raise ValueError("The source has no labels: every one is missing, or NaN.")
-    labels = reading.classes(y)
-    if len(labels.names) == 1:
-        raise ValueError(
-            f"The source must have two classes at least. Received: one class, {labels.names[0]!r}"
-        )
-    return labels
-
-
-def _read_dense(X: Any, y: Any, target: Any, units: Any, target_units: Any) -> _Table:
-    rows, layout = reading.read(X, y=y, units=units)
-    units = splitting.with_copies(rows).units
-    columns = schema.infer(rows.features, units)
-    source = schema.to_learn_from(columns, schema.as_matrix(columns, rows.features), units)
-    if target is None:
-        return _Table(layout, columns, source, None, units)
-    frame = target_features(layout, [column.name for column in columns], inputs.dense(target))
-    matrix = schema.as_matrix(columns, frame)
-    schema.check_blanks([replace(column, is_covered=False) for column in columns], matrix)
-    schema.warn_of_unknowns(schema.unknowns(columns, matrix), len(matrix), "the target")
-    return _Table(
-        layout, columns, source, schema.to_learn_from(columns, matrix, target_units), units
-    )
-
-
-def target_features(layout: Layout, names: list[str], target: Any) -> pd.DataFrame:
-    """A frame's columns go by name, and an array's by position."""
-    if layout.by_name and is_frame(target):
-        try:
-            return selecting.select(target, names)
-        except ValueError as error:
-            raise ValueError(f"The target must have the source's columns. {error}") from None
-    frame = selecting.as_frame(target)
-    _require_same_width(len(layout.names), frame.shape[1])
-    return frame.set_axis(layout.names, axis=1)
-
-
-def _read_sparse(X: Any, target: Any, units: Any, target_units: Any) -> _Table:
-    source = anonymity.without_rare_columns(_as_sparse("X", X), units)
-    if target is not None:
-        target = anonymity.without_rare_columns(_as_sparse("target", target), target_units)
-        _require_same_width(source.shape[1], target.shape[1])
-    return _Table(Layout([], [], by_name=False), [], source, target, units)
-
-
-def _as_sparse(name: str, rows: Any) -> sparse.csr_matrix:
-    checked = check_array(rows, accept_sparse="csr", dtype="float32", input_name=name)
-    return sparse.csr_matrix(checked)
-
-
-def _require_same_width(source: int, target: int) -> None:
-    if source != target:
-        raise ValueError(
-            f"The target must have the source's {source:,} columns. Received: {target:,}"
-        )

@@ -26,8 +26,8 @@ Encoding = dict[str, Any]
 
 #: Of a sparse matrix, this many of the most frequent columns are used.
 MOST_KEPT = 20_000
-#: Fewer columns than these are not taken for counts, or for an embedding.
-LEAST_COUNTED, LEAST_EMBEDDED = 32, 100
+#: Fewer columns than this are not taken for counts.
+LEAST_COUNTED = 32
 #: A number is cut off this many standard deviations from the means of both domains.
 REACH = 6
 #: The rows that are handled at a time, which bounds the memory.
@@ -49,13 +49,8 @@ def encodings(
         and all(rows.min() >= 0 for rows in domains)
         and np.count_nonzero(source) < 0.75 * source.size
     )
-    return [{"roots": True}] * bool(are_counts) + [_for_table(columns, domains, units)]
-
-
-def is_table(columns: Sequence[Column], encoding: Encoding) -> bool:
-    """Whether the columns are of different kinds, unlike counts, pixels or an embedding."""
-    has_text = any(column.vocabulary is not None for column in columns)
-    return "table" in encoding and (has_text or len(columns) < LEAST_EMBEDDED)
+    table = _for_table(columns, domains, units)
+    return [{"roots": True}, table] if are_counts else [table]
 
 
 def _for_table(
@@ -68,10 +63,12 @@ def _for_table(
             indicators += [(index, place + 1) for place in range(len(column.vocabulary))]
             continue
         values = [rows[:, index].astype(float) for rows in domains]
+        if np.isnan(values[0]).all():
+            continue
         known = [each[~np.isnan(each)] for each in values if not np.isnan(each).all()]
         if anonymity.are_enough(np.isnan(values[0]), units):
             missing.append(index)
-        if np.isnan(values[0]).all() or np.ptp(known[0]) == 0:
+        if np.ptp(known[0]) == 0:
             continue
         low = min(each.mean() - REACH * each.std() for each in known)
         high = max(each.mean() + REACH * each.std() for each in known)

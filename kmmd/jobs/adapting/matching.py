@@ -12,15 +12,21 @@ from scipy import linalg, special
 ROUNDS = 12
 #: How soft the predicted classes are, where outputs run from 0 to 1.
 SOFTNESS = 0.13
+#: A row weighs as its class's share to this power. Least squares would mask a rare class otherwise.
+BALANCE = -0.75
 
 
-class Setting(NamedTuple):
-    """The weights of the objective's terms, beside the source's squared error."""
+class Terms(NamedTuple):
+    """The weights of the objective's terms, beside the labelled rows' squared error."""
 
     mmd: float
     neighbours: float
     ridge: float
-    self_training: float  # the target's squared error, under its predicted classes
+    self_training: float  # the target's squared error under its predicted classes
+
+
+#: Sparse rows, such as word counts, are so noisy that a row's neighbours say little of its class.
+DENSE, SPARSE = Terms(4.0, 0.3, 0.05, 0.45), Terms(1.0, 0.0, 2.0, 1.0)
 
 
 class Linear(NamedTuple):
@@ -33,40 +39,44 @@ class Linear(NamedTuple):
         return features @ self.weights + self.bias
 
 
-class Problem:
-    """Labelled and unlabelled features, with the sums that every setting needs.
+def class_mass(classes: np.ndarray) -> np.ndarray:
+    """What each row weighs, with a mean of 1."""
+    mass = np.bincount(classes)[classes] ** BALANCE
+    return (mass / mass.mean()).astype("float32")
+
+
+def weighted_classes(classes: np.ndarray, count: int) -> np.ndarray:
+    return np.eye(count, dtype="float32")[classes] * class_mass(classes)[:, None]
+
+
+def fit(
+    labelled: np.ndarray,
+    classes: np.ndarray,
+    others: np.ndarray,
+    roughness: np.ndarray,
+    terms: Terms,
+) -> Linear:
+    """Start from the labelled rows alone, then predict the others and refit, in turn.
 
     Args:
-        classes: For each labelled row, 1 in the column of its class.
+        classes: For each labelled row, its mass in the column of its class.
         roughness: That of `embedding.Features`.
     """
-
-    def __init__(
-        self, labelled: np.ndarray, classes: np.ndarray, others: np.ndarray, roughness: np.ndarray
-    ) -> None:
-        self.centre, self.shares = labelled.mean(axis=0), classes.mean(axis=0)
-        labelled, self.others = labelled - self.centre, others - self.centre
-        self.count = len(labelled)
-        self.class_means = class_means(labelled, classes)
-        self.products = labelled.T @ classes
-        self.scatter = labelled.T @ labelled
-        self.others_scatter = self.others.T @ self.others
-        self.roughness = roughness * (len(labelled) + len(others))
-
-    def solve(self, setting: Setting) -> Linear:
-        """Start from the labelled rows alone, then predict the others and refit, in turn."""
-        form = self.scatter + setting.neighbours * self.roughness
-        rounding = 1e-6 * self.count  # of the float32 sums, which a small ridge may not cover
-        form += (setting.ridge + rounding) * np.eye(len(form))
-        weights = linalg.cho_solve(linalg.cho_factor(form), self.products).astype("float32")
-        trust = setting.self_training * self.count / len(self.others)
-        factor = linalg.cho_factor(form + trust * self.others_scatter)
-        for _ in range(ROUNDS):
-            predicted = soft_classes(self.others @ weights + self.shares, self.shares)
-            gaps = class_gaps(self.class_means, self.others, predicted)
-            products = self.products + trust * (self.others.T @ (predicted - self.shares))
-            weights = _solve(factor, gaps * (setting.mmd * self.count) ** 0.5, products)
-        return Linear(weights, self.shares - self.centre @ weights)
+    mass, count = classes.sum(axis=1), classes.sum()
+    centre, shares = mass @ labelled / count, classes.sum(axis=0) / count
+    labelled, others = labelled - centre, others - centre
+    means, products = class_means(labelled, classes), labelled.T @ classes
+    labelled *= np.sqrt(mass)[:, None]
+    form = labelled.T @ labelled + terms.neighbours * (count + len(others)) * roughness
+    form += (terms.ridge + 1e-6 * count) * np.eye(len(form))  # which also covers float32's rounding
+    weights = linalg.cho_solve(linalg.cho_factor(form), products).astype("float32")
+    trust = terms.self_training * count / len(others)
+    factor = linalg.cho_factor(form + trust * (others.T @ others))
+    for _ in range(ROUNDS):
+        predicted = soft_classes(others @ weights + shares, shares)
+        gaps = class_gaps(means, others, predicted) * (terms.mmd * count) ** 0.5
+        weights = _solve(factor, gaps, products + trust * (others.T @ (predicted - shares)))
+    return Linear(weights, shares - centre @ weights)
 
 
 def class_means(features: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A fitted candidate applied to inputs, in NumPy and as a Keras network.
+"""A fitted model applied to inputs, in NumPy and as a Keras network.
 
 A model is a dict of arrays, so that it can be stored. Its `"weights"` and `"bias"` give the logits.
 An adapted one applies them to what its `"projection"`, `"offset"`, `"slack"` and `"landmarks"` make
@@ -20,28 +20,33 @@ Model = dict[str, Any]
 
 
 def probabilities(encoding: Encoding, model: Model, matrix: Matrix) -> np.ndarray:
-    logits = []
-    for rows in inputs.blocks(matrix.shape[0]):
-        x = inputs.encode(encoding, matrix[rows])
+    blocks = (inputs.encode(encoding, matrix[rows]) for rows in inputs.blocks(matrix.shape[0]))
+    return special.softmax(np.concatenate([logits(model, x) for x in blocks]), axis=1)
+
+
+def logits(model: Model, encoded: Matrix) -> np.ndarray:
+    outputs = []
+    for rows in inputs.blocks(encoded.shape[0]):
+        x = encoded[rows]
         if "projection" in model:
             components = x @ model["projection"] - model["offset"]
             x = embedding.expanded(components, model["slack"], model["landmarks"])
-        logits.append(x @ model["weights"].astype(float) + model["bias"])
-    return special.softmax(np.concatenate(logits), axis=1)
+        outputs.append(x @ model["weights"].astype(float) + model["bias"])
+    return np.concatenate(outputs)
 
 
 def network(encoding: Encoding, model: Model, columns: int) -> keras.Model:
     """`probabilities`, of a dense matrix."""
 
-    def shortened(x: Tensor) -> Tensor:
+    def normalized(x: Tensor) -> Tensor:
         return x * ops.rsqrt(ops.sum(x * x, axis=1, keepdims=True) + model["slack"])
 
     def apply(matrix: Tensor) -> Tensor:
         x = inputs.encode_tensor(encoding, matrix)
         if "projection" in model:
             x = ops.matmul(x, model["projection"]) - model["offset"]
-            near = embedding.GAUSSIAN(shortened(x[:, : embedding.LEADING]), model["landmarks"])
-            x = ops.concatenate([near, shortened(x)], axis=1)
+            near = embedding.GAUSSIAN(normalized(x[:, : embedding.LEADING]), model["landmarks"])
+            x = ops.concatenate([near, normalized(x)], axis=1)
         return ops.softmax(ops.matmul(x, model["weights"]) + model["bias"])
 
     matrix = keras.Input((columns,), dtype="float32")

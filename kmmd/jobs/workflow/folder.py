@@ -18,7 +18,7 @@ def output_files(command: str, folder: files.PathLike, overwrite: bool) -> Outpu
     folder, unrecorded = files.local_path(folder), []
     with contextlib.suppress(ValueError, OSError):
         unrecorded = migrations.unrecorded_files(folder, read_about(folder))
-    paths = [folder / name for name in MODEL_FILES]
+    paths = [folder / name for name in (*MODEL_FILES, "to_label.csv")]
     former = [folder / name for name in migrations.FORMER_FILES]
     return OutputFiles(command, paths, overwrite, former, unrecorded)
 

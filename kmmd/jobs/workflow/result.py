@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kmmd.evidence.report import pages
 from kmmd.evidence.verdict import Verdict
+from kmmd.frames import writing
 from kmmd.jobs.workflow import folder as folders
 from kmmd.jobs.workflow import population, stored
 from kmmd.jobs.workflow.estimator import Estimator, Stored
@@ -72,6 +74,8 @@ class Result(Stored):
             folders.write_model(staged, self.model)
             stored.write(staged / "population.npz", self.population)
             files.write_json(staged / "metrics.json", self.metrics)
+            if rows := self.metrics.get("to_label"):
+                writing.write(staged / "to_label.csv", pa.table({"row": rows}))
             (staged / "report.html").write_text(self.page, "utf-8")
 
     def __repr__(self) -> str:

@@ -34,7 +34,7 @@ def without_ids(features: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_an_id(name: str, values: pd.Series) -> bool:
-    if values.dtype.kind not in "iuf" or values.iloc[:1].hasnans or values.iloc[0] % 1:
+    if values.dtype.kind not in "iuf":
         return False
     numbers = values.to_numpy(float, na_value=np.nan)
     counts_rows = numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1)

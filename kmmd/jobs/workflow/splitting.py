@@ -50,7 +50,7 @@ def split(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
 
 def with_copies(rows: Rows) -> Rows:
     """The same rows, with each set of copies as one unit."""
-    if rows.copies is not None or not pd.Series(_digests(rows.features)).duplicated().any():
+    if rows.copies is not None or not pd.Series(digests(rows.features)).duplicated().any():
         return rows
     return rows.with_copies(np.column_stack([_numbers(x) for _, x in rows.features.items()]))
 
@@ -85,7 +85,7 @@ def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> 
     Args:
         training_copies: What `with_copies` made of the training rows.
     """
-    seen, new = (_digests(rows.features.assign(_label=rows.target)) for rows in (training, test))
+    seen, new = (digests(rows.features.assign(_label=rows.target)) for rows in (training, test))
     is_shared = np.isin(new, seen)
     is_natural = pd.Series(seen).duplicated(keep=False) & (training_copies.copies is None)
     natural = min(is_natural.mean() + 4 * is_natural.sem(ddof=0), 1)
@@ -107,19 +107,19 @@ def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> 
 
 def _kinds(rows: Rows) -> np.ndarray:
     """For each row a number from 0, which only rows that are equal in everything share."""
-    known = [_digests(rows.features) >> 12, *(groups.ids for groups in rows.named.values())]
+    known = [digests(rows.features) >> 12, *(groups.ids for groups in rows.named.values())]
     known += [] if rows.labels is None else [rows.target]
     # Copies have one unit, whose number would depend on the order of the rows.
     known += [] if rows.units is None or rows.copies is not None else [rows.units]
     return arrays.distinct_rows(np.column_stack(known))
 
 
-def _digests(features: pd.DataFrame) -> np.ndarray:
+def digests(features: pd.DataFrame) -> np.ndarray:
     """For each row a hash of its values, whatever types they have."""
-    digests = np.zeros(len(features), "uint64")
+    hashes = np.zeros(len(features), "uint64")
     for _, values in features.items():
-        digests = pd.util.hash_array(digests ^ pd.util.hash_array(_numbers(values) + 0.0))
-    return digests
+        hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(_numbers(values) + 0.0))
+    return hashes
 
 
 def _numbers(values: pd.Series) -> np.ndarray:
