@@ -15,7 +15,7 @@ EXPERIMENTS = {
     "autoencoder": ("noise-insensitive autoencoders", "four IDX files (default: MNIST)", "mmd"),
     "generator": ("a generator trained on MMD", "four IDX files (default: MNIST)", "mmd"),
 }
-_TABLE = "a CSV or Parquet table"
+_TABLE = "a CSV, Parquet or .h5ad table"
 _FOLDER = "what `kmmd hide`, `erase` or `adapt` wrote"
 _FEATURES = "the features, by name or by a pattern such as pc_* (default: all that no flag names)"
 _OVERWRITE = "replace the output even if it was changed, or if this command did not write it"
@@ -107,7 +107,7 @@ def _cell_options(parser: argparse.ArgumentParser) -> None:
 
 def _audit_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=_existing, help="a CSV or Parquet table, or a .npz or .npy file")
+    add("file", type=_existing, help=f"{_TABLE}, or a .npz or .npy file")
     _rows_option(parser)
     add("--groups", metavar="A,B", help="the nuisances' columns or arrays (default: groups)")
     add("--features", metavar="A,B", help=_FEATURES)
@@ -212,7 +212,9 @@ def _predict_options(parser: argparse.ArgumentParser) -> None:
     add("folder", type=_existing, help=_FOLDER)
     add("file", type=_existing, help=f"{_TABLE}, or a .npz or .npy file")
     _rows_option(parser)
-    add("--output", type=_path, required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
+    add(
+        "--output", type=_path, required=True, metavar="FILE", help="a .csv, .parquet or .h5ad file"
+    )
     add("--keep", metavar="A,B", help="columns to copy into the result, such as an id")
     text = "write an eraser's rows in the original columns, in place of its code"
     add("--restore", action="store_true", help=text)

@@ -27,7 +27,8 @@ def run(
     if not (hide or continuous):
         raise ValueError("--hide must name at least one column.")
     flags = hide, continuous, preserve, ignore, units
-    source = TableFile(file, [n for flag in flags for n in split_names(flag)], hints, rows=rows)
+    wanted = [name for flag in (*flags, features) for name in split_names(flag)]
+    source = TableFile(file, wanted, hints, rows=rows)
     hidden, cut, preserved, ignored, unit = map(source.find_all, flags)
     if len(unit) > 1:
         raise ValueError(f"--units takes one column. Received: {units}")

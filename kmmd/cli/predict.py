@@ -1,6 +1,7 @@
 """`kmmd predict`."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils import gen_batches
 
-from kmmd.frames import schema, writing
+from kmmd.frames import annotated, schema, writing
 from kmmd.frames.conversion import Hints
 from kmmd.frames.reading import TableFile, split_names
 from kmmd.frames.schema import Column
@@ -35,7 +36,11 @@ def run(
     overwrite: bool,
     hints: Hints,
 ) -> int:
-    writing.check_suffix(output)
+    is_copy = output.suffix.lower() == annotated.SUFFIX
+    if not is_copy:
+        writing.check_suffix(output)
+    elif file.suffix.lower() != annotated.SUFFIX:
+        raise ValueError(f"An .h5ad output is a copy of an .h5ad input. Received: {file}")
     outputs = OutputFiles("predict", [output := output.resolve()], overwrite)
     outputs.check()
     model = loading.load(folder)
@@ -47,13 +52,16 @@ def run(
     kept = source.find_all(keep)
 
     def pieces() -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
-        for features, copied in source.pieces(columns, kept):
+        for features, copied in source.pieces(columns, [] if is_copy else kept):
             yield schema.as_matrix(columns, features), copied
 
     with outputs.writing(output.parent) as staged:
         path = staged / output.name
-        counts = _write(path, pieces, apply, columns, flag_blanks=False)
-        count, unknowns = counts or _write(path, pieces, apply, columns, flag_blanks=True)
+        writer = functools.partial(writing.writer, path)
+        if source.anndata and is_copy:
+            writer = functools.partial(annotated.writer, source.anndata.path, path, BLANKS)
+        counts = _write(writer, pieces, apply, columns, flag_blanks=False)
+        count, unknowns = counts or _write(writer, pieces, apply, columns, flag_blanks=True)
     schema.warn_of_unknowns(unknowns, count, str(file))
     flagged = "" if counts else f" Its column {BLANKS} counts each row's unexpected blanks."
     print(f"Wrote {count:,} rows to {output}.{flagged}")
@@ -61,7 +69,7 @@ def run(
 
 
 def _write(
-    path: Path,
+    writer: Callable[[], Any],
     pieces: Pieces,
     apply: Callable[[np.ndarray], dict[str, Any]],
     columns: list[Column],
@@ -69,7 +77,7 @@ def _write(
 ) -> Any:
     """The number of rows and what was unknown in them; or None, at a blank that it cannot flag."""
     count, unknowns = 0, collections.Counter[str]()
-    with writing.writer(path) as write, progress(0, "predicting", "row") as bar:
+    with writer() as write, progress(0, "predicting", "row") as bar:
         for matrix, copied in pieces():
             blanks = schema.blanks(columns, matrix).sum(axis=1)
             if blanks.any() and not flag_blanks:

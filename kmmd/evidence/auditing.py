@@ -16,6 +16,7 @@ from kmmd.evidence.leak import Leak
 from kmmd.evidence.outputs import Outputs
 from kmmd.evidence.report.audit import Audit
 from kmmd.evidence.rows import Rows, WithinClass
+from kmmd.frames.annotated import without_annotations
 from kmmd.frames.columns import to_pandas
 from kmmd.support import checks
 from kmmd.support.warning import collected
@@ -90,7 +91,7 @@ def audit(
         checks.number("max_leak", max_leak, zero=True)
     setup = Setup(checks.count("seed", seed, 0), checks.choice("linear", linear, LINEAR))
     beside = {"features": features, "predictions": predictions, "scores": scores}
-    given = [to_pandas(values) for values in beside.values() if values is not None]
+    given = [without_annotations(to_pandas(x)) for x in beside.values() if x is not None]
     if not given or groups is None:
         raise ValueError("An audit needs `groups`, and `features`, `predictions` or `scores`.")
     if features is not None and isinstance(given[0], pd.Series):

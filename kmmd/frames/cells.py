@@ -11,12 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmmd.frames.columns import numbers_or_text
+from kmmd.frames.naming import MISSING
 from kmmd.support.warning import warn
 
 Kind = Literal["number", "boolean", "date", "time", "text"]
 TEXT = pd.StringDtype("pyarrow")
-#: Beside numbers, and among features, these mean that a value is missing.
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--", ".")
 #: A column of numbers with stray words is read as categories, if it has at most this many values.
 MOST_CATEGORIES = 20
 

@@ -4,12 +4,15 @@ import datetime
 import decimal
 import numbers
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+from kmmd.frames import annotated
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400
@@ -22,15 +25,22 @@ _QUANTITIES = (
 
 
 def is_frame(x: Any) -> bool:
-    """Whether `x` is a table of pandas, Polars, Arrow or another library that Narwhals knows."""
-    return isinstance(x, pd.DataFrame) or isinstance(_wrapped(x), nw.DataFrame)
+    """Whether `x` is AnnData, or a table of pandas, Polars or any library that Narwhals knows."""
+    return (
+        annotated.is_anndata(x)
+        or isinstance(x, pd.DataFrame)
+        or isinstance(_wrapped(x), nw.DataFrame)
+    )
 
 
-def to_pandas(x: Any) -> Any:
+def to_pandas(x: Any, wanted: Collection[str] = ()) -> Any:
     """A frame or a series of any library, or a masked matrix, as that of pandas.
 
     All else is returned as it is. Names with several levels are joined, as in `height_mean`.
+    AnnData gives the `wanted` features beside its default ones.
     """
+    if annotated.is_anndata(x):
+        return annotated.to_frame(x, wanted)
     if isinstance(x, pd.DataFrame) and isinstance(x.columns, pd.MultiIndex):
         return x.set_axis(["_".join(filter(None, map(str, name))) for name in x.columns], axis=1)
     if isinstance(x, pd.DataFrame | pd.Series):

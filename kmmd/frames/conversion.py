@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from kmmd.frames import columns, schema, vectors
-from kmmd.frames.cells import MISSING, NUMBER, Cells, Kind
+from kmmd.frames.cells import NUMBER, Cells, Kind
 from kmmd.frames.csv_files import CsvFile
+from kmmd.frames.naming import MISSING
 from kmmd.frames.schema import Column
 from kmmd.support.warning import warn
 

@@ -21,8 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kmmd.frames import other_formats
-from kmmd.frames.cells import MISSING
-from kmmd.frames.naming import key, unnamed
+from kmmd.frames.naming import MISSING, key, unnamed
 
 #: The header must be among this many lines.
 HEAD_LINES = 100

@@ -5,6 +5,9 @@ import fnmatch
 import unicodedata
 from collections.abc import Iterable
 
+#: Beside numbers, and among features, these mean that a value is missing.
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--", ".")
+
 
 def key(name: str) -> str:
     """Equal for names that differ only in letter case, spacing or the form of a character."""

@@ -4,7 +4,11 @@ import re
 
 #: What each is called, the suffixes that no text file has, and a pattern for its first bytes.
 _FORMATS = (
-    ("an AnnData or other HDF5 file", ".h5ad .h5 .hdf5 .loom", rb"\x89HDF"),
+    (
+        "an HDF5 file, which is read only as AnnData in an .h5ad file",
+        ".h5 .hdf5 .loom",
+        rb"\x89HDF",
+    ),
     ("a MATLAB file", "", rb"MATLAB \d\.\d MAT-file"),
     ("an Excel workbook", ".xlsx .xlsm .xlsb", rb"\xd0\xcf\x11\xe0"),
     ("an OpenDocument workbook", ".ods", None),

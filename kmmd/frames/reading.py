@@ -14,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmmd.frames import columns, naming, schema, selecting, vectors
+from kmmd.frames import annotated, columns, naming, schema, selecting, vectors
+from kmmd.frames.annotated import AnnDataFile
 from kmmd.frames.binary_files import ArrowFile, NumpyFile, arrow_format, as_column
 from kmmd.frames.conversion import Converter, Hints
 from kmmd.frames.csv_files import CsvFile
@@ -30,8 +31,9 @@ class TableFile:
     """A file whose header has been read.
 
     Args:
-        path: A table or a NumPy file. It may be a pipe, or `-` for the standard input.
-        wanted: Columns that it should have. They help to find the header of a CSV file.
+        path: A table, or a NumPy or AnnData file. It may be a pipe, or `-` for the standard input.
+        wanted: Columns that it should have. They help to find the header of a CSV file, and they
+            choose what is read of AnnData.
         rows: A table with the other columns, one row for each row of an `.npy` file.
         every_row: Keep the rows of a CSV file whose cells are all empty.
     """
@@ -50,6 +52,7 @@ class TableFile:
         wanted = list(dict.fromkeys([*wanted, *map(vectors.column_of, wanted)]))
         self._table = self._opened(path, wanted, every_row)
         self._arrays = self._table if isinstance(self._table, NumpyFile) else None
+        self.anndata = self._table if isinstance(self._table, AnnDataFile) else None
         names = self._table.header
         if rows:
             if not self._arrays or self._arrays.is_archive:
@@ -80,6 +83,8 @@ class TableFile:
         """The columns of `--features` that have no other role, or without the flag the `others`."""
         if names is None:
             return self.others(taken, every)
+        if self.anndata and names == "X" and names not in self.header:
+            return [name for name in self.anndata.genes if name not in taken]
         if chosen := [name for name in self.find_all(names) if name not in taken]:
             return chosen
         raise ValueError(
@@ -91,12 +96,14 @@ class TableFile:
         """The features where no flag names them: every column that is not taken.
 
         Row names are left out, and so is an empty column with no name. Of NumPy's arrays the
-        features are the one of that name, or else the matrices.
+        features are the one of that name, or else the matrices. AnnData has its own default.
 
         Args:
             every: Leave out nothing that holds data, but only empty columns and a count of rows.
         """
         left = {place: name for place, name in enumerate(self.header) if name not in taken}
+        if self.anndata:
+            return [x for x in annotated.without_annotations(self.anndata.frame) if x not in taken]
         if self._arrays and not every:
             if named := [name for name in left.values() if naming.key(name) == "features"]:
                 return named
@@ -126,7 +133,7 @@ class TableFile:
             complete: Those in which no value may be missing.
         """
         table = self._table
-        size = table.size if isinstance(table, CsvFile) else table.path.stat().st_size
+        size = table.size if isinstance(table, CsvFile | AnnDataFile) else table.path.stat().st_size
         if self._arrays and self._arrays is not table:
             size += self._arrays.path.stat().st_size
         if size > MOST_BYTES:
@@ -224,6 +231,8 @@ class TableFile:
                     shutil.copyfileobj(pipe, stream)
         with path.open("rb") as stream:
             start, suffix = stream.read(6), path.suffix.lower()
+        if suffix == annotated.SUFFIX:
+            return AnnDataFile(path, name, wanted)
         if start.startswith((b"PK\x03\x04", b"\x93NUMPY")) or suffix in (".npy", ".npz"):
             return NumpyFile(path, name)
         if kind := arrow_format(suffix, start):
@@ -237,6 +246,8 @@ class TableFile:
             advice = naming.nearest(name, self.header)
             if self._arrays is self._table and self.header == ["features"]:
                 advice = "Give the other columns of an .npy file with --rows table.csv."
+            elif self.anndata:
+                advice += f" {self.anndata.advice}"
             elif isinstance(self._table, CsvFile) and any(x[:1].isdigit() for x in self.header):
                 last = naming.unnamed(len(self.header) - 1)
                 advice += f" If the file has no header, call its columns column_1 to {last}."

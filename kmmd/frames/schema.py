@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmmd.frames.cells import MISSING, Cells, Kind
+from kmmd.frames.cells import Cells, Kind
 from kmmd.frames.columns import as_text, numbers_or_text
+from kmmd.frames.naming import MISSING
 from kmmd.support import anonymity
 from kmmd.support.warning import warn
 

@@ -9,8 +9,7 @@ import pandas as pd
 
 from kmmd.frames import naming, vectors
 from kmmd.frames.columns import is_frame, to_pandas
-
-MOST_COLUMNS = 5000
+from kmmd.frames.vectors import MOST_COLUMNS
 
 
 def as_frame(x: Any) -> pd.DataFrame:

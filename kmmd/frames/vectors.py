@@ -10,8 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmmd.frames.cells import MISSING
+from kmmd.frames.naming import MISSING
 
+#: The most features, once vectors are spread.
+MOST_COLUMNS = 5000
 _ENTRY = r"([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|[+-]?inf|\.\.\.)"
 _AS_TEXT = re.compile(rf"\s*\[\s*{_ENTRY}([\s,]+{_ENTRY})*\s*\]\s*", re.IGNORECASE)
 

@@ -118,7 +118,7 @@ def test_other_formats_are_read_unless_they_are_cut_short(name, write, tmp_path)
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.h5ad", b"\x89HDF\r\n\x1a\n\0", "AnnData or other HDF5"),
+        ("t.h5", b"\x89HDF\r\n\x1a\n\0", "HDF5"),
         ("t.mat", lambda path: savemat(path, {"x": MATRIX}), "MATLAB"),
         ("t.txt", lambda path: dump_svmlight_file(MATRIX, range(6), str(path)), "libsvm"),
         ("t.xz", lzma.compress(b"+1 3:1 11:0.5\n-1 2:1\n"), "libsvm"),

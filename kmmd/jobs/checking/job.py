@@ -52,9 +52,10 @@ def check(folder: files.PathLike, frame: Any, *, label: str | None = None) -> Ch
         ValueError: If the folder cannot be opened, if a feature is lacking, or if the labels are
             not the model's classes.
     """
-    frame = as_pandas("frame", frame)
+    saved = Saved(files.local_path(folder), label)
+    frame = as_pandas("frame", frame, [column.name for column in saved.model.columns_])
     pieces = (frame.iloc[start : start + _PIECE] for start in range(0, len(frame) or 1, _PIECE))
-    return Saved(files.local_path(folder), label).check(pieces)
+    return saved.check(pieces)
 
 
 class Saved:

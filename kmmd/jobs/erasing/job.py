@@ -46,8 +46,8 @@ def erase(
     ('met', 2)
 
     Args:
-        frame: A frame of pandas, Polars or Arrow. A fifth of its rows, and 5000 at most, is set
-            aside first.
+        frame: A frame of pandas, Polars or Arrow, or AnnData. A fifth of its rows, and 5000 at
+            most, is set aside first.
         hide: The columns to erase.
         max_leak: The ceiling on the leak, where 0 is chance and 1 is certainty.
         preserve: Columns that must stay readable. The leak is judged among rows alike in them.
@@ -74,7 +74,9 @@ def erase(
     }
     options["random_state"] = checks.count("seed", seed, 0)
     with collected() as warnings:
-        roles = Roles(frame, hide=hide, continuous=continuous, ignore=ignore, units=units)
+        roles = Roles(
+            frame, hide=hide, continuous=continuous, ignore=ignore, units=units, preserve=preserve
+        )
         if not roles.hidden:
             raise ValueError("`hide` must name at least one column.")
         names = selecting.chosen("preserve", preserve, frame, roles.frame)

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from kmmd.frames import schema, selecting
+from kmmd.frames import annotated, schema, selecting
 from kmmd.frames.columns import is_frame, to_pandas
 from kmmd.frames.schema import Column
 from kmmd.jobs.workflow import stored
@@ -81,10 +81,11 @@ class Estimator(Stored, BaseEstimator):
     def _features(self, X: Any) -> pd.DataFrame:
         """A frame's columns go by name. An array has all columns, or all but the hidden ones."""
         check_is_fitted(self)
-        X, names = to_pandas(X), [column.name for column in self.columns_]
+        names = [column.name for column in self.columns_]
+        X = to_pandas(X, names)
         if is_frame(X) and (hasattr(self, "feature_names_in_") or set(names) <= set(map(str, X))):
             return selecting.select(X, names)
-        frame = selecting.as_frame(X)
+        frame = selecting.as_frame(annotated.without_annotations(X))
         shown = [name for name in self.given_columns_ if name not in self.hidden_]
         for order in (self.given_columns_, shown, names):
             if len(order) == frame.shape[1]:

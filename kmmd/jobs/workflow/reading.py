@@ -11,7 +11,7 @@ from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import nuisances
 from kmmd.evidence.leak import listing
 from kmmd.evidence.rows import Rows, require_one_order
-from kmmd.frames import selecting
+from kmmd.frames import annotated, selecting
 from kmmd.frames.columns import as_text, to_pandas
 from kmmd.jobs.workflow import screening
 from kmmd.support import anonymity, checks
@@ -58,6 +58,7 @@ def read(
         hidden, cut = list(dict.fromkeys(hidden + cut)), cut + [n for n in named if n in beside]
     if twice := [name for name in hidden if name in beside]:
         raise ValueError(f"{twice[0]!r} is named in both `hide` and `nuisance`. Give it once.")
+    frame = frame.drop(columns=[name for name in annotated.annotations(X) if name not in hidden])
     # A column that is also given as a nuisance would give that nuisance away.
     left_out = hidden + [name for name in beside if name in frame]
     if len(left_out) == frame.shape[1]:

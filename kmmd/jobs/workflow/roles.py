@@ -1,6 +1,6 @@
 """The frames of a job such as `kmmd.hide`, in which each column has a role, as `Rows`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows
-from kmmd.frames import schema, selecting
+from kmmd.frames import annotated, schema, selecting
 from kmmd.frames.columns import is_frame, to_pandas
 from kmmd.jobs.workflow import reading, screening, splitting
 from kmmd.jobs.workflow.reading import Layout
@@ -19,6 +19,8 @@ LabelReader = Callable[[pd.Series], Any]
 
 class Roles:
     """Which column is what. All columns that no argument names are features, unless they are ids.
+
+    Those of AnnData's `obs` are not, except for the ones that `preserve` names.
 
     Attributes:
         hidden: The nuisances.
@@ -37,6 +39,7 @@ class Roles:
         ignore: Names = None,
         weights: str | None = None,
         units: str | None = None,
+        preserve: Names = None,
     ) -> None:
         given = as_pandas("frame", frame)
         self.frame = given.rename(columns=str)
@@ -63,7 +66,9 @@ class Roles:
             roles[name] = f"the {role}"
         self._with_role = list(roles)
         self._cuts: dict[str, Any] = {}
-        others = [name for name in self.frame if name not in roles and name not in ignored]
+        unused = set(annotated.annotations(given)) - set(named("preserve", preserve))
+        left_out = {*roles, *ignored, *unused}
+        others = [name for name in self.frame if name not in left_out]
         if not others:
             raise ValueError("The table must have a column beside those that are given a role.")
         self.features = list(screening.without_ids(self.frame[others]))
@@ -113,7 +118,7 @@ class Roles:
         """Without a `test` frame, a fifth of the rows is set aside, and `most` rows at most."""
         if test is None:
             return splitting.set_aside(self.rows(read_label)[0], seed, most)
-        training, held = self.rows(read_label, as_pandas("test", test))
+        training, held = self.rows(read_label, as_pandas("test", test, self.features))
         splitting.require_rows(training)
         schema.as_matrix(schema.infer(training.features), held.features)  # before any training
         training_copies = splitting.with_copies(training)
@@ -130,7 +135,7 @@ def known_groups(rows: Rows) -> list[list[str | None]]:
     ]
 
 
-def as_pandas(name: str, frame: Any) -> pd.DataFrame:
+def as_pandas(name: str, frame: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
     if not is_frame(frame):
         raise ValueError(f"`{name}` must be a frame with named columns. Received: {type(frame)}")
-    return to_pandas(frame)
+    return to_pandas(frame, wanted)
