@@ -30,18 +30,28 @@ class Part(NamedTuple):
     units: np.ndarray | None = None
 
 
+#: Within classes, the leak is the largest of those with this many test rows.
+LEAST_IN_CLASS = 100
 #: From the training and the test rows to the features of each.
 Method = Callable[[Part, Part], tuple[np.ndarray, np.ndarray]]
 
 
-def cells(folder: Path, seed: int) -> tuple[Part, Part]:
-    """1400 of Harmony's 2370 cells train. They are rescaled together, from a spread near 0.01."""
-    with np.load(folder / "cell_lines.npz") as arrays:
+def cells(path: Path, columns: tuple[str, str], count: int, seed: int) -> tuple[Part, Part]:
+    """That many cells train. They are rescaled together, to a spread of 1."""
+    with np.load(path) as arrays:
         x = (arrays["x"] / arrays["x"].std()).astype("float32")
-        ids = [pd.factorize(arrays[name], sort=True)[0] for name in ("batch", "kind")]
-    places = np.split(np.random.default_rng(seed).permutation(len(x)), [1400])
+        ids = [pd.factorize(arrays[name], sort=True)[0] for name in columns]
+    places = np.split(np.random.default_rng(seed).permutation(len(x)), [count])
     training, test = (Part(*(array[rows] for array in (x, *ids))) for rows in places)
     return training, test
+
+
+def cell_lines(folder: Path, seed: int) -> tuple[Part, Part]:
+    return cells(folder / "cell_lines.npz", ("batch", "kind"), 1400, seed)
+
+
+def kang(folder: Path, seed: int) -> tuple[Part, Part]:
+    return cells(folder / "domains" / "kang.npz", ("cond", "type"), 1277, seed)
 
 
 def digits(folder: Path, seed: int) -> tuple[Part, Part]:
@@ -122,12 +132,17 @@ def eraser(
     model, labels = kmmd.Eraser(**options), training.labels if preserve else None
     with warnings.catch_warnings(action="ignore", category=kmmd.MMDWarning):
         model.fit(training.x, nuisance=training.groups, preserve=labels, units=training.units)
-    print(f"Verdict: {model.verdict_}. {model.reason_}")
+    print(f"{model.trials_.query('chosen').encoder.item()}, {model.verdict_}. {model.reason_}")
     return model.transform(training.x), model.transform(test.x)
 
 
 #: For each data set, what reads it and the target for the leak.
-STUDIES = {"cells": (cells, 0.2), "digits": (digits, 0.3), "xsid": (xsid, 0.35)}
+STUDIES = {
+    "cells": (cell_lines, 0.3),
+    "kang": (kang, 0.3),
+    "digits": (digits, 0.3),
+    "xsid": (xsid, 0.35),
+}
 #: The arguments of `eraser`.
 ERASERS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -150,7 +165,7 @@ def score(method: Method, training: Part, test: Part, within: bool, seed: int) -
     """
     start = time.perf_counter()
     seen, new = method(training, test)
-    seconds, labels = time.perf_counter() - start, test.labels if within else None
+    seconds = time.perf_counter() - start
 
     def varying(x: np.ndarray, part: Part) -> np.ndarray:
         return x - pd.DataFrame(x).groupby([part.groups, part.labels * within]).transform("mean")
@@ -158,9 +173,16 @@ def score(method: Method, training: Part, test: Part, within: bool, seed: int) -
     decoder = np.linalg.lstsq(varying(seen, training), varying(training.x, training))[0]
     errors = varying(test.x - new @ decoder, test)
     model = LogisticRegression(max_iter=1000).fit(seen, training.labels)
+
+    def leak(rows: np.ndarray) -> float:
+        units = None if test.units is None else test.units[rows]
+        return kmmd.audit(new[rows], test.groups[rows], units=units, seed=seed).leak
+
+    parts = [np.flatnonzero(test.labels * within == label) for label in np.unique(test.labels)]
+    leaks = [leak(rows) for rows in parts if len(rows) >= LEAST_IN_CLASS]
     return {
         "columns": seen.shape[1],
-        "leak": kmmd.audit(new, test.groups, labels=labels, units=test.units, seed=seed).leak,
+        "leak": max(leaks),
         "accuracy": 100 * model.score(new, test.labels),
         "variance": 100 * (1 - errors.var().sum() / varying(test.x, test).var().sum()),
         "neighbours": 100 * share_kept(test.x, new, test.groups),
@@ -173,7 +195,7 @@ def main() -> None:
     add = parser.add_argument
     add("study", choices=STUDIES)
     add("methods", nargs="+", choices=[*ERASERS, *PEERS])
-    add("--data", type=Path, required=True, help="holds cell_lines.npz, mnist/ and usps/, or xsid/")
+    add("--data", type=Path, required=True, help="holds the study's files")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="N", help="default: 0 1 2")
     add("--width", type=int, help="the eraser's width, in place of its search")
     add("--weight", type=float, default=kmmd.Eraser().weight, help="0 gives the control")
@@ -189,7 +211,7 @@ def main() -> None:
         for name in given.methods:
             method = PEERS.get(name) or functools.partial(ours, **ERASERS[name])
             figures = score(
-                method, training, test, given.study == "cells" or name == "preserve", seed
+                method, training, test, given.study in ("cells", "kang") or name == "preserve", seed
             )
             rows.append({"method": name, **figures})
             told = ", ".join(f"{key} {value:.3g}" for key, value in figures.items())

@@ -14,6 +14,8 @@ MOST_ALLOWANCE = 0.05
 _MARGIN = 1.5
 #: Its aim stays between these shares of the target.
 _LOWEST_AIM, _HIGHEST_AIM = 0.5, 0.85
+#: In an interval wider than this, the estimate means too little to lead a verdict.
+_TOO_WIDE = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +68,8 @@ def judge(leak: Leak, max_leak: float, rows: int, subject: str = "The leak") -> 
     target and the interval ends within its `ceiling`.
     """
     measured = f"{subject} is {leak.value:.3f} ({leak.low:.3f} to {leak.high:.3f})"
+    if leak.high - leak.low > _TOO_WIDE:
+        measured = f"{subject} is somewhere from {leak.low:.3f} to {leak.high:.3f}"
     if leak.low > max_leak:
         return Verdict(
             "missed", f"{measured} for {leak.target}, which is above {max_leak:.3g} beyond doubt."

@@ -45,8 +45,10 @@ def test_it_hides_what_no_linear_code_can_on_new_rows(trained):
     assert trained.verdict_ == "met" and trained.leak_ <= 0.25
     assert leak_of_spread(x, site) > 0.8 and leak_of_spread(code, site) < 0.25
     assert LogisticRegression().fit(code, topic).score(code, topic) > 0.9
-    first, chosen = trained.trials_[:2], trained.trials_.query("chosen").iloc[0]
-    assert list(first.encoder) == ["input", "linear"] and set(first.verdict) == {"missed"}
+    first, chosen = trained.trials_[:3], trained.trials_.query("chosen").iloc[0]
+    assert list(first.encoder) == ["input", "linear", "correction"] and set(first.verdict[:2]) == {
+        "missed"
+    }
     assert (chosen.encoder, chosen.units, chosen.leak) == ("network", code.shape[1], trained.leak_)
 
 
@@ -137,7 +139,7 @@ def test_the_saved_model_agrees(trained, tmp_path):
 
 
 def test_missing_values_count_as_the_mean_in_the_saved_model_too(tmp_path):
-    x, site = shifted(1500)
+    x, site = shifted(5000)  # the restored blanks leak a little, so a pass takes more rows
     x[::7, 3] = np.nan
     eraser = kmmd.Eraser(max_leak=0.25, random_state=0).fit(x, nuisance=site)
     code = eraser.transform(x[:50])

@@ -1,4 +1,4 @@
-"""The gradient against finite differences, the targets, and the search on codes of given leaks."""
+"""The loss against float64 NumPy, the targets, and the search on codes of given leaks."""
 
 from types import SimpleNamespace
 
@@ -14,33 +14,23 @@ from kmmd.jobs.erasing.autoencoder import Autoencoder, Encoder
 from kmmd.jobs.erasing.candidates import Candidates
 
 
-def loss(code, wanted, blocks, weight):
-    """What `training.loss_gradient` describes, term by term."""
-    error = np.linalg.lstsq(np.c_[code, np.ones(len(code))], wanted)[1].sum() / len(code)
-    residuals = np.vstack([code[b.ravel()] - code[b.ravel()].mean(axis=0) for b in blocks])
-    white, penalty = np.linalg.svd(residuals, full_matrices=False)[0], 0
-    for block in (block for block in blocks if len(block) > 1):
-        points, ids = white[block.ravel()], np.arange(block.size) // block.shape[1]
-        squares = cdist(points, points, "sqeuclidean") / np.sum(points.var(axis=0))
-        kernel = 2 / np.sqrt(1 + 32 * squares)
-        same = ids[:, None] == ids
-        mmd = 2 * kernel[same & ~np.eye(len(ids), dtype=bool)].mean() - 2 * kernel[~same].mean()
-        penalty += mmd * block.size / len(code)
-    return error + weight * penalty
+def test_the_decoder_error_is_that_of_least_squares():
+    random = np.random.default_rng(0)
+    code = random.normal(size=(140, 4)) * np.linspace(1, 2, 140)[:, None] + 3
+    wanted = code[:, :3] + random.normal(size=(140, 3))
+    expected = np.linalg.lstsq(np.c_[code, np.ones(140)], wanted)[1].sum() / 140
+    found = training.decoder_error(None, *(x.astype("float32") for x in (code, wanted)))
+    assert float(found) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("shapes", [[(2, 70)], [(3, 10), (1, 16), (2, 8)]])
-def test_the_gradient_is_that_of_the_best_decoders_error_plus_the_weighted_mmd(shapes):
-    random, ends = np.random.default_rng(0), np.cumsum([0, *map(np.prod, shapes)])
-    blocks = [np.arange(ends[i], ends[i + 1]).reshape(shape) for i, shape in enumerate(shapes)]
-    code = random.normal(size=(ends[-1], 4)) * np.linspace(1, 2, ends[-1])[:, None] + 3
-    wanted = code[:, :3] + random.normal(size=(ends[-1], 3))
-    gradient, values = training.loss_gradient(code, wanted, blocks, np.full(len(blocks), 20))
-    penalty = loss(code, wanted, blocks, 1) - loss(code, wanted, blocks, 0)
-    assert values @ np.diff(ends) / ends[-1] == pytest.approx(penalty, rel=1e-3)
-    for step in 1e-6 * random.normal(size=(5, *code.shape)):
-        rise = loss(code + step, wanted, blocks, 20) - loss(code - step, wanted, blocks, 20)
-        assert np.sum(gradient * step) == pytest.approx(rise / 2, rel=2e-3)
+def test_the_penalty_is_the_unbiased_mmd_of_the_whitened_code():
+    random, ids = np.random.default_rng(0), np.arange(140) % 2
+    code = random.normal(size=(140, 4)) * (1 + ids[:, None]) @ random.normal(size=(4, 4))
+    white = np.linalg.svd(code - code.mean(axis=0), full_matrices=False)[0] * 140**0.5
+    kernel, same = 1 / np.sqrt(1 + 32 * cdist(white, white, "sqeuclidean") / 4), ids[:, None] == ids
+    expected = kernel[same & ~np.eye(140, dtype=bool)].mean() - kernel[~same].mean()
+    found = training.penalty(code.astype("float32"), ids, None, 0.25)
+    assert float(found) == pytest.approx(expected, rel=1e-2)
 
 
 def test_neighbourhoods_keep_the_clusters_and_drop_the_noise():
@@ -92,7 +82,6 @@ def searching(monkeypatch, leak_of, rows=600):
     monkeypatch.setattr(gauge, "measure", measure)
     candidates = SimpleNamespace(
         rows=held,
-        narrowest_network=1,
         input=autoencoder("input", 100),
         linear=autoencoder("linear", 99),
         widest_network=64,

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from embeddings import typed
+from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
 import kmmd
-from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence.rows import Rows
 from kmmd.jobs.erasing import clusters, preserving
 from kmmd.jobs.erasing.autoencoder import Encoder
@@ -106,9 +106,33 @@ def test_clusters_that_are_one_of_the_nuisances_are_not_kept():
         assert not clusters.main_ones(found, Rows.read(groups, 600).replace(features=x))
 
 
-def test_a_class_of_a_few_rows_is_no_target():
-    labels = Categories(np.r_[2, np.arange(99) % 2], ["a", "b", "one person's"])
-    assert preserving.targets({"type": labels}).shape == (100, 2)
+def test_a_preserved_coin_is_not_written_into_the_fitted_rows():
+    random = np.random.default_rng(0)
+    site, coin = random.integers(2, size=(2, 500))
+    x = random.normal(size=(500, 60)) * (1 + site[:, None])
+    eraser = kmmd.Eraser(max_leak=0.01, units=12, random_state=0)
+    restored = eraser.inverse_transform(eraser.fit_transform(x, nuisance=site, preserve=coin))
+    assert eraser.trials_.query("chosen").encoder.item() == "network"
+    assert np.mean(stats.ttest_ind(restored[coin == 0], restored[coin == 1]).pvalue < 0.05) < 0.2
+    assert accuracy(restored, coin) < 0.58
+
+
+def test_a_type_that_one_batch_moves_far_is_matched_and_not_taken_for_two():
+    x, batch, kind = typed([[1 / 3] * 3] * 2, 3000, shift=0)
+    x[:, -1] += 7 * batch * (kind == 0)
+    eraser = kmmd.Eraser(max_leak=0.3, preserve_clusters=True, random_state=0)
+    code = eraser.fit(x[:2000], nuisance=batch[:2000]).transform(x)
+    assert accuracy(code, kind) > 0.99
+    own = np.random.default_rng(0).permutation(np.flatnonzero(kind == 0))
+    assert accuracy(code[own], batch[own]) < 0.6
+
+
+def test_a_cluster_of_one_batch_is_no_pass():
+    x, batch, _ = typed([[0.4, 0.3, 0.3], [0.5, 0.5, 0]], 3000)
+    eraser = kmmd.Eraser(max_leak=0.5, preserve_clusters=True, random_state=0).fit(
+        x, nuisance=batch
+    )
+    assert eraser.verdict_ == "undecided" and "with a leak of 1" in eraser.reason_
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def judge(
     if is_eraser:
         leak = search.measure(model.autoencoder(), like, None)
         leak = leak._replace(high=min(leak.value + UNTAUGHT_REACH * (leak.high - leak.value), 1.0))
-        judged = search.judge(leak, max_leak, like, None, model.lost_)
+        judged = search.judge(leak, max_leak, like, None, model.lost_, not model.preserved_)
     else:
         leak, judged, figures = _judge_codes(model, metrics, like)
     if not lacking:

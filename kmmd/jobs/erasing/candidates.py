@@ -1,7 +1,6 @@
-"""The autoencoders that one set of training rows gives: the input, a linear one, and networks."""
+"""The autoencoders that one set of training rows gives: from the input to a narrow code."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -18,8 +17,8 @@ MOST_COMPONENTS, WIDEST = 96, 64
 LEAST_ROWS, MOST_ROWS = 200, 24_000
 #: A network sees each column's spread within this factor of the median column's.
 MOST_SCALE = 10
-#: What the preserved columns count for in the squared error, against 1 for the rest.
-PRESERVED_SHARE = 10
+#: A correction has this many times the penalty's weight.
+CORRECTION_FACTOR = 2
 
 
 class Candidates:
@@ -40,15 +39,15 @@ class Candidates:
             raise ValueError("X must have a column that varies. Its training rows are all alike.")
         self.white = autoencoder.whitening(self.covariance)
         self.components = self._principal_components()
-        self.preserved: Preserved = {}
-        self.is_labelled = False
 
-    def preserve(self, preserved: Preserved, *, is_labelled: bool) -> None:
-        """Name what all later codes keep: the user's labels, or else clusters."""
+    def compare_within(self, preserved: Preserved) -> None:
+        """Match the groups only among like rows from now on. No code learns to predict those.
+
+        One that did would write each training row's own value into its code.
+        """
         points = self.components(self.rows.features)
-        self.preserved = preserving.filled(preserving.take(preserved, self.places), points)
-        self.rows = preserving.compared_within(self.rows, self.preserved)
-        self.is_labelled = is_labelled
+        preserved = preserving.filled(preserving.take(preserved, self.places), points)
+        self.rows = preserving.compared_within(self.rows, preserved)
 
     @functools.cached_property
     def input(self) -> Autoencoder:
@@ -82,19 +81,17 @@ class Candidates:
         return min(WIDEST, self.components.width, self._wanted.shape[1])
 
     @property
-    def narrowest_network(self) -> int:
-        """A code with no units to spare for the labels keeps them less well."""
-        labels = self._targets.shape[1] if self.is_labelled else 0
-        return min(math.ceil(1.2 * labels), WIDEST // 2)
+    def correction(self) -> Autoencoder:
+        """The rows plus a small nonlinear correction."""
+        spread = self.input.encoder(self.rows.features).var(axis=0).mean() ** 0.5
+        whole = Encoder.linear(self.centre, self.input.decoder.T / spread)
+        trained = Trainer(self.rows, whole, self.seed).corrected(CORRECTION_FACTOR * self.weight)
+        return Autoencoder.around(trained, self.rows)
 
     def network(self, width: int) -> Autoencoder:
         """The penalty grows as the code narrows, so that one search finds both."""
         weight = self.weight * (1 - width / (self.components.width + 1)) ** 0.5
-        return Autoencoder.around(self._trainer.trained(self._inputs, width, weight), self.rows)
-
-    @property
-    def _targets(self) -> np.ndarray:
-        return preserving.targets(self.preserved, self.rows.units)
+        return Autoencoder.around(self._trainer.narrowed(self._wanted, width, weight), self.rows)
 
     def _principal_components(self) -> Encoder:
         """Scaled together, to a mean variance of 1."""
@@ -107,39 +104,16 @@ class Candidates:
         return Encoder.linear(self.centre, scales[:, None] * projection)
 
     @functools.cached_property
-    def _inputs(self) -> Encoder:
-        """The components, and the directions that predict the labels, which they might lack."""
-        if not self.is_labelled:
-            return self.components
-        wanted = _principal(self._targets, WIDEST)
-        ridge = np.diag(np.diag(self.covariance)) * len(self.centre) / len(wanted)
-        white = autoencoder.whitening(self.covariance + ridge)
-        slopes = white @ white.T @ ((self.rows.features - self.centre).T @ wanted)
-        slopes /= np.sqrt(np.sum(slopes * (self.covariance @ slopes), axis=0)) + 1e-300
-        return Encoder.linear(self.centre, np.hstack([self.components.projection, slopes]))
-
-    @functools.cached_property
     def _wanted(self) -> np.ndarray:
-        """What a network's code must reconstruct. Neighbourhoods stand in for a label."""
+        """What a narrow code must reconstruct, as principal components."""
         points = self.components(self.rows.features).astype(float)
         # With the groups' means taken from its targets, the decoder in effect gets the group.
         varying = autoencoder.without_groups(points, self.rows)
         if len(points) < LEAST_ROWS or varying.var() < NEGLIGIBLE:
             return varying[:, :0]
-        if self.is_labelled:
-            parts = [autoencoder.with_variance(1, varying)]
-        else:
-            parts = [neighbours.targets(varying, finest_groups(self.rows))]
-        if self.preserved:
-            parts.append(PRESERVED_SHARE**0.5 * self._targets)
-        return _principal(np.hstack(parts), MOST_COMPONENTS)
+        targets = neighbours.targets(varying, finest_groups(self.rows))
+        return targets @ axes(covariance(targets))[1][:, :MOST_COMPONENTS]
 
     @functools.cached_property
     def _trainer(self) -> Trainer:
-        inputs = self.rows.replace(features=self._inputs(self.rows.features))
-        return Trainer(inputs, self._wanted, self.seed)
-
-
-def _principal(matrix: np.ndarray, most: int) -> np.ndarray:
-    """The first principal components of centred rows."""
-    return matrix @ axes(covariance(matrix))[1][:, :most]
+        return Trainer(self.rows, self.components, self.seed)

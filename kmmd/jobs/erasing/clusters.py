@@ -12,7 +12,7 @@ from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import arrays
 from kmmd.evidence.rows import Rows
 from kmmd.jobs.erasing.autoencoder import Encoder, means
-from kmmd.jobs.erasing.neighbours import links, nearest
+from kmmd.jobs.erasing.neighbours import links, nearest, sizes
 from kmmd.jobs.erasing.training import LEAST_IN_GROUP, finest_groups
 from kmmd.support import anonymity
 
@@ -36,6 +36,7 @@ def find(training: Rows, components: Encoder, seed: int) -> Clusters:
     count = np.clip(len(np.unique(points, axis=0)) // (2 * LEAST_IN_CLUSTER), 1, MOST_PIECES)
     with threadpoolctl.threadpool_limits(1, "openmp"):  # or the threads would change its sums
         ids = _joined(points, KMeans(count, n_init=1, random_state=seed).fit_predict(points))
+    ids = _paired(points, ids, groups[rows])
     # The few rows of small groups are pooled or left out, so that no centre is a row's own.
     cells = np.c_[ids, groups[rows]]
     cells[~anonymity.is_shared(cells, units), 1] = -1
@@ -48,7 +49,7 @@ def find(training: Rows, components: Encoder, seed: int) -> Clusters:
 def assign(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Categories:
     """The cluster of the centre nearest to each row, or -1 for a stray."""
     ids = clusters["ids"][nearest(matrix, clusters["centres"].astype(matrix.dtype), 1)[:, 0]]
-    is_stray = _sizes(np.c_[ids, groups]) < STRAYS * _sizes(groups[:, None])
+    is_stray = sizes(np.c_[ids, groups]) < STRAYS * sizes(groups)
     names = [f"cluster {number + 1}" for number in range(clusters["ids"].max() + 1)]
     return Categories(np.where(is_stray, -1, ids), names)
 
@@ -71,12 +72,6 @@ def main_ones(clusters: Clusters, rows: Rows) -> Clusters | None:
     is_kept = (is_shared | (shares >= LARGE))[clusters["ids"]]
     distinct, numbers = np.unique(clusters["ids"][is_kept], return_inverse=True)
     return {"centres": clusters["centres"][is_kept], "ids": numbers} if len(distinct) > 1 else None
-
-
-def _sizes(cells: np.ndarray) -> np.ndarray:
-    """For each row the number of rows that equal it."""
-    _, numbers, sizes = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
-    return sizes[numbers]
 
 
 def _aligned(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -104,10 +99,29 @@ def _shifted(own: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, float]:
     return own, float(np.mean((own - others[forth[:, 0]]) ** 2))
 
 
+def _paired(points: np.ndarray, ids: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """With each cluster of one group joined to the nearest cluster that its group lacks.
+
+    That is one kind of row, which the group has moved further than the rest. It is left alone if a
+    cluster that its group shares with others lies nearer, or if there is none to compare with. A
+    group has a cluster if it gives a third of the rows that chance would.
+    """
+    centres, by_chance = means(points, ids), sizes(ids) * sizes(groups) / len(ids)
+    is_member = sizes(np.c_[ids, groups]) >= by_chance / 3
+    holders = [set(groups[is_member & (ids == number)]) for number in range(len(centres))]
+    joined = np.arange(len(centres))
+    for own, by_distance in enumerate(nearest(centres, centres, len(centres))):
+        others = [other for other in by_distance if holders[other] - holders[own]]
+        is_judged = len(holders[own]) == 1 and any(holders[x] & holders[own] for x in others)
+        if is_judged and not holders[others[0]] & holders[own]:
+            joined[joined == joined[own]] = joined[others[0]]
+    return np.unique(joined, return_inverse=True)[1][ids]
+
+
 def _joined(points: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """The pieces, with the two least apart joined for as long as no gap parts them."""
     while True:
-        _, ids, sizes = np.unique(ids, return_inverse=True, return_counts=True)
+        _, ids, counts = np.unique(ids, return_inverse=True, return_counts=True)
         centres = means(points, ids)
         along = (points - centres[ids]) @ centres.T
         # The variance of each piece along the line to each other one, times that line's square.
@@ -117,7 +131,7 @@ def _joined(points: np.ndarray, ids: np.ndarray) -> np.ndarray:
         np.fill_diagonal(gaps, np.inf)
         first, second = np.unravel_index(gaps.argmin(), gaps.shape)
         if gaps[first, second] > GAP:
-            if len(sizes) == 1 or sizes.min() >= LEAST_IN_CLUSTER:
+            if len(counts) == 1 or counts.min() >= LEAST_IN_CLUSTER:
                 return ids
-            first, second = sizes.argmin(), gaps[sizes.argmin()].argmin()
+            first, second = counts.argmin(), gaps[counts.argmin()].argmin()
         ids[ids == first] = second

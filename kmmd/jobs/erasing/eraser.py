@@ -29,9 +29,10 @@ from kmmd.support.warning import warn
 class Eraser(TransformerMixin, Estimator):
     """Removes a nuisance from embeddings, and keeps as much else as it can.
 
-    It is an autoencoder with the MMD penalty on its code. It keeps the widest code that meets
-    `max_leak` on validation rows. The code is continuous, so it has no certificate: its leak is
-    what the audit's attackers found, and one with more rows or a better model may find more.
+    It changes the rows as little as `max_leak` needs on validation rows: not at all, by a linear
+    map, by a small correction under the MMD penalty, or into a narrow code under that penalty. The
+    code is continuous, so it has no certificate: its leak is what the audit's attackers found, and
+    one with more rows or a better model may find more.
 
     >>> site = np.repeat(["north", "south"], 1000)
     >>> rows = np.random.default_rng(0).normal(size=(2000, 5))
@@ -46,7 +47,7 @@ class Eraser(TransformerMixin, Estimator):
         max_leak: The ceiling on the leak, where 0 is chance and 1 is certainty.
         preserve: The columns of X that must stay readable, such as a cell type or an age. They are
             no features, and may be missing in some rows. The groups are then matched, and the leak
-            is judged, among rows that are alike in them.
+            is judged, among rows that are alike in them. No code learns to predict them.
         preserve_clusters: True finds the clusters that the groups share, and preserves those. By
             default no code may merge the main clusters, but the leak is judged over all rows. False
             lets the eraser merge them.

@@ -65,7 +65,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     # Where the clusters alone leak far too much, any code that met the target would merge them.
     uneven = _leak_of_classes(seen) if is_unasked else 0
     if not is_unasked or (uneven > max_leak + 2 * search.MOST_LOSS and not _uncompared(held)):
-        candidates.preserve(known, is_labelled=bool(names))
+        candidates.compare_within(known)
     else:
         held = held.over_all_classes()
     require_groups(held, list(known), "The validation rows")
@@ -80,11 +80,11 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         known = preserving.take(known, candidates.places)
         finder = Search(candidates, held, known, truth, max_leak, tell)
         chosen = finder.best(width)
-    leak, judged, model = chosen.leak, finder.verdict(chosen), chosen.autoencoder
+    leak, judged, model = chosen.leak, finder.verdict(chosen, not names), chosen.autoencoder
     if held.classes and is_unasked:
         held, training = held.over_all_classes(), finder.training.over_all_classes()
         leak = search.measure(model, held, training)
-        judged = search.judge(leak, max_leak, held, training, chosen.lost)
+        judged = search.judge(leak, max_leak, held, training, chosen.lost, False)
     are_kept_apart = is_unasked and (uneven > max_leak or any(t.lost for t in finder.trials))
     advice = KEPT_APART * are_kept_apart + TOO_FEW * (len(parts[0]) < LEAST_ROWS)
     reason = f"{judged.reason} That is on the validation rows.{'' if judged.is_met else advice}"

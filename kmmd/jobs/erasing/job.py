@@ -115,7 +115,7 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> t
     test.warn_of_small_groups()
     encoder = model.autoencoder().encoder
     leak = search.measure(model.autoencoder(), test, training)
-    judged = search.judge(leak, model.max_leak, test, training, model.lost_)
+    judged = search.judge(leak, model.max_leak, test, training, model.lost_, not model.preserved_)
     if not judged.is_met:
         judged = dataclasses.replace(judged, reason=judged.reason + model.advice_)
 

@@ -39,6 +39,12 @@ def by_id(points: np.ndarray, ids: np.ndarray, count: int, *, own: bool = True) 
     return found
 
 
+def sizes(ids: np.ndarray) -> np.ndarray:
+    """For each row the number of rows with its id, or with its row of ids."""
+    _, numbers, counts = np.unique(ids, axis=0, return_inverse=True, return_counts=True)
+    return counts[numbers]
+
+
 def links(places: np.ndarray, columns: int) -> sparse.csr_array:
     """A matrix with a 1 for each row and each of its neighbours."""
     starts = np.arange(0, places.size + 1, places.shape[1])

@@ -1,4 +1,4 @@
-"""The columns that must stay readable: as classes to compare within, as targets, and as scores."""
+"""The columns that must stay readable: as classes to compare within, and as scores."""
 
 import itertools
 from collections.abc import Mapping
@@ -11,9 +11,8 @@ from kmmd.engine.inputs.categories import Categories
 from kmmd.evidence import nuisances
 from kmmd.evidence.rows import Rows
 from kmmd.frames.columns import as_text
-from kmmd.jobs.erasing.autoencoder import centred, covariance, means, whitening, with_variance
+from kmmd.jobs.erasing.autoencoder import centred, covariance, means, whitening
 from kmmd.jobs.erasing.neighbours import nearest
-from kmmd.support import anonymity
 
 #: A score learns from this many rows at most.
 MOST_ROWS = 10_000
@@ -66,26 +65,6 @@ def compared_within(rows: Rows, preserved: Preserved) -> Rows:
     }
     labels = nuisances.intersection(classes)[1] if len(classes) > 1 else classes.popitem()[1]
     return rows.replace(labels=labels, within_class=True)
-
-
-def targets(preserved: Preserved, units: np.ndarray | None = None) -> np.ndarray:
-    """Standardised numbers and one-hot classes, whose variances sum to 1.
-
-    Small classes and lone values are left out, since the encoder would have to memorise them.
-    """
-    parts = []
-    for values in preserved.values():
-        is_known = _is_known(values)
-        if isinstance(values, Categories):
-            present = np.unique(values.ids[is_known & anonymity.is_shared(values.ids, units)])
-            known = values.ids[is_known, None] == present
-        else:
-            known = np.nan_to_num(anonymity.without_lone_values(values[:, None], units)[is_known])
-        columns = np.c_[known] - np.mean(known, axis=0)
-        part = np.zeros((len(is_known), columns.shape[1]))
-        part[is_known] = columns / np.maximum(columns.std(axis=0), 1e-300)
-        parts.append(with_variance(1 / len(preserved), part))
-    return np.hstack(parts)
 
 
 def filled(preserved: Preserved, points: np.ndarray) -> Preserved:

@@ -70,7 +70,7 @@ class Report(NamedTuple):
         return f"{lead}\n\n{pages.as_text(self._test_table())}\n\n{notes}".strip()
 
     def page(self) -> str:
-        widths = "A narrower code leaks less and keeps less. Each was judged on validation rows."
+        widths = "Each step changes the rows more than the last. Validation rows judged them."
         views = "Groups that overlap in two dimensions can still differ in others: go by the leak."
         sections = [
             Section("On rows that played no part", self._notes(), [self._test_table()]),

@@ -1,5 +1,6 @@
-"""Finding the widest code that meets a target on validation rows, and judging a code."""
+"""Finding the least change that meets a target on validation rows, and judging a code."""
 
+import bisect
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -56,22 +57,36 @@ def _rounded(matrix: np.ndarray) -> np.ndarray:
 
 
 def judge(
-    leak: Leak, max_leak: float, rows: Rows, training: Rows | None, lost: list[str]
+    leak: Leak, max_leak: float, rows: Rows, training: Rows | None, lost: list[str], clusters: bool
 ) -> verdict.Verdict:
-    """The verdict on a code, which misses its target too if it has `lost` a preserved column."""
+    """The verdict on a code, which misses its target too if it has `lost` a preserved column.
+
+    If the rows' classes are `clusters`, one that a group has to itself may be the nuisance.
+    """
     if lost:
         reason = f"The code has lost {listing(lost, repr)}, which it was to preserve."
         return verdict.Verdict("missed", reason)
     subject = "The leak among like rows" if rows.classes else "The leak"
     measured = verdict.judge(leak, max_leak, rows.judged_count, subject)
-    return verdict.worst([*verdict.unjudged(rows.unjudged(training)), measured])
+    verdicts = [*verdict.unjudged(rows.unjudged(training)), measured]
+    if (
+        clusters
+        and rows.labels
+        and (alone := preserving.only_in_one_group(rows, {"": rows.labels}))
+    ):
+        reason = (
+            f"{measured.reason} But {listing(alone, most=3)} could not be matched, and gives its "
+            "group away with a leak of 1. If it is a real kind of row, use `preserve`."
+        )
+        verdicts.insert(0, verdict.Verdict("undecided", reason))
+    return verdict.worst(verdicts)
 
 
 @dataclasses.dataclass(eq=False)
 class Trial:
     """One code, and what the validation rows say of it."""
 
-    encoder: str  # "input", "linear" or "network"
+    encoder: str  # "input", "linear", "correction" or "network"
     autoencoder: Autoencoder
     kept: float
     lost: list[str]  # the preserved columns that can no longer be read
@@ -104,11 +119,8 @@ class Search:
         self.candidates, self.training, self.rows = candidates, candidates.rows, rows
         self.known, self.truth, self.max_leak, self.tell = known, truth, max_leak, tell
         self.trials: list[Trial] = []
-        error, ceiling = max(each.errors.max() for each in rows.strata), verdict.ceiling(max_leak)
-        # An interval reaches about four standard errors. Where no code could pass with that, a low
-        # aim would only cost.
+        error = max(each.errors.max() for each in rows.strata)
         self.aim = verdict.aim(max_leak, min(error, verdict.MOST_ALLOWANCE / 2))
-        self.ceiling = ceiling if max_leak / 2 + 4 * error <= ceiling else 1.0
         # A column may lose what only the groups told of it.
         both = [each.over_all_classes() for each in (self.training, rows)]
         given = self._scores(*(each.features for each in both))
@@ -116,36 +128,38 @@ class Search:
         self.least_scores = {name: min(given[name], apart[name]) - MOST_LOSS for name in given}
 
     def best(self, width: int | None = None) -> Trial:
-        """The first of the input, the linear code and the widest network to meet the aim.
+        """The least change that the rows do not show to miss the aim.
 
-        Where none does, it is the widest code that leaks about as little as any.
+        It is the first of the input, the linear code and the correction that passes. If none does,
+        it is the widest narrow code that does, by bisection. If there is none either, it is the
+        least change that leaks about as little as any.
         """
-        candidates = self.candidates
+        candidates, whole = self.candidates, self.candidates.input.encoder.width
         if width:
-            checks.count("units", width, most=candidates.input.encoder.width)
-        for name in ("input", "linear"):
-            whole = getattr(candidates, name)
-            if (width or 0) <= whole.encoder.width:
-                trial = self._try(name, whole.first(width) if width else whole)
-                if (
-                    not trial.lost
-                    and self._meets_aim(trial)
-                    and self._meets_aim(self._examined(trial))
-                ):
+            checks.count("units", width, most=whole)
+        steps = ["input", "linear"]
+        if candidates.widest_network and whole <= WIDEST:
+            steps.append("correction")
+        for name in steps:
+            model = getattr(candidates, name)
+            if (width or 0) <= model.encoder.width:
+                trial = self._try(name, model.first(width) if width else model)
+                if not trial.lost and self._passes(trial):
                     return trial
-        if not width:
-            self._narrow()
-        elif width <= candidates.widest_network:
+        if width and width <= candidates.widest_network:
             return self._examined(self._try("network", candidates.network(width)))
+        if not width:
+            bisect.bisect(self._widths(), False, key=self._is_too_wide)
         intact = [trial for trial in self.trials if not trial.lost] or self.trials
+        if passing := [trial for trial in intact if self._passes(trial)]:
+            return max(passing, key=lambda trial: trial.width)
         # All attackers may read far more than the quick ones did, which changes the choice.
-        while not (chosen := self._widest_of_the_best(intact)).is_examined:
+        while not (chosen := _mildest_of_the_best(intact)).is_examined:
             self._examined(chosen)
-            intact = [trial for trial in intact if trial.width <= chosen.width]
         return chosen
 
-    def verdict(self, trial: Trial) -> verdict.Verdict:
-        return judge(trial.leak, self.max_leak, self.rows, self.training, trial.lost)
+    def verdict(self, trial: Trial, clusters: bool = False) -> verdict.Verdict:
+        return judge(trial.leak, self.max_leak, self.rows, self.training, trial.lost, clusters)
 
     def table(self, chosen: Trial) -> list[dict[str, Any]]:
         return [
@@ -162,49 +176,27 @@ class Search:
             for trial in self.trials
         ]
 
-    def _widest_of_the_best(self, trials: list[Trial]) -> Trial:
-        least = min((trial.leak for trial in trials), key=lambda leak: leak.value)
-        bearable = least.value + (least.high - least.value) / 4
-        bearable = min(bearable, self.max_leak) if least.value <= self.max_leak else bearable
-        alike = [trial for trial in trials if trial.leak.value <= bearable]
-        return max(list(filter(self._meets_aim, trials)) or alike, key=lambda trial: trial.width)
-
-    def _narrow(self) -> None:
-        """Try networks by bisection, since a wider code leaks more."""
-        candidates, last = self.candidates, self.trials[-1]
+    def _widths(self) -> list[int]:
         typical = min(np.median(stratum.independent) for stratum in self.rows.strata)
         judged = max(int(typical // ROWS_FOR_A_COLUMN), ALWAYS_TRIED)
-        most = min(candidates.widest_network, judged, last.width)
-        fewest = candidates.narrowest_network
-        widths = [each for each in WIDTHS if fewest <= each < most] + [most] * bool(most)
-        while True:
-            networks = [trial for trial in self.trials if trial.encoder == "network"]
-            narrow = [trial for trial in networks if trial.lost or self._meets_aim(trial)]
-            best = max(narrow, key=lambda trial: trial.width, default=None)
-            too_wide = min((each.width for each in networks if each not in narrow), default=np.inf)
-            left = [each for each in widths if (best.width if best else 0) < each < too_wide]
-            # Once the trees have refused a code, the quick attackers' word is no longer taken.
-            is_due = not left or any(trial.is_examined for trial in networks)
-            if best and is_due and not (best.lost or best.is_examined):
-                last = self._examined(best)
-            elif left:
-                # After a miss that chance could explain, a long step down would lose much.
-                is_near = not self._meets_aim(last) and last.leak.low <= self.aim
-                width = left[-1 if is_near and len(networks) < 3 else len(left) // 2]
-                last = self._try("network", candidates.network(width))
-            else:
-                return
+        most = min(self.candidates.widest_network, judged, self.candidates.linear.encoder.width)
+        return [each for each in WIDTHS if each < most] + ([most] if most else [])
+
+    def _is_too_wide(self, width: int) -> bool:
+        trial = self._try("network", self.candidates.network(width))
+        return not trial.lost and not self._passes(trial)
+
+    def _passes(self, trial: Trial) -> bool:
+        return self._meets_aim(trial) and self._meets_aim(self._examined(trial))
 
     def _meets_aim(self, trial: Trial) -> bool:
-        """Whether the leak is far enough under the target for new rows to pass.
+        """Whether the leak may be far enough under the target for new rows to pass.
 
-        The target itself will do where the rows show no leak, or no need to change the input.
+        An estimate whose interval reaches far under that is mostly noise, and no reason to destroy
+        more. The input need only meet the target itself.
         """
-        leak, aim = trial.leak, self.aim
-        if trial.encoder == "network" and leak.high > self.ceiling:
-            return False
-        is_in_doubt = leak.low <= (aim if trial.encoder == "input" else 0)
-        return leak.value <= (self.max_leak if is_in_doubt else aim)
+        leak, aim = trial.leak, self.max_leak if trial.encoder == "input" else self.aim
+        return leak.value <= aim or leak.low <= aim / 3
 
     def _try(self, name: str, model: Autoencoder) -> Trial:
         code, lost = model.encoder(self.rows.features), []
@@ -229,6 +221,13 @@ class Search:
 
     def _scores(self, seen: np.ndarray, new: np.ndarray) -> dict[str, float]:
         return preserving.scores(seen, self.known, new, self.truth)
+
+
+def _mildest_of_the_best(trials: list[Trial]) -> Trial:
+    """Of those whose leak is within half a standard error of the least."""
+    least = min((trial.leak for trial in trials), key=lambda leak: leak.value)
+    bearable = least.value + (least.high - least.value) / 4
+    return max((each for each in trials if each.leak.value <= bearable), key=lambda x: x.width)
 
 
 def _larger(*leaks: Leak) -> Leak:

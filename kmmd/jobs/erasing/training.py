@@ -1,155 +1,142 @@
-"""Training an encoder: the error of its best linear decoder, plus the MMD between the groups.
+"""Training an encoder: a linear start plus a correction, under the MMD between the groups."""
 
-It is written in NumPy, where a step on one thread gives the same bits on every run. Training would
-turn the rounding of a parallel sum into another code.
-"""
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from collections.abc import Callable, Iterator, Sequence
-
+import keras
 import numpy as np
-from scipy import linalg
+from keras import ops
 
+from kmmd import kernels
+from kmmd.backend import Tensor
+from kmmd.estimators import group_mmd
 from kmmd.evidence.rows import Rows
 from kmmd.jobs.erasing import neighbours
 from kmmd.jobs.erasing.autoencoder import Encoder, cell_ids, class_ids
 
-HIDDEN_UNITS, BATCH, LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 256, 768, 0.015, 0.3, 30
+HIDDEN_UNITS, BATCH, LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 256, 512, 0.015, 0.3, 30
 #: There is a step for each few training rows, within these limits.
-ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS = 7, 200, 1200
+ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS = 7, 200, 1000
 #: A smaller group takes no part in the penalty, since a code could only memorise it.
 LEAST_IN_GROUP = 10
-#: Classes share out a batch in lots of this many rows, and compare this many groups at most.
-LOT, MOST_GROUPS = 16, 16
+#: A batch compares this many groups at most.
+MOST_GROUPS = 16
 #: A row is moved by this share of the distances among its nearest neighbours, each time that it is
 #: drawn. Otherwise the encoder matches the groups on the training rows alone.
 JITTER, NEAREST = 0.3, 20
-NARROWNESS = 32
-#: The leak is that of the worst class. So a class's weight goes with the square of its running MMD
-#: over the usual one, within these limits.
-EMPHASIS = 0.5, 5
 
-#: The places of some rows of one class in a batch, with a row of this matrix for each group.
-Block = np.ndarray
-Backward = Callable[[np.ndarray], np.ndarray]
+
+def displacement(inputs: Tensor, code: Tensor, wanted: Tensor) -> Tensor:
+    """How far the rows move."""
+    return ops.mean(ops.square(code - inputs))
+
+
+def decoder_error(inputs: Tensor, code: Tensor, wanted: Tensor) -> Tensor:
+    """The squared error of the best linear decoder, from the code to what is wanted."""
+    code, wanted = (x - ops.mean(x, axis=0) for x in (code, wanted))
+    scatter = ops.transpose(code) @ code
+    scatter += 1e-5 * ops.mean(ops.diag(scatter)) * ops.eye(code.shape[1])
+    decoder = ops.stop_gradient(ops.solve(scatter, ops.transpose(code) @ wanted))
+    return ops.mean(ops.sum(ops.square(wanted - code @ decoder), axis=1))
+
+
+def penalty(code: Tensor, groups: Tensor, classes: Tensor | None, bandwidth: float) -> Tensor:
+    """The MMD within classes. The code is whitened, so it cannot hide a leak in a faint unit.
+
+    The kernel's long tail matches the means and the covariances, and its sharp peak the leak that
+    is then left, which lies at short range.
+    """
+    kernel = kernels.RationalQuadratic(bandwidth * code.shape[1] ** 0.5, alpha=0.5)
+    return group_mmd(code, groups, kernel=kernel, estimator="unbiased", labels=classes, whiten=True)
+
+
+class Goal(NamedTuple):
+    """What a code costs, and the kernel's bandwidth as a share of a whitened row's length."""
+
+    error: Callable[[Tensor, Tensor, Tensor], Tensor]
+    bandwidth: float
+
+
+CORRECTION, NARROW_CODE = Goal(displacement, 0.5), Goal(decoder_error, 0.25)
+
+
+class Network(keras.Model):
+    """`x @ start + f(x)`, where f begins at 0 and has a linear path and one hidden layer."""
+
+    def __init__(self, start: np.ndarray, goal: Goal, seed: int) -> None:
+        super().__init__(dtype="float32")
+        self.start, self.goal, (columns, width) = start.astype("float32"), goal, start.shape
+        spread = keras.initializers.LecunNormal(seed)
+        self.hidden_kernel = self.add_weight((columns, HIDDEN_UNITS), spread)
+        self.hidden_bias = self.add_weight((HIDDEN_UNITS,), "zeros")
+        self.code_kernel = self.add_weight((columns + HIDDEN_UNITS, width), "zeros")
+        self.built = True
+
+    def call(self, x: Tensor) -> Tensor:
+        hidden = ops.relu(x @ self.hidden_kernel + self.hidden_bias)
+        return x @ self.start + ops.concatenate([x, hidden], axis=1) @ self.code_kernel
+
+    def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Tensor:
+        hiding = penalty(y_pred, y["groups"], y.get("classes"), self.goal.bandwidth)
+        return self.goal.error(x, y_pred, y["wanted"]) + y["weight"][0] * hiding
+
+    def behind(self, components: Encoder) -> Encoder:
+        """As plain arrays, after the linear `components` that gave the inputs."""
+        hidden_kernel, hidden_bias, code_kernel = self.get_weights()
+        code_kernel = code_kernel + np.pad(self.start, [(0, HIDDEN_UNITS), (0, 0)])
+        layers = hidden_kernel, hidden_bias, code_kernel, np.zeros(code_kernel.shape[1])
+        return Encoder(components.centre, components.projection, *layers)
 
 
 class Trainer:
-    """Trains encoders on one set of rows. No width depends on another.
+    """Trains encoders behind `components`, which give inputs with a mean variance of about 1."""
 
-    Args:
-        rows: Their features are the encoder's inputs, with a mean variance of about 1.
-        wanted: What the code must reconstruct, as principal components.
-    """
-
-    def __init__(self, rows: Rows, wanted: np.ndarray, seed: int) -> None:
-        self.inputs, self.wanted, self.seed = rows.features, wanted.astype("float32"), seed
-        self.members = [_members(rows, groups.ids) for groups in rows.nuisances.values()]
+    def __init__(self, rows: Rows, components: Encoder, seed: int) -> None:
+        self.rows, self.components, self.seed = rows, components, seed
+        self.inputs = components(rows.features)
         self.near = neighbours.by_id(self.inputs, cell_ids(rows, finest_groups(rows)), NEAREST)
         self.steps = int(np.clip(len(rows) // ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS))
 
-    def trained(self, components: Encoder, width: int, weight: float) -> Encoder:
-        """An encoder behind the `components` that gave the inputs, by AdamW."""
-        random, columns = np.random.default_rng(self.seed), self.inputs.shape[1]
-        # It starts from the linear map that comes nearest to the best code with no penalty.
-        best = self.wanted[:, :width] / self.wanted[:, :width].std(axis=0)
-        linear = np.linalg.lstsq(self.inputs, best, rcond=1e-4)[0]
-        hidden_kernel, hidden_bias, code_kernel = parameters = [
-            random.standard_normal((columns, HIDDEN_UNITS), "float32") / columns**0.5,
-            np.zeros(HIDDEN_UNITS, "float32"),
-            np.pad(linear / (self.inputs @ linear).std(), [(0, HIDDEN_UNITS), (0, 0)]),
-        ]
-        moments = [(np.zeros_like(each), np.zeros_like(each)) for each in parameters]
-        running = np.full((len(self.members), max(map(len, self.members))), 0.01)
-        for step, (x, wanted, blocks, classes) in enumerate(self._batches(random), 1):
-            hidden = np.maximum(x @ hidden_kernel + hidden_bias, 0)
-            both = np.hstack([x, hidden])
-            recent = running[(step - 1) % len(running)]
-            levels, is_compared = recent[classes].clip(1e-6), [len(each) > 1 for each in blocks]
-            usual = np.average(levels, weights=np.add(is_compared, 1e-9))
-            weights = weight * np.clip((levels / usual) ** 2, *EMPHASIS)
-            of_code, values = loss_gradient(both @ code_kernel, wanted, blocks, weights)
-            recent[classes] += 0.01 * (values - recent[classes])
-            of_hidden = of_code @ code_kernel[columns:].T * (hidden > 0)
-            gradients = x.T @ of_hidden, of_hidden.sum(axis=0), both.T @ of_code
-            rate = LEARNING_RATE * min(step / WARM_UP, 1)
-            rate *= float(1 + np.cos(np.pi * step / self.steps)) / 2
-            unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-            for values, gradient, (mean, square) in zip(
-                parameters, gradients, moments, strict=True
-            ):
-                mean += 0.1 * (gradient - mean)
-                square += 0.01 * (gradient**2 - square)
-                values -= rate * (WEIGHT_DECAY * values + unbiased * mean / (square**0.5 + 1e-8))
-        layers = hidden_kernel, hidden_bias, code_kernel, np.zeros(width)
-        return Encoder(components.centre, components.projection, *layers)
+    def corrected(self, weight: float) -> Encoder:
+        """The rows, moved as little as the penalty lets them."""
+        network = Network(np.eye(self.inputs.shape[1]), CORRECTION, self.seed)
+        return self._trained(network, self.inputs[:, :1], weight)
 
-    def _batches(
-        self, random: np.random.Generator
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Block], list[int]]]:
-        """Jittered inputs, their targets, their blocks and the blocks' classes, by nuisance."""
-        x, size = self.inputs, min(BATCH, len(self.inputs))
+    def narrowed(self, wanted: np.ndarray, width: int, weight: float) -> Encoder:
+        """A code from which a linear map restores the principal components `wanted`."""
+        best = wanted[:, :width] / wanted[:, :width].std(axis=0)
+        start = np.linalg.lstsq(self.inputs, best, rcond=1e-4)[0]
+        network = Network(start / (self.inputs @ start).std(), NARROW_CODE, self.seed)
+        return self._trained(network, wanted.astype("float32"), weight)
+
+    def _trained(self, network: Network, wanted: np.ndarray, weight: float) -> Encoder:
+        rate = keras.optimizers.schedules.CosineDecay(
+            0.0, self.steps - WARM_UP, warmup_target=LEARNING_RATE, warmup_steps=WARM_UP
+        )
+        network.compile(keras.optimizers.AdamW(rate, WEIGHT_DECAY, beta_2=0.99))
+        for x, y in self._batches(wanted, weight):
+            network.train_on_batch(x, y)
+        return network.behind(self.components)
+
+    def _batches(self, wanted: np.ndarray, weight: float) -> Iterator[tuple[Any, Any]]:
+        """Jittered inputs, and what the loss needs of them. The nuisances take turns."""
+        x, random, size = self.inputs, np.random.default_rng(self.seed), min(BATCH, len(wanted))
         reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
         noise = random.standard_normal((10 * BATCH, x.shape[1]), "float32")
+        nuisances = [_compared(self.rows, each.ids) for each in self.rows.nuisances.values()]
         for step in range(self.steps):
-            by_class = _draw(self.members[step % len(self.members)], size, random)
-            drawn = list(by_class.values())
-            rows = np.concatenate([each.ravel() for each in drawn])
-            places = np.split(np.arange(len(rows)), np.cumsum([each.size for each in drawn[:-1]]))
-            first, second = x[self.near[rows, random.integers(NEAREST, size=(2, len(rows)))]]
-            jitter = first - second + reach[rows] * random.choice(noise, len(rows))
-            blocks = [own.reshape(each.shape) for own, each in zip(places, drawn, strict=True)]
-            yield x[rows] + JITTER * jitter, self.wanted[rows], blocks, list(by_class)
-
-
-def loss_gradient(
-    code: np.ndarray, wanted: np.ndarray, blocks: Sequence[Block], weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient of the best linear decoder's squared error plus the penalty; each block's `mmd`.
-
-    The penalty is the mean over the blocks, by their size, of their weight times their `mmd`. The
-    code is whitened within the classes, so that it cannot hide a leak in a unit of small variance.
-    Each block is scaled to a mean variance of 1, so that a tight class is looked at as closely.
-    """
-    white, backward = _whitened(_centred(code))
-    wanted = _centred(wanted)
-    gradient = backward(wanted @ (wanted.T @ white) * (-2 / len(code) ** 2))
-    white, backward = _whitened(np.vstack([_centred(code[block.ravel()]) for block in blocks]))
-    of_white, values = np.zeros_like(white), np.zeros(len(blocks))
-    for place, block in enumerate(blocks):
-        if weights[place] and len(block) > 1:
-            spread = np.sqrt(np.mean(white[block] ** 2)) + 1e-12
-            points = white[block] / spread
-            values[place], pull = mmd(points)
-            pull *= weights[place] * block.size / len(code) / spread
-            of_white[block] = pull - points * np.mean(pull * points)
-    return gradient + backward(of_white), values
-
-
-def mmd(points: np.ndarray) -> tuple[float, np.ndarray]:
-    """The unbiased squared MMD, averaged over all pairs of groups, and its gradient.
-
-    The kernel is `2 / sqrt(1 + NARROWNESS * d² / width)`. Its long tail matches the means and the
-    covariances, and its sharp peak the leak that is then left, which lies at short range.
-
-    Args:
-        points: Of the shape `(groups, rows, width)`.
-    """
-    groups, size, width = points.shape
-    flat = points.reshape(-1, width)
-    squares, ones = np.sum(flat**2, axis=1, keepdims=True), np.ones_like(flat[:, :1])
-    # The product of these two is what stands under the kernel's root.
-    left = np.hstack([-2 * flat, squares + width / NARROWNESS, ones]) * (NARROWNESS / width)
-    right, gradient = np.hstack([flat, ones, squares]), np.empty_like(flat)
-    value = -2 / (size - 1)  # takes out each row's pair with itself
-    for own in (slice(start, start + size) for start in range(0, len(flat), size)):
-        factors = ones * (-2 / (groups * (groups - 1) * size**2))
-        factors[own] = 2 / (groups * size * (size - 1))
-        inverse = 1 / (left[own] @ right.T)
-        kernel = np.sqrt(inverse)
-        value += float(np.sum(kernel @ factors))
-        sums = (kernel * inverse) @ (factors * right[:, :-1])
-        gradient[own] = sums[:, :-1] - sums[:, -1:] * flat[own]
-    return 2 * value, gradient.reshape(points.shape) * (4 * NARROWNESS / width)
+            groups, chances = nuisances[step % len(nuisances)]
+            chosen = random.permutation(groups.max() + 1)[:MOST_GROUPS]
+            chances = chances * ((groups < 0) | np.isin(groups, chosen))
+            rows = random.choice(len(x), size, p=chances / chances.sum())
+            first, second = x[self.near[rows, random.integers(NEAREST, size=(2, size))]]
+            jitter = first - second + reach[rows] * random.choice(noise, size)
+            # The penalty is a sum over the groups, which this makes a mean over their pairs.
+            each = np.full(size, 4 * weight / max(len(chosen) - 1, 1), "float32")
+            y = {"wanted": wanted[rows], "groups": groups[rows], "weight": each}
+            if self.rows.classes:
+                y["classes"] = class_ids(self.rows)[rows]
+            yield x[rows] + JITTER * jitter, y
 
 
 def finest_groups(rows: Rows) -> np.ndarray:
@@ -157,40 +144,16 @@ def finest_groups(rows: Rows) -> np.ndarray:
     return list(rows.nuisances.values())[-1].ids
 
 
-def _centred(x: np.ndarray) -> np.ndarray:
-    return x - x.mean(axis=0)
+def _compared(rows: Rows, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, or -1 if that is too small in its class; and its chance to be drawn.
 
-
-def _whitened(x: np.ndarray) -> tuple[np.ndarray, Backward]:
-    """Centred rows, whitened, and the chain rule for a loss that no rotation of them changes."""
-    covariance = (x.T @ x).astype(float) / len(x)
-    covariance += (1e-5 * covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
-    root = linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0].astype(x.dtype)
-    white = x @ root.T
-    return white, lambda gradient: (gradient - white @ (white.T @ gradient / len(x))) @ root
-
-
-def _members(rows: Rows, groups: np.ndarray) -> list[list[np.ndarray]]:
-    """For each class the rows of each group to compare. Any other rows of it come by themselves."""
-    every, classes = [], class_ids(rows)
-    for own in (np.flatnonzero(classes == each) for each in np.unique(classes)):
-        present, sizes = np.unique(rows.take(own).shown(groups[own]), return_counts=True)
-        large = present[(present >= 0) & (sizes >= LEAST_IN_GROUP) & (classes[own[0]] >= 0)]
-        every += [[own[groups[own] == group] for group in large]]
-        every += [[own[~np.isin(groups[own], large)]]]
-    return [members for members in every if sum(map(len, members))]
-
-
-def _draw(
-    classes: Sequence[Sequence[np.ndarray]], size: int, random: np.random.Generator
-) -> dict[int, np.ndarray]:
-    """For each class a matrix of rows, equally many from each group. Rare classes get more."""
-    ends = np.cumsum([sum(map(len, members)) ** 0.5 for members in classes])
-    lots = np.diff((ends / ends[-1] * max(size // LOT, 1) + random.random()).astype(int), prepend=0)
-    drawn = {}
-    for place in np.flatnonzero(lots).tolist():
-        members = classes[place]
-        chosen = random.permutation(len(members))[: min(2 * lots[place], MOST_GROUPS)]
-        each = lots[place] * LOT // len(chosen)
-        drawn[place] = np.array([random.choice(members[group], each) for group in chosen])
-    return drawn
+    A class's groups get equal shares of a batch, and rare classes get more than their own.
+    """
+    classes, cells = class_ids(rows), cell_ids(rows, groups)
+    is_large = (rows.shown(np.where(groups < 0, -1, cells - cells.min())) >= 0) & (classes >= 0)
+    is_large &= neighbours.sizes(cells) >= LEAST_IN_GROUP
+    numbers = np.full(len(rows), -1, "int32")
+    numbers[is_large] = np.unique(groups[is_large], return_inverse=True)[1]
+    chances = 1 / neighbours.sizes(cell_ids(rows, numbers))
+    lots = np.unique(np.c_[classes, is_large], axis=0, return_inverse=True)[1].ravel()
+    return numbers, chances / np.bincount(lots, chances)[lots] * neighbours.sizes(lots) ** 0.5
