@@ -46,9 +46,8 @@ def test_it_hides_what_no_linear_code_can_on_new_rows(trained):
     assert leak_of_spread(x, site) > 0.8 and leak_of_spread(code, site) < 0.25
     assert LogisticRegression().fit(code, topic).score(code, topic) > 0.9
     first, chosen = trained.trials_[:3], trained.trials_.query("chosen").iloc[0]
-    assert list(first.encoder) == ["input", "linear", "correction"] and set(first.verdict[:2]) == {
-        "missed"
-    }
+    assert list(first.encoder) == ["input", "linear", "correction"]
+    assert set(first.verdict[:2]) == {"missed"}
     assert (chosen.encoder, chosen.units, chosen.leak) == ("network", code.shape[1], trained.leak_)
 
 

@@ -73,7 +73,7 @@ def adapt(
             as_pandas("source", source), label=label, hide=domain, ignore=ignore, units=units
         )
         seen = _source(roles)
-        target = as_pandas("target", target)
+        target = as_pandas("target", target, roles.features)
         filled = np.flatnonzero(target.notna().any(axis=1))
         new = _of_target("target", target.iloc[filled] if len(filled) else target, roles, seen)
         few, held = (
