@@ -49,6 +49,7 @@ def test_neighbourhoods_keep_the_clusters_and_drop_the_noise():
 def test_the_share_of_neighbours_kept_is_blind_to_a_shift_of_each_group():
     (x, other), ids = np.random.default_rng(0).normal(size=(2, 402, 3)), np.arange(402) % 2
     assert neighbours.share_kept(x, x + 9 * ids[:, None], ids) == 1
+    assert np.isnan(neighbours.share_kept(x, other, np.arange(402) // 5))
     assert neighbours.share_kept(x, other, ids) == pytest.approx(10 / 200, abs=0.015)
 
 
@@ -123,6 +124,12 @@ def test_the_search_keeps_the_widest_code_that_all_attackers_pass(
     found = finder.best()
     assert ((found.encoder, found.width), finder.verdict(found).verdict) == (code, outcome)
     assert found.is_examined and len(finder.trials) <= 11
+
+
+def test_an_input_that_may_meet_the_target_is_not_destroyed(monkeypatch):
+    monkeypatch.setattr(Autoencoder, "kept", lambda model, _: model.encoder.width / 100)
+    finder = searching(monkeypatch, lambda name, width, _: 0.1 if width < 20 else 0.22)
+    assert finder.best().encoder == "input"
 
 
 def test_noisier_rows_get_a_lower_aim(monkeypatch):

@@ -163,3 +163,14 @@ def test_bad_input_is_named(options, preserve, message):
     x, batch, _ = typed(CELL_LINES, 300)
     with pytest.raises(ValueError, match=message):
         kmmd.Eraser(**options).fit(x, nuisance=batch, preserve=preserve)
+
+
+def test_rows_with_no_preserved_value_are_judged_too():
+    random = np.random.default_rng(0)
+    batch, kind = random.integers(2, size=1500), random.integers(3, size=1500)
+    x = random.normal(size=(1500, 4))
+    x[:, 1] += 6 * kind
+    x[:, 0] += 7 * batch * (kind == 2)
+    eraser = kmmd.Eraser(max_leak=0.35, validation_fraction=0.6, random_state=0)
+    code = eraser.fit_transform(x, nuisance=batch, preserve=np.where(kind < 2, kind, np.nan))
+    assert accuracy(code[kind == 2], batch[kind == 2]) < 0.7

@@ -86,7 +86,8 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
         leak = search.measure(model, held, training)
         judged = search.judge(leak, max_leak, held, training, chosen.lost, False)
     are_kept_apart = is_unasked and (uneven > max_leak or any(t.lost for t in finder.trials))
-    advice = KEPT_APART * are_kept_apart + TOO_FEW * (len(parts[0]) < LEAST_ROWS)
+    advice = KEPT_APART if are_kept_apart else ""
+    advice += TOO_FEW if len(parts[0]) < LEAST_ROWS else ""
     reason = f"{judged.reason} That is on the validation rows.{'' if judged.is_met else advice}"
     judged = Verdict(judged.verdict, reason)
     learnt |= {"clusters_": found, "lost_": chosen.lost, "advice_": advice}
@@ -100,7 +101,8 @@ def with_preserved(
     preserved = preserving.read(frame, are_numbers)
     if found:
         preserved = {"cluster": clusters.assign(found, rows.features, finest_groups(rows))}
-    return preserving.compared_within(rows, preserved), preserved
+    like = preserved if found else preserving.filled(preserved, rows.features)
+    return preserving.compared_within(rows, like), preserved
 
 
 def _numeric_columns(features: pd.DataFrame, units: np.ndarray | None) -> list[Column]:

@@ -5,6 +5,8 @@ neighbourhood has lost the noise and keeps the clusters. Neighbourhoods reach in
 like rows of different groups get like targets, and the penalty has less to undo.
 """
 
+import math
+
 import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
@@ -74,4 +76,5 @@ def targets(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
 def share_kept(before: np.ndarray, after: np.ndarray, ids: np.ndarray, count: int = 10) -> float:
     """The share of each row's nearest neighbours in its own group that are so afterwards too."""
     old, new = (by_id(x, ids, count + 1)[:, 1:] for x in (before, after))
-    return float((old[:, :, None] == new[:, None]).any(axis=2).mean())
+    shares = (old[:, :, None] == new[:, None]).any(axis=2)[sizes(ids) > count + 1]
+    return float(shares.mean()) if len(shares) else math.nan

@@ -14,7 +14,7 @@ from kmmd.frames.columns import as_text
 from kmmd.jobs.erasing.autoencoder import centred, covariance, means, whitening
 from kmmd.jobs.erasing.neighbours import nearest
 
-#: A score learns from this many rows at most.
+#: A score, or a missing value, learns from this many rows at most.
 MOST_ROWS = 10_000
 
 #: For each column its classes, with -1 for a missing one, or its numbers, with NaN.
@@ -73,8 +73,8 @@ def filled(preserved: Preserved, points: np.ndarray) -> Preserved:
     for name, values in preserved.items():
         is_known, sources = _is_known(values), np.arange(len(points))
         if is_known.any() and not is_known.all():
-            places = nearest(points[~is_known], points[is_known], 1)[:, 0]
-            sources[~is_known] = np.flatnonzero(is_known)[places]
+            donors = np.flatnonzero(is_known)[:: is_known.sum() // MOST_ROWS + 1]
+            sources[~is_known] = donors[nearest(points[~is_known], points[donors], 1)[:, 0]]
         result[name] = values.take(sources)
     return result
 

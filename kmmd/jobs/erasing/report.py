@@ -13,6 +13,7 @@ from kmmd.evidence.report.pages import Picture, Section, Table
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.jobs.erasing.eraser import Eraser
+from kmmd.jobs.erasing.search import LEAST_KEPT
 
 NO_CERTIFICATE = (
     "This leak is an attacker's finding and no certificate: the code is continuous, and an "
@@ -21,6 +22,10 @@ NO_CERTIFICATE = (
 OVERALL = (
     "The leak over all rows may stay high: where the groups hold different kinds of row, what is "
     "preserved tells them apart by itself."
+)
+DRASTIC = (
+    "The code keeps under half of the variance, so it may have merged kinds of row or lost the "
+    "order of a column's values. Name what must survive in `preserve`."
 )
 _MOST_POINTS, _MOST_VIEWS = 3000, 4
 
@@ -84,8 +89,12 @@ class Report(NamedTuple):
         return f"Verdict: {self.verdict.verdict}. {self.verdict.reason} {NO_CERTIFICATE}"
 
     def _notes(self) -> str:
-        alone = f" Kept as they are, with no other group to match: {listing(self.alone)}."
-        return (OVERALL * bool(self.after.overall) + alone * bool(self.alone)).strip()
+        notes = [DRASTIC] if self.kept < LEAST_KEPT else []
+        if self.after.overall:
+            notes.append(OVERALL)
+        if self.alone:
+            notes.append(f"Kept as they are, with no other group to match: {listing(self.alone)}.")
+        return " ".join(notes)
 
     def _test_table(self) -> Table:
         both, percent = (self.before, self.after), pages.percent
@@ -95,11 +104,13 @@ class Report(NamedTuple):
         rows += [
             ["leak over all rows", *(str(part.overall or part.leak) for part in both)],
             ["variance kept", percent(1), percent(self.kept)],
-            ["nearest neighbours kept", percent(1), percent(self.after.neighbours)],
         ]
+        if not np.isnan(self.after.neighbours):  # as it is where all groups are tiny
+            rows.append(["nearest neighbours kept", percent(1), percent(self.after.neighbours)])
         for name in self.after.scores:
             measure = "R²" if self.model.preserved_.get(name) else "balanced accuracy"
-            rows.append([f"{name}, {measure}", *(percent(part.scores[name]) for part in both)])
+            shown = name if self.model.preserved_ else "the clusters that it kept apart"
+            rows.append([f"{shown}, {measure}", *(percent(part.scores[name]) for part in both)])
         caption = (
             f"{len(self.test):,} test rows, set aside first. A leak of 0 is chance, and 1 is "
             "certainty; the brackets hold its 95% interval. The variance is that within groups, "

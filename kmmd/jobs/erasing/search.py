@@ -23,6 +23,8 @@ WIDTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, WIDES
 ROWS_FOR_A_COLUMN, ALWAYS_TRIED = 3, 16
 #: A code has lost a preserved column if its score is this far under the input's.
 MOST_LOSS = 0.1
+#: A code that keeps less of the variance than this has changed the rows drastically.
+LEAST_KEPT = 0.5
 #: Boosted trees take most of the time, so only a code that is about to be kept faces them.
 SCREENING = dataclasses.replace(
     gauge.THOROUGH,
@@ -144,13 +146,13 @@ class Search:
             model = getattr(candidates, name)
             if (width or 0) <= model.encoder.width:
                 trial = self._try(name, model.first(width) if width else model)
-                if not trial.lost and self._passes(trial):
+                if self._is_intact(trial) and self._passes(trial):
                     return trial
         if width and width <= candidates.widest_network:
             return self._examined(self._try("network", candidates.network(width)))
         if not width:
             bisect.bisect(self._widths(), False, key=self._is_too_wide)
-        intact = [trial for trial in self.trials if not trial.lost] or self.trials
+        intact = [trial for trial in self.trials if self._is_intact(trial)] or self.trials
         if passing := [trial for trial in intact if self._passes(trial)]:
             return max(passing, key=lambda trial: trial.width)
         # All attackers may read far more than the quick ones did, which changes the choice.
@@ -185,6 +187,12 @@ class Search:
     def _is_too_wide(self, width: int) -> bool:
         trial = self._try("network", self.candidates.network(width))
         return not trial.lost and not self._passes(trial)
+
+    def _is_intact(self, trial: Trial) -> bool:
+        """It has lost no preserved column, nor most of an input that may have met the target."""
+        first = self.trials[0]
+        is_needless = first.leak.low <= self.max_leak and trial.kept < LEAST_KEPT * first.kept
+        return not trial.lost and not is_needless
 
     def _passes(self, trial: Trial) -> bool:
         return self._meets_aim(trial) and self._meets_aim(self._examined(trial))
