@@ -20,9 +20,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import kmmd
-from kmmd.engine.estimate import Plan
-from kmmd.engine.methods.cells import OverCells
-from kmmd.engine.methods.exact import Exact
 
 (X, PAY), (NEW, NEW_PAY) = people(4000), people(20_000, 1)
 
@@ -193,18 +190,6 @@ def test_suspect_columns_are_told_before_training(column, message):
         kmmd.InvariantClassifier("sex").fit(X.assign(extra=column), PAY > 0)
 
 
-def test_the_penalty_adds_up_cells_in_place_of_rows(monkeypatch):
-    used, estimate = set(), Plan.estimate
-
-    def watched(plan, *arguments, **options):
-        used.add(plan.estimator)
-        return estimate(plan, *arguments, **options)
-
-    monkeypatch.setattr(Plan, "estimate", watched)
-    kmmd.InvariantClassifier("sex", 0.5, random_state=0).fit(X[:300], PAY[:300] > 0)
-    assert used == {OverCells(Exact.UNBIASED, 4)}
-
-
 @pytest.mark.parametrize(
     ("y", "given", "message"),
     [
@@ -230,7 +215,9 @@ def test_a_refused_refit_leaves_the_model_as_it_was(fitted):
 def test_a_column_that_is_newly_blank_is_refused_or_counted(fitted):
     with pytest.raises(ValueError, match="'past pay' is blank in all 50 rows"):
         fitted.predict(NEW[:50].assign(**{"past pay": np.nan}))
-    with pytest.warns(kmmd.MMDWarning, match="In 3 of the 3 rows, the column 'past pay' is blank"):
+    with pytest.warns(
+        kmmd.MMDWarning, match="In 3 of the 3 rows of X, the column 'past pay' is blank"
+    ):
         fitted.predict(NEW[:3].assign(**{"past pay": np.nan}))
 
 

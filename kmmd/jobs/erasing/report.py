@@ -60,7 +60,7 @@ class Report(NamedTuple):
             "plain_leak": before.leak.value,
             "validation_leak": model.leak_,
             "kept": self.kept,
-            "neighbours_kept": after.neighbours,
+            "neighbours_kept": None if np.isnan(after.neighbours) else after.neighbours,
             "preserved": after.scores,
             "plain_preserved": before.scores,
             "only_in_one_group": self.alone,
