@@ -22,6 +22,8 @@ UNHIDDEN = "unhidden"
 SHARES_OF_THE_AIM = (1.0, 0.85, 0.7, 0.5, 0.25, 0.0)
 #: Borders are solved for this many cells at most, or one for each class.
 MOST_CELLS = 64
+#: A ranking's last resort is this many cells. Narrow ones can leak on new rows at any aim.
+FEW_CELLS = 4
 #: A cell's outputs lean toward the scorers' as if by this many rows.
 _PRIOR_ROWS = 10
 
@@ -60,16 +62,22 @@ def offered(problem: Problem, trained: Trained) -> Iterator[Candidate]:
     solution = solved.solver.unhidden()
     yield (last := solved.candidate(UNHIDDEN, solution))
     aims = np.array([problem.aim(each.error) for each in solved.solver.constraints])
+    is_met = False
     for share in SHARES_OF_THE_AIM if len(aims) else ():
         if last.is_acceptable:  # a lower aim would only score less
             return
         solution = solved.solver.solve(share * aims, solution)
         name = f"borders at {share * aims.max() / problem.max_leak:.0%}"
-        yield (last := solved.candidate(name, solution))
+        is_met |= (last := solved.candidate(name, solution)).verdict.is_met
+        yield last
+    if len(aims) and problem.task.ranks and not (is_met or last.is_acceptable):
+        coarse = _Solved(problem, trained, FEW_CELLS)
+        solution = coarse.solver.solve(aims / 2, coarse.solver.unhidden())
+        yield coarse.candidate(f"{FEW_CELLS} cells", solution)
 
 
 class _Solved:
-    def __init__(self, problem: Problem, trained: Trained) -> None:
+    def __init__(self, problem: Problem, trained: Trained, most_cells: int = MOST_CELLS) -> None:
         self.problem, self.scoring = problem, trained.scoring
         rows, shape = problem.training, problem.shape
         scores = training.scores_of(self.scoring, rows.features)
@@ -80,7 +88,7 @@ class _Solved:
         self.predicted = self.served[0][:, : shape.outputs]
         if self.log_odds:
             unseen, *self.served = (with_log_odds(x, np) for x in (unseen, *self.served))
-        cells = min(shape.levels**shape.units, max(MOST_CELLS, shape.outputs))
+        cells = min(shape.levels**shape.units, max(most_cells, shape.outputs))
         self.solver = Solver(
             problem.task,
             unseen,
