@@ -6,6 +6,7 @@ labels, so it favours SKADA.
 """
 
 import argparse
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,7 +28,6 @@ from kmmd.jobs.adapting.embedding import Embedding
 
 METHODS: dict[str, Callable[[Any], Any]] = {
     "CORAL": skada.CORAL,
-    "subspace alignment": lambda final: skada.SubspaceAlignment(final, n_components=40),
     "linear OT": skada.LinearOTMapping,
     "exact OT": skada.OTMapping,
     "entropic OT": lambda final: skada.EntropicOTMapping(final, reg_e=0.1),
@@ -58,7 +58,9 @@ def accuracies(source: Domain, target: Domain) -> dict[tuple[str, str], float]:
         folds = KFold(3, shuffle=True, random_state=0)
         tuned = GridSearchCV(LogisticRegression(), {"C": [1, 10, 100]}, cv=folds, refit=False)
         final = LogisticRegression(**tuned.fit(x, source.y).best_params_)
-        for name, method in METHODS.items():
+        width = min(40, x.shape[1] // 2)
+        aligned = functools.partial(skada.SubspaceAlignment, n_components=width)
+        for name, method in (METHODS | {"subspace alignment": aligned}).items():
             model = method(final).fit(np.vstack([x, other], dtype=float), y, sample_domain=domains)
             scores[name, preparation] = np.mean(model.predict(other.astype(float)) == target.y)
     return scores
