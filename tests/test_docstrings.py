@@ -13,7 +13,7 @@ from helpers import ROOT
 import kmmd
 
 MODULES = [
-    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted((ROOT / "kmmd").rglob("*.py"))
     if ">>>" in path.read_text()
 ]

@@ -21,7 +21,8 @@ X = RANDOM.normal(size=(300, 4)) + np.eye(4)[TARGET]
 @pytest.mark.parametrize("target", [TARGET, TARGET % 2])
 def test_the_logistic_regression_gives_a_logit_for_each_category(target):
     expected = LogisticRegression(C=0.1).fit(X, target, WEIGHTS).predict_proba(X)
-    scores = learners.logistic(X, target, WEIGHTS, ridge=10)(X)
+    layer = learners.logistic_layer(X, target, WEIGHTS, ridge=10)
+    scores = X @ layer[:-1] + layer[-1]
     np.testing.assert_allclose(special.softmax(scores, axis=1), expected, atol=1e-6)
 
 

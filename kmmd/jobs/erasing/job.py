@@ -113,17 +113,16 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> t
         training, test = training.over_all_classes(), test.over_all_classes()
     fitting.require_groups(test, list(known), "The test rows")
     test.warn_of_small_groups()
+    # The figures and the pictures would show a lone value.
+    training, test = (
+        rows.replace(features=np.nan_to_num(without_lone_values(rows.features, rows.units)))
+        for rows in (training, test)
+    )
     encoder = model.autoencoder().encoder
     leak = search.measure(model.autoencoder(), test, training)
     judged = search.judge(leak, model.max_leak, test, training, model.lost_, not model.preserved_)
     if not judged.is_met:
         judged = dataclasses.replace(judged, reason=judged.reason + model.advice_)
-
-    # The other figures and the pictures would show a lone value.
-    training, test = (
-        rows.replace(features=np.nan_to_num(without_lone_values(rows.features, rows.units)))
-        for rows in (training, test)
-    )
 
     def measured(seen: Any, new: Any, own: Any) -> Measured:
         overall = test.classes and gauge.measure(new, test.over_all_classes(), search.SCREENING)

@@ -200,11 +200,11 @@ class Search:
     def _meets_aim(self, trial: Trial) -> bool:
         """Whether the leak may be far enough under the target for new rows to pass.
 
-        An estimate whose interval reaches far under that is mostly noise, and no reason to destroy
-        more. The input need only meet the target itself.
+        An estimate whose interval reaches far under that is mostly noise, and need only meet the
+        target itself. So need the input.
         """
         leak, aim = trial.leak, self.max_leak if trial.encoder == "input" else self.aim
-        return leak.value <= aim or leak.low <= aim / 3
+        return leak.value <= (self.max_leak if leak.low <= aim / 3 else aim)
 
     def _try(self, name: str, model: Autoencoder) -> Trial:
         code, lost = model.encoder(self.rows.features), []
