@@ -182,8 +182,8 @@ def test_xla_is_kept_off_a_device_that_has_none(device, cuda, has_xla, monkeypat
     assert ["CPU" in name for name in placed] == [not has_xla] * 2
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_a_fit_gives_its_model_and_its_graphs_back(jit_compile):
+def left_after_a_fit(jit_compile, penalised):
+    """Whether the model, a weight and each graph are still alive."""
     graphs = []
 
     class Spy(keras.layers.Identity):
@@ -193,14 +193,21 @@ def test_a_fit_gives_its_model_and_its_graphs_back(jit_compile):
             return x
 
     base = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3, name="h"), Spy()])
-    model = kmmd.attach(base, "h")
+    model = kmmd.attach(base, "h") if penalised else base
     model.compile("sgd", "mse", jit_compile=jit_compile)
-    model.fit([X, GROUPS], X[:, :3], batch_size=60, verbose=0)
+    model.fit([X, GROUPS] if penalised else X, X[:, :3], batch_size=60, verbose=0)
     references = [weakref.ref(model), weakref.ref(base.weights[0]), *graphs]
     del base, model
     for _ in range(4):  # each collection frees one level of nested functions
         gc.collect()
-    assert [reference() for reference in references] == [None] * len(references)
+    return [reference() is not None for reference in references]
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_fit_gives_its_model_and_its_graphs_back(jit_compile):
+    """On TensorFlow 2.20, Keras keeps a graph with no penalty too. On 2.22 it keeps none."""
+    plain, penalised = (left_after_a_fit(jit_compile, each) for each in (False, True))
+    assert not any(penalised[:2]) and sum(penalised) <= sum(plain)
 
 
 @tensorflow_only
