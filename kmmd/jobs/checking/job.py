@@ -87,16 +87,16 @@ class Saved:
             rows = self._rows(matrix, others)
             independent = rows.one_of_each_unit().features
             drift = self.population and population.drift(columns, self.population, independent)
-            verdicts = task.blank_columns(columns, self.population, independent)
+            blank = task.blank_columns(columns, self.population, independent)
             labels = task.labels_of(self.model, others.get(self.label))
-            objections, figures = task.judge(self.model, self.metrics, rows, labels)
-            verdicts += objections
+            verdicts, figures = task.judge(self.model, self.metrics, rows, labels)
             if self.roles["hide"]:
                 of_leak, more = leak.judge(self.model, self.metrics, rows, others, labels)
                 verdicts, figures = verdicts + of_leak, more | figures
             elif drift:
                 reason = f"{drift_in_words(drift)} The model was adapted to other rows than these."
                 verdicts.append(Verdict("undecided", reason))
+        verdicts = blank or verdicts  # rows that the model would refuse say nothing of it
         if len(independent) < LEAST_TO_JUDGE:
             reason = f"{len(independent)} independent rows are too few to judge a model by."
             verdicts = [Verdict("undecided", reason)]
