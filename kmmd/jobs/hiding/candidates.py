@@ -13,7 +13,7 @@ from kmmd.jobs.hiding import network as table_network
 from kmmd.jobs.hiding import training
 from kmmd.jobs.hiding.borders import Solution, Solver
 from kmmd.jobs.hiding.cells import Borders, with_log_odds
-from kmmd.jobs.hiding.tasks import Flagging
+from kmmd.jobs.hiding.tasks import Classes, Flagging
 from kmmd.jobs.hiding.training import Problem, Trained
 from kmmd.support import anonymity
 
@@ -70,7 +70,8 @@ def offered(problem: Problem, trained: Trained) -> Iterator[Candidate]:
         name = f"borders at {share * aims.max() / problem.max_leak:.0%}"
         is_met |= (last := solved.candidate(name, solution)).verdict.is_met
         yield last
-    if len(aims) and problem.task.ranks and not (is_met or last.is_acceptable):
+    ranks = isinstance(problem.task, Classes) and problem.task.ranks
+    if len(aims) and ranks and not (is_met or last.is_acceptable):
         coarse = _Solved(problem, trained, FEW_CELLS)
         solution = coarse.solver.solve(aims / 2, coarse.solver.unhidden())
         yield coarse.candidate(f"{FEW_CELLS} cells", solution)
