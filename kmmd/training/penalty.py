@@ -56,8 +56,6 @@ class Penalty(keras.layers.Layer):
         ValueError: If the weight is negative, or a name is unknown.
     """
 
-    #: Whether each step looks for the signs behind the warnings.
-    _checks_health = True
     #: The factor on the cost of features that are seldom 0.
     sparsity = 0.0
     #: Whether the features are compared as they were before a `tanh`.
@@ -198,7 +196,7 @@ class Penalty(keras.layers.Layer):
             self._plan(len(batch.samples[0].views), cells),
             global_batch.whole(batch),
             draw=0 if self._draws is None else self._draws.next()[1],
-            diagnose=self._checks_health,
+            diagnose=True,
         )
         dtype = "float64" if keras.config.floatx() == "float64" else "float32"
         loss = ops.cast(self._weight, dtype) * ops.cast(estimate.value, dtype)

@@ -187,8 +187,7 @@ def _cross_validated(
 
 
 def _joined(first: Domain, second: Domain) -> Domain:
-    stack = sparse.vstack if sparse.issparse(first.x) else np.vstack
-    return Domain(stack([first.x, second.x]), np.r_[first.classes, second.classes])
+    return Domain(inputs.stacked(first.x, second.x), np.r_[first.classes, second.classes])
 
 
 def _with_shares(line: Linear, shares: np.ndarray, before: np.ndarray) -> Linear:

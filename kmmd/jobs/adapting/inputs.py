@@ -124,6 +124,10 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
+def stacked(first: Matrix, second: Matrix) -> Matrix:
+    return (sparse.vstack if sparse.issparse(first) else np.vstack)([first, second])
+
+
 def moments(inputs: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and variance."""
     scaler = StandardScaler(with_mean=False)

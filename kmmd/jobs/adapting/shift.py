@@ -99,8 +99,7 @@ def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 def _gram(source: Domain, target: Domain) -> np.ndarray:
     """A Gaussian kernel on the standardised inputs, whose bandwidth is the usual distance."""
-    stack = sparse.vstack if sparse.issparse(source.x) else np.vstack
-    pooled = stack([source.x, target.x])
+    pooled = inputs.stacked(source.x, target.x)
     squares = euclidean_distances(
         pooled @ sparse.diags(inputs.scales(inputs.moments(pooled)[1])), squared=True
     )
