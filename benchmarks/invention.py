@@ -15,11 +15,12 @@ from sklearn.model_selection import cross_val_score
 import kmmd
 
 ROWS, COLUMNS = 1000, 40
+FIRST, SECOND = np.eye(COLUMNS)[:2]
 #: What the second site does to the first columns, and the width to ask for, if any.
 SITES = {
     "No difference": (lambda x: x, None),
-    "A shift": (lambda x: x + 2 * np.eye(COLUMNS)[0], None),
-    "A stretch of one column": (lambda x: x * (1 + 5 * np.eye(COLUMNS)[0]), COLUMNS),
+    "A shift": (lambda x: x + 2 * FIRST, None),
+    "A shift and a stretch": (lambda x: x * (1 + 3 * FIRST) + 8 * SECOND, None),
     "A stretch of ten columns": (lambda x: x * np.where(np.arange(COLUMNS) < 10, 4, 1), 16),
 }
 

@@ -132,8 +132,21 @@ def test_an_input_that_may_meet_the_target_is_not_destroyed(monkeypatch):
     assert finder.best().encoder == "input"
 
 
+@pytest.mark.parametrize(("low", "encoder"), [(0.0, "linear"), (0.25, "network")])
+def test_an_estimate_that_is_mostly_noise_leads_to_no_training(low, encoder, monkeypatch):
+    finder = searching(monkeypatch, lambda name, *_: 0.1 if name == "network" else 0.4)
+    exact = gauge.measure
+
+    def noisy(code, *arguments):
+        leak = exact(code, *arguments)
+        return leak._replace(low=low) if leak.value == 0.4 else leak
+
+    monkeypatch.setattr(gauge, "measure", noisy)
+    assert finder.best().encoder == encoder
+
+
 def test_noisier_rows_get_a_lower_aim(monkeypatch):
-    many, few = (searching(monkeypatch, growing(0.0105), rows=n).best() for n in (6000, 600))
+    many, few = (searching(monkeypatch, growing(0.0115), rows=n).best() for n in (6000, 600))
     assert (many.width, few.width) == (16, 14)
 
 

@@ -200,11 +200,14 @@ class Search:
     def _meets_aim(self, trial: Trial) -> bool:
         """Whether the leak may be far enough under the target for new rows to pass.
 
-        An estimate whose interval reaches far under that is mostly noise, and need only meet the
-        target itself. So need the input.
+        The more the next step destroys, the more evidence it takes. So a trained code may be over
+        the aim by a standard error, and an estimate that is mostly noise leads to no training.
         """
-        leak, aim = trial.leak, self.max_leak if trial.encoder == "input" else self.aim
-        return leak.value <= (self.max_leak if leak.low <= aim / 3 else aim)
+        value, low = trial.leak.value, trial.leak.low
+        if trial.encoder == "input":
+            return value <= self.max_leak
+        error = 0 if trial.encoder == "linear" else (value - low) / 2
+        return value - error <= self.aim or low <= self.aim / 3
 
     def _try(self, name: str, model: Autoencoder) -> Trial:
         code, lost = model.encoder(self.rows.features), []

@@ -21,9 +21,9 @@ ROWS_FOR_A_STEP, LEAST_STEPS, MOST_STEPS = 7, 200, 1000
 LEAST_IN_GROUP = 10
 #: A batch compares this many groups at most.
 MOST_GROUPS = 16
-#: A row is moved by this share of the distances among its nearest neighbours, each time that it is
-#: drawn. Otherwise the encoder matches the groups on the training rows alone.
-JITTER, NEAREST = 0.3, 20
+#: A row is jittered among this many neighbours each time that it is drawn. Otherwise the encoder
+#: matches the groups on the training rows alone.
+NEAREST = 20
 
 
 def displacement(inputs: Tensor, code: Tensor, wanted: Tensor) -> Tensor:
@@ -51,13 +51,14 @@ def penalty(code: Tensor, groups: Tensor, classes: Tensor | None, bandwidth: flo
 
 
 class Goal(NamedTuple):
-    """What a code costs, and the kernel's bandwidth as a share of a whitened row's length."""
+    """What a code costs, and how finely its groups are matched."""
 
     error: Callable[[Tensor, Tensor, Tensor], Tensor]
-    bandwidth: float
+    bandwidth: float  # as a share of a whitened row's length
+    jitter: float  # as a share of the distances among a row's neighbours
 
 
-CORRECTION, NARROW_CODE = Goal(displacement, 0.5), Goal(decoder_error, 0.25)
+CORRECTION, NARROW_CODE = Goal(displacement, 1.0, 0.1), Goal(decoder_error, 0.25, 0.3)
 
 
 class Network(keras.Model):
@@ -114,11 +115,11 @@ class Trainer:
             0.0, self.steps - WARM_UP, warmup_target=LEARNING_RATE, warmup_steps=WARM_UP
         )
         network.compile(keras.optimizers.AdamW(rate, WEIGHT_DECAY, beta_2=0.99))
-        for x, y in self._batches(wanted, weight):
+        for x, y in self._batches(wanted, weight, network.goal.jitter):
             network.train_on_batch(x, y)
         return network.behind(self.components)
 
-    def _batches(self, wanted: np.ndarray, weight: float) -> Iterator[tuple[Any, Any]]:
+    def _batches(self, wanted: np.ndarray, weight: float, jitter: float) -> Iterator[tuple[Any, Any]]:
         """Jittered inputs, and what the loss needs of them. The nuisances take turns."""
         x, random, size = self.inputs, np.random.default_rng(self.seed), min(BATCH, len(wanted))
         reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
@@ -130,13 +131,13 @@ class Trainer:
             chances = chances * ((groups < 0) | np.isin(groups, chosen))
             rows = random.choice(len(x), size, p=chances / chances.sum())
             first, second = x[self.near[rows, random.integers(NEAREST, size=(2, size))]]
-            jitter = first - second + reach[rows] * random.choice(noise, size)
+            moves = first - second + reach[rows] * random.choice(noise, size)
             # The penalty is a sum over the groups, which this makes a mean over their pairs.
             each = np.full(size, 4 * weight / max(len(chosen) - 1, 1), "float32")
             y = {"wanted": wanted[rows], "groups": groups[rows], "weight": each}
             if self.rows.classes:
                 y["classes"] = class_ids(self.rows)[rows]
-            yield x[rows] + JITTER * jitter, y
+            yield x[rows] + jitter * moves, y
 
 
 def finest_groups(rows: Rows) -> np.ndarray:
