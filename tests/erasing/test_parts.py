@@ -132,6 +132,14 @@ def test_an_input_that_may_meet_the_target_is_not_destroyed(monkeypatch):
     assert finder.best().encoder == "input"
 
 
+def test_all_attackers_are_asked_before_a_leaking_input_is_kept(monkeypatch):
+    monkeypatch.setattr(Autoencoder, "kept", lambda model, _: model.encoder.width / 100)
+    finder = searching(
+        monkeypatch, lambda name, width, thorough: 0.1 if width < 20 else 0.22 + 0.5 * thorough
+    )
+    assert finder.best().encoder == "network"
+
+
 @pytest.mark.parametrize(("low", "encoder"), [(0.0, "linear"), (0.25, "network")])
 def test_an_estimate_that_is_mostly_noise_leads_to_no_training(low, encoder, monkeypatch):
     finder = searching(monkeypatch, lambda name, *_: 0.1 if name == "network" else 0.4)

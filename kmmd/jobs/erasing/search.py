@@ -191,8 +191,9 @@ class Search:
     def _is_intact(self, trial: Trial) -> bool:
         """It has lost no preserved column, nor most of an input that may have met the target."""
         first = self.trials[0]
-        is_needless = first.leak.low <= self.max_leak and trial.kept < LEAST_KEPT * first.kept
-        return not trial.lost and not is_needless
+        if trial.kept < LEAST_KEPT * first.kept and first.leak.low <= self.max_leak:
+            return not trial.lost and self._examined(first).leak.low > self.max_leak
+        return not trial.lost
 
     def _passes(self, trial: Trial) -> bool:
         return self._meets_aim(trial) and self._meets_aim(self._examined(trial))

@@ -119,7 +119,9 @@ class Trainer:
             network.train_on_batch(x, y)
         return network.behind(self.components)
 
-    def _batches(self, wanted: np.ndarray, weight: float, jitter: float) -> Iterator[tuple[Any, Any]]:
+    def _batches(
+        self, wanted: np.ndarray, weight: float, jitter: float
+    ) -> Iterator[tuple[Any, Any]]:
         """Jittered inputs, and what the loss needs of them. The nuisances take turns."""
         x, random, size = self.inputs, np.random.default_rng(self.seed), min(BATCH, len(wanted))
         reach = np.sqrt(np.mean((x - x[self.near[:, NEAREST // 4]]) ** 2, axis=1, keepdims=True))
