@@ -40,7 +40,14 @@ class Leak(NamedTuple):
     def to_plain(self) -> list[Any]:
         return [*self[:3], list(self.target), self.probe]
 
+    @property
+    def is_vague(self) -> bool:
+        """Whether the interval is so wide that the estimate means next to nothing."""
+        return self.high - self.low > 0.7
+
     def __str__(self) -> str:
+        if self.is_vague:
+            return f"from {self.low:.2f} to {self.high:.2f}"
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 

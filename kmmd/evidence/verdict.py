@@ -14,8 +14,6 @@ MOST_ALLOWANCE = 0.05
 _MARGIN = 1.5
 #: Its aim stays between these shares of the target.
 _LOWEST_AIM, _HIGHEST_AIM = 0.5, 0.85
-#: In an interval wider than this, the estimate means too little to lead a verdict.
-_TOO_WIDE = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +66,7 @@ def judge(leak: Leak, max_leak: float, rows: int, subject: str = "The leak") -> 
     target and the interval ends within its `ceiling`.
     """
     measured = f"{subject} is {leak.value:.3f} ({leak.low:.3f} to {leak.high:.3f})"
-    if leak.high - leak.low > _TOO_WIDE:
+    if leak.is_vague:
         measured = f"{subject} is somewhere from {leak.low:.3f} to {leak.high:.3f}"
     if leak.low > max_leak:
         return Verdict(
@@ -79,8 +77,8 @@ def judge(leak: Leak, max_leak: float, rows: int, subject: str = "The leak") -> 
         return Verdict("met", f"{measured}, which is within the target of {max_leak:.3g}.")
     if is_within:
         doubt = (
-            f"but these {rows:,} rows cannot rule out a leak of {limit:.3g}, as a target of "
-            f"{max_leak:.3g} demands"
+            f"but these {rows:,} rows cannot rule out a leak of {limit:.3g}, which is the most "
+            f"that a target of {max_leak:.3g} allows for"
         )
         reach, room = leak.high - leak.value, limit - leak.value
     else:

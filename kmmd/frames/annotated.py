@@ -34,7 +34,7 @@ def to_frame(adata: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
     entries = {key: pd.arrays.ArrowExtensionArray(as_column(_dense(adata, key))) for key in keys}
     parts, genes = [obs, pd.DataFrame(entries, obs.index)], list(adata.var_names)
     if not keys or asked & {"X", *genes}:
-        parts.append(pd.DataFrame(_dense(adata, None), obs.index, genes))
+        parts.append(pd.DataFrame(_dense(adata, None, asked - {"X", *genes}), obs.index, genes))
     frame = pd.concat(parts, axis=1)
     features = {"X_pca"} if "X_pca" in keys else set(genes)
     frame.attrs = {_ANNOTATIONS: tuple(name for name in frame if name not in features)}
@@ -99,17 +99,18 @@ def _read(path: Path, backed: Any = None) -> Any:
         raise ValueError(f"{path} cannot be read as AnnData: {error}") from None
 
 
-def _dense(adata: Any, key: str | None) -> np.ndarray:
+def _dense(adata: Any, key: str | None, asked: Collection[str] = ()) -> np.ndarray:
     """An entry of `obsm`, or `X` for None."""
     has_x = not adata.isbacked or "X" in adata.file
     matrix: Any = adata.obsm[key] if key else adata.X if has_x else None
     if not hasattr(matrix, "__array__") or matrix.shape[-1] > vectors.MOST_COLUMNS:
         raise ValueError(
             f"The features in {key or 'X'} must be a dense matrix of {vectors.MOST_COLUMNS:,} "
-            f"columns at most. Run PCA first, as scanpy.pp.pca does. {_choices(adata)}"
+            f"columns at most. Run PCA first, as scanpy.pp.pca does. {_choices(adata, asked)}"
         )
     return np.asarray(matrix)
 
 
-def _choices(adata: Any) -> str:
-    return f"The entries of obsm, which --features may name, are {list(adata.obsm)}."
+def _choices(adata: Any, asked: Collection[str] = ()) -> str:
+    lacking = f"It has no entry {min(asked)!r}. " if asked else ""
+    return f"{lacking}The entries of obsm, which --features may name, are {list(adata.obsm)}."

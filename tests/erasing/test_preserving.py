@@ -127,6 +127,17 @@ def test_a_type_that_one_batch_moves_far_is_matched_and_not_taken_for_two():
     assert accuracy(code[own], batch[own]) < 0.6
 
 
+def test_many_small_sites_lose_their_shifts_though_no_leak_can_be_measured():
+    random = np.random.default_rng(0)
+    site, age = random.integers(20, size=1200), random.uniform(20, 80, 1200)
+    x = random.normal(size=(1200, 10))
+    x[:, 1:3] += 2 * random.normal(size=(20, 2))[site]
+    with pytest.warns(kmmd.MMDWarning, match="somewhere from"):
+        eraser = kmmd.Eraser(max_leak=0.3, random_state=0).fit(x, nuisance=site, preserve=age)
+    restored = pd.DataFrame(eraser.inverse_transform(eraser.transform(x)))
+    assert restored.groupby(site).mean().std().max() < 0.25 and eraser.kept_ > 0.75
+
+
 def test_a_cluster_of_one_batch_is_no_pass():
     x, batch, _ = typed([[0.4, 0.3, 0.3], [0.5, 0.5, 0]], 3000)
     eraser = kmmd.Eraser(max_leak=0.5, preserve_clusters=True, random_state=0).fit(

@@ -189,6 +189,8 @@ class Eraser(TransformerMixin, Estimator):
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Codes as rows in the original columns. They hold what the code holds, and no more.
 
+        The columns that the nuisance moved come back mixed, so one may show another's effect.
+
         Args:
             X: What `transform` gave.
 

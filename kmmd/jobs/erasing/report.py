@@ -75,7 +75,7 @@ class Report(NamedTuple):
         return f"{lead}\n\n{pages.as_text(self._test_table())}\n\n{notes}".strip()
 
     def page(self) -> str:
-        widths = "Each step changes the rows more than the last. Validation rows judged them."
+        widths = "They stand in the order in which they were tried. Validation rows judged them."
         views = "Groups that overlap in two dimensions can still differ in others: go by the leak."
         sections = [
             Section("On rows that played no part", self._notes(), [self._test_table()]),
@@ -121,13 +121,13 @@ class Report(NamedTuple):
     def _trials_table(self) -> Table:
         rows = [
             [
-                f"{trial['units']}{' (chosen)' * trial['chosen']}",
+                f"{trial['units']} (chosen)" if trial["chosen"] else str(trial["units"]),
                 trial["encoder"],
                 f"{trial['leak']:.2f} ({trial['leak_low']:.2f} to {trial['leak_high']:.2f})",
                 pages.percent(trial["kept"]),
                 trial["verdict"],
             ]
-            for _, trial in self.model.trials_.sort_values("units", ascending=False).iterrows()
+            for _, trial in self.model.trials_.iterrows()
         ]
         return Table(["units", "encoder", "leak", "kept", "verdict"], rows)
 
@@ -137,20 +137,21 @@ class Report(NamedTuple):
         colours = [plots.COLOURS[int(chosen)] for chosen in trials.chosen]
         axes.hlines(kept, trials.leak_low, trials.leak_high, colours, alpha=0.5)
         axes.scatter(trials.leak, kept, c=colours, clip_on=False)
-        for units, leak, share in zip(trials.units, trials.leak, kept, strict=True):
-            axes.annotate(str(units), (leak, share), (4, 4), textcoords="offset points", fontsize=8)
+        names = trials.encoder.mask(trials.encoder == "network", trials.units.astype(str))
+        for name, leak, share in zip(names, trials.leak, kept, strict=True):
+            axes.annotate(name, (leak, share), (4, 4), textcoords="offset points", fontsize=8)
         axes.axvline(self.model.max_leak, color=plots.GREY, linestyle="--")
         axes.set(xlabel="leak", ylabel="variance kept, %", xlim=(0, 1), ylim=(0, 105))
         axes.grid(alpha=0.3)
         legend = [("chosen", plots.COLOURS[1]), ("others", plots.COLOURS[0])][: len(trials)]
         return plots.picture(
-            figure, "Each code with its width. The dashes mark the target.", legend
+            figure, "Each step, or a narrow code's width. The dashes mark the target.", legend
         )
 
     def _views(self) -> list[Picture]:
         pictures, shown = [], list(self.test.named.items())[:_MOST_VIEWS]
         if self.test.labels:
-            shown.append(("preserved", self.test.labels))
+            shown.append((" & ".join(self.model.preserved_) or "cluster", self.test.labels))
         for name, (ids, names) in shown:
             if not len(rows := arrays.subsample(self.test.shown(ids), _MOST_POINTS, 0)):
                 continue

@@ -70,18 +70,18 @@ def judge(
         return verdict.Verdict("missed", reason)
     subject = "The leak among like rows" if rows.classes else "The leak"
     measured = verdict.judge(leak, max_leak, rows.judged_count, subject)
-    verdicts = [*verdict.unjudged(rows.unjudged(training)), measured]
+    verdicts = [measured, *verdict.unjudged(rows.unjudged(training))]
     if (
         clusters
         and rows.labels
         and (alone := preserving.only_in_one_group(rows, {"": rows.labels}))
     ):
         reason = (
-            f"{measured.reason} But {listing(alone, most=3)} could not be matched, and gives its "
-            "group away with a leak of 1. If it is a real kind of row, use `preserve`."
+            f"No other group matches {listing(alone, most=3)}, which so gives its group away with "
+            "a leak of 1. If it is a real kind of row, use `preserve`."
         )
-        verdicts.insert(0, verdict.Verdict("undecided", reason))
-    return verdict.worst(verdicts)
+        verdicts.append(verdict.Verdict("undecided", reason))
+    return verdict.together(verdicts)
 
 
 @dataclasses.dataclass(eq=False)
@@ -206,7 +206,7 @@ class Search:
         """
         value, low = trial.leak.value, trial.leak.low
         if trial.encoder == "input":
-            return value <= self.max_leak
+            return value <= self.max_leak and not trial.leak.is_vague
         error = 0 if trial.encoder == "linear" else (value - low) / 2
         return value - error <= self.aim or low <= self.aim / 3
 
