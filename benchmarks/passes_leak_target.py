@@ -17,7 +17,7 @@ from kmmd.evidence import verdict
 
 MAX_LEAK, WIDTH, TURN = 0.2, 8, 0.3
 #: The rows and the groups.
-CASES = [(300, 2), (1200, 2), (3000, 2), (300, 5), (3000, 5), (1100, 20), (6000, 20)]
+CASES = [(300, 2), (1200, 2), (3000, 2), (300, 5), (3000, 5), (1100, 20), (6000, 20), (3000, 10)]
 
 
 class Signs(keras.layers.Layer):

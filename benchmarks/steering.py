@@ -30,7 +30,7 @@ def main() -> None:
         penalty = kmmd.MMDRegularization(1 if is_steered else 30)
         model = kmmd.attach(features.network(train, settings), "features", penalty)
         model.compile(keras.optimizers.Adam(settings.rate), features.LOSS)
-        callbacks = [kmmd.callbacks.LeakTarget(held.x, held.groups, 0.2)] * is_steered
+        callbacks = [kmmd.callbacks.LeakTarget(held.x, held.groups, 0.2)] if is_steered else []
         arguments = [train.x, train.groups], train.y, settings.batch_size, settings.epochs
         return harness.first_call(lambda: model.fit(*arguments, verbose=0, callbacks=callbacks))[1]
 

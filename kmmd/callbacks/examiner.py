@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from kmmd.callbacks.predictions import Predictions
-from kmmd.callbacks.snapshots import Progress
+from kmmd.callbacks.snapshots import Progress, optimizers
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
 from kmmd.evidence.leak import Leak, listing
@@ -30,6 +30,10 @@ LEAST_UPDATES, LEAST_TRAVEL = 1000, 4.0
 _AIMS, _MARGIN = (0.4, 0.8), 0.08
 #: The luckiest of ten independent checks is this many standard errors too low in 4% of runs.
 _LUCK = 2.65
+_CUT_SHORT = (
+    "Another callback stopped the training, or chose its own parameters. Leave out EarlyStopping: "
+    "the loss that it watches rises with the penalty's weight, and LeakTarget keeps the best epoch."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,10 +71,15 @@ class Examiner:
         self._checks: dict[tuple[bytes, int], list[gauge.Check]] = {}
         seen = rows.run(target.model)
         self.judged = [self._judged(penalty, seen) for penalty in penalties]
-        told = [gauge.resolution_warning(judged, target.max_leak) for judged in self.judged]
-        first = self._look(seen).predictions
-        if first.truth is not None:
-            told.append(self._cost_warning(first, "The groups' classes"))
+        self._first_rate, first = self._rate(), self._look(seen)
+        chances = first.predictions.probabilities
+        self.sorts_classes = first.is_code and chances is not None and chances.shape[1] > 2
+        widths = [0 if first.is_code else views[0].shape[1] for views in first.features]
+        each = zip(self.judged, widths, strict=True)
+        told = [gauge.resolution_warning(judged, target.max_leak, width) for judged, width in each]
+        told += [unjudged.reason for unjudged in self._unjudged()]
+        if first.predictions.truth is not None:
+            told.append(self._cost_warning(first.predictions, "The groups' classes"))
         for message in filter(None, dict.fromkeys(told)):
             warn(f"LeakTarget: {message}")
 
@@ -111,15 +120,17 @@ class Examiner:
 
     def tolerance(self, look: Look) -> float:
         """How much of its accuracy the model that `look` shows may lose to hiding."""
+        if (targets := look.predictions.targets) is not None:  # R² has twice accuracy's range
+            return 2 * (WRECKED + max(_share_between_groups(targets, j) for j in self.judged))
         cost = self._cost(look.predictions)
         return WRECKED + (2 * cost if look.is_code or cost < RUINOUS_COST else 0)
 
-    def conclude(self, progress: Progress, learning_rate: float) -> Conclusion:
-        """On the parameters that the model has now."""
+    def conclude(self, progress: Progress, is_cut_short: bool) -> Conclusion:
+        """On the parameters that the model has now, which another callback may have chosen."""
         look, max_leak = self.look(), self.target.max_leak
         if look.has_collapsed or look.predictions.is_constant:
             advice = "Train for longer, lower the learning rate, or raise max_leak."
-            message = f"max_leak={max_leak:g} was not met. {verdict.CONSTANT.reason} {advice}"
+            message = verdict.warning(max_leak, "missed", f"{verdict.CONSTANT.reason} {advice}")
             return Conclusion(verdict.CONSTANT, math.nan, [message])
         leaks = [check.leak for check in self.checks(look, gauge.THOROUGH)]
         leaks = list(map(_allowing_for_the_choice, leaks, self.judged)) if look.is_code else leaks
@@ -127,20 +138,34 @@ class Examiner:
         verdicts = [verdict.judge(leak, max_leak, rows.judged_count) for leak, rows in each]
         leak, notes = max(leaks).value, []
         if leak > max_leak:
-            notes = self._obstacles(look, progress, learning_rate)
+            notes = [_CUT_SHORT] if is_cut_short else self._obstacles(look, progress)
         elif self._has_way_around(look):
             leak, of_outputs = self._judge_outputs(look, leak)
             verdicts += of_outputs
-        verdicts += verdict.unjudged([group for rows in self.judged for group in rows.unjudged()])
+        verdicts += self._unjudged()
         found, count = verdict.worst(verdicts), max(rows.judged_count for rows in self.judged)
         basis = f"This rests on {count:,} validation rows alone, which also steered the training."
         found = dataclasses.replace(found, reason=" ".join([found.reason, *notes, basis]))
         told = self._losses(look.predictions, progress)
         if not found.is_met:
-            is_open = found.verdict == "undecided" and leak <= max_leak
-            outcome = "is undecided" if is_open else "was not met"
-            told.append(f"max_leak={max_leak:g} {outcome}. {found.reason}")
+            told.append(verdict.warning(max_leak, found.verdict, found.reason))
         return Conclusion(found, leak, told)
+
+    def _unjudged(self) -> list[Verdict]:
+        """For the groups, and the classes to compare within, that these rows cannot judge."""
+        lacking: list[Any] = []
+        for rows in self.judged:
+            lacking += map(str, rows.unjudged())
+            if len(rows.named) == 1:
+                lacking += self.rows.lacking("groups", next(iter(rows.named.values())).names)
+            if rows.within_class is True:
+                lacking += self.rows.lacking("labels", rows.labels.names)
+        reason = f"No validation rows can judge {listing(lacking, most=4)}. Give rows of each."
+        return [Verdict("undecided", reason)] if lacking else []
+
+    def _rate(self) -> float:
+        rates = [optimizer.learning_rate for optimizer in optimizers(self.target.model)]
+        return max((float(keras.ops.convert_to_numpy(rate)) for rate in rates), default=0.0)
 
     def _has_way_around(self, look: Look) -> bool:
         """Whether the outputs may hold more than one set of features that was judged."""
@@ -164,11 +189,10 @@ class Examiner:
             for rows, found in leaks.items()
         ]
 
-    def _obstacles(self, look: Look, progress: Progress, learning_rate: float) -> list[str]:
+    def _obstacles(self, look: Look, progress: Progress) -> list[str]:
         """What kept the leak above the target."""
-        optimizer, cost = self.target.model.optimizer, self._cost(look.predictions)
-        updates = int(optimizer.iterations.numpy())
-        rate = max(learning_rate, float(keras.ops.convert_to_numpy(optimizer.learning_rate)))
+        updates = int(self.target.model.optimizer.iterations.numpy())
+        cost, rate = self._cost(look.predictions), max(self._first_rate, self._rate())
         signs = {
             "The groups' class shares differ, so predictions that are right leak more than that "
             "by themselves: raise max_leak, or hide the group within each class.": (
@@ -183,21 +207,22 @@ class Examiner:
             f"The model collapsed {progress.collapses} time(s) under the penalty.": (
                 progress.collapses > 0
             ),
+            "More weight harmed the task.": progress.was_harmed,
         }
         otherwise = (
-            "More weight did not close the leak without harm to the task. Train on more rows or "
-            "for more epochs, penalise fewer ReLU units or a kmmd.Bottleneck, or raise max_leak."
+            "Train on more rows or for more epochs, penalise fewer ReLU units or a "
+            "kmmd.Bottleneck, or raise max_leak."
         )
         return [text for text, applies in signs.items() if applies] or [otherwise]
 
     def _losses(self, predictions: Predictions, progress: Progress) -> list[str]:
         told = []
-        if predictions.truth is None:
+        if not predictions.is_scored:
             told.append(self._cost_warning(predictions, "The classes that the model predicts"))
         elif progress.peak_accuracy - predictions.accuracy > progress.tolerance:
             told.append(
-                f"Accuracy fell from {progress.peak_accuracy:.1%} to {predictions.accuracy:.1%}, "
-                "far more than the groups' classes explain."
+                f"The accuracy or R² fell from {progress.peak_accuracy:.1%} to "
+                f"{predictions.accuracy:.1%}, far more than the groups' targets explain."
             )
         if lost := predictions.lost_classes:
             told.append(
@@ -259,6 +284,15 @@ class Examiner:
         judged.require_two_groups()
         inputs = self.rows.as_matrix()
         return judged if inputs is None else judged.with_copies(inputs)
+
+
+def _share_between_groups(targets: np.ndarray, rows: Rows) -> float:
+    """The share of a regression's variance that goes with the groups, and so must be lost."""
+    if len(targets) != len(rows):
+        return 0.0
+    ids, values = rows.over_all_classes().ids, targets.reshape(len(targets), -1)
+    within = sum(values[ids == i].var(axis=0).sum() * np.mean(ids == i) for i in np.unique(ids))
+    return float(1 - within / (values.var(axis=0).sum() or math.inf))
 
 
 def _allowing_for_the_choice(leak: Leak, rows: Rows) -> Leak:

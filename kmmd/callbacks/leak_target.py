@@ -2,27 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
 
-from kmmd.callbacks.snapshots import Progress, Snapshot
-from kmmd.callbacks.steering import Signs, Steering
+from kmmd.callbacks import steering
+from kmmd.callbacks.snapshots import Progress, Snapshot, is_averaging
 from kmmd.callbacks.validation_rows import ValidationRows
 from kmmd.evidence.verdict import Verdict
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
 from kmmd.support.warning import warn
-from kmmd.training.penalty import Penalty, chosen_penalties
+from kmmd.training.penalty import chosen_penalties
 
 if TYPE_CHECKING:
     from kmmd.callbacks.examiner import Look
-    from kmmd.evidence.gauge import Check
 
-#: With many classes, the weight stays as it is for this many updates, or this share of the epochs.
-_SORTING_UPDATES, _SORTING_SHARE = 300, 0.3
+#: The penalty waits for this share of the epochs at most: for the task's loss to settle, and for
+#: this many updates where each of many classes must first get a code, or they would stay merged.
+_WARM_UP_SHARE, _SORTING_UPDATES = 0.3, 300
 #: Continuous features are checked after this share of the epochs, or sooner after this many
 #: updates. A strong attack takes longer, so the wait after one is doubled.
 _WAIT_SHARE, _LONGEST_WAIT = 0.08, 500
@@ -30,27 +29,29 @@ _WAIT_SHARE, _LONGEST_WAIT = 0.08, 500
 _AVERAGED_SHARE, _MOST_AVERAGED = 1 / 6, 10
 #: It starts afresh if it is this much less accurate than the latest parameters.
 _STALE = 0.02
+#: A collapse divides the weights by this.
+_AFTER_COLLAPSE = 5
 
 
 class LeakTarget(keras.callbacks.Callback):
     """Moves the penalties' weights until the leak on validation rows is under a target.
 
     It attacks the features that each penalty takes, logs `leak` and `weight`, and raises or lowers
-    that penalty's weight. It stops raising a weight that no longer lowers the leak, and lowers one
-    that wrecks the model. The model ends with the best parameters that met the target, or else with
-    the sound ones that came nearest, and a warning that names the cause. Give it 20 epochs or more.
+    that penalty's weight. The weight is a multiple of the task's loss, as the first epochs show it
+    with no penalty. The model ends with the best parameters that met the target, or else with the
+    sound ones that came nearest, and a warning that names the cause. Give it 20 epochs or more.
 
     A discrete code is checked after each epoch. Continuous features are checked about ten times,
     under a running average of the parameters, which leaks less than those of any one update.
 
     Args:
-        x: The inputs of validation rows, without the groups. It may be a batched `tf.data` set of
-            `x`, of `(x, groups)` or `(x, groups, labels)`, or of what `fit` takes.
+        x: The inputs of validation rows, without the groups. It may be a `PyDataset` or a
+            batched `tf.data` set of `x`, `(x, groups)`, `(x, groups, labels)` or what `fit` takes.
         groups: The nuisances of those rows, as for `kmmd.audit`.
         max_leak: The ceiling on the estimated leak.
         labels: The classes of the rows, to take the leak within each.
-        y: The rows' targets, as `fit` takes them. For a classifier, they tell what hiding must cost
-            and what it did cost. A data set in the form that `fit` takes holds them already.
+        y: The rows' targets, as `fit` takes them. With them, the weight falls where it wrecks
+            the accuracy or the R². A data set in the form that `fit` takes holds them already.
         within_class: True to take the leak within each class of `labels` or `y`, or the only
             classes within which to take it. By default, those of the penalty.
         continuous: The nuisances to cut at their quartiles. By default, that of HSIC.
@@ -58,8 +59,8 @@ class LeakTarget(keras.callbacks.Callback):
         sample_weight: A weight for each row, which counts in the leak.
         layer: The name of one penalty layer. By default each is steered by its own leak.
         monitor: The log that is lowest for the best weights. By default the task's loss without the
-            penalty, on `fit`'s validation data if it has any; or, for a classifier with continuous
-            features and `y`, its error on the validation rows.
+            penalty, on `fit`'s validation data if it has any; or, with continuous features and `y`,
+            the error on the validation rows.
         checkpoint: A file for the callback's own state, the best weights included. With it, a run
             that resumes from a checkpoint of the model ends as if it had never stopped.
 
@@ -136,27 +137,32 @@ class LeakTarget(keras.callbacks.Callback):
             return
         # Only now is it certain that other callbacks have restored their checkpoints.
         self._started, model = True, self.model
-        fresh = Progress([Steering() for _ in self._penalties])
+        fresh = Progress([steering.Steering() for _ in self._penalties], self._weights())
         trained = int(model.optimizer.iterations.numpy()) > 0
         self._progress = self._checkpoint.load(lambda: fresh) if trained else fresh
         self._progress.require_fit(model, len(self._penalties), self._checkpoint.path)
         self._sound = Snapshot.of(model, with_optimizer=True)
-        self._sound_weights: list[float] | None = None
         self._has_learnt = trained and not self._examiner.look().predictions.is_constant
-        self._first_rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
         self._unchecked: tuple[int, dict[str, Any]] | None = None  # the latest epoch and its logs
-        if self._progress.weights:
-            self._set_weights(self._progress.weights)
+        if not trained and self.params["epochs"] > epoch + 1:
+            fresh.is_warming_up, fresh.scale = True, 1.0
+            fresh.weights = [steering.FIRST_MULTIPLE] * len(self._penalties)
+        self._set_weights(self._progress.next_weights)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs, progress, model = {} if logs is None else logs, self._progress, self.model
         logs["weight"], self._unchecked = max(self._weights()), (epoch, logs)
-        if progress.average:
+        is_early = int(model.optimizer.iterations.numpy()) < _SORTING_UPDATES
+        progress.follow(self._logged_loss(logs, ""), wait=is_early and self._examiner.sorts_classes)
+        progress.is_warming_up &= epoch + 1 < _WARM_UP_SHARE * self.params["epochs"]
+        if is_averaging(model):
+            progress.average = Snapshot.shipped(model)
+        elif progress.average:
             span = min(_AVERAGED_SHARE * self.params["epochs"], _MOST_AVERAGED, (epoch + 2) / 3)
-            latest = Snapshot.of(model, with_optimizer=False)
-            progress.average = progress.average.moved_towards(latest, 1 / max(span, 1))
+            progress.average = progress.average.moved_towards(Snapshot.of(model), 1 / max(span, 1))
         if epoch >= min(progress.next_check, self.params["epochs"] - 1):
             self._check(epoch, logs)
+        self._set_weights(progress.next_weights)
         logs["leak"] = progress.leak
         self._checkpoint.keep(progress)
 
@@ -170,39 +176,40 @@ class LeakTarget(keras.callbacks.Callback):
         if best := self._progress.best:
             best.restore(self.model)
             self._set_weights(best.weights)
-        self._judge()
-        self._judged = Snapshot.of(self.model, with_optimizer=False)
+        self._judge(is_cut_short=self.model.stop_training)
+        self._judged = Snapshot.of(self.model)
 
     def _check(self, epoch: int, logs: dict[str, Any]) -> None:
         look, progress, self._unchecked = self._examiner.look(), self._progress, None
         if look.has_collapsed or (look.predictions.is_constant and self._has_learnt):
+            self._sound.restore(self.model)
             progress.leak, progress.average = math.nan, None
-            progress.weights = self._go_back()
+            progress.collapses += 1
+            progress.weights = [weight / _AFTER_COLLAPSE for weight in progress.weights]
+            return
+        self._has_learnt = not look.predictions.is_constant
+        self._sound = Snapshot.of(self.model, with_optimizer=True)
+        if look.is_code and not is_averaging(self.model):
+            progress.average = None
         else:
-            self._has_learnt = not look.predictions.is_constant
-            self._sound = Snapshot.of(self.model, with_optimizer=True)
-            self._sound_weights = self._weights()
-            progress.average = None if look.is_code else progress.average
-            progress.weights = self._steer(
-                look if look.is_code else self._averaged(look), epoch, logs
-            )
-        self._set_weights(progress.weights)
+            look = self._averaged(look)
+        self._steer(look, epoch, logs)
 
     def _averaged(self, latest: "Look") -> "Look":
         """The validation rows under the running average of the parameters."""
-        progress, parameters = self._progress, Snapshot(self._sound.values)
+        progress = self._progress
         if progress.average:
-            progress.average.restore(self.model)
-            look = self._examiner.look()
-            parameters.restore(self.model)
+            with progress.average.lent_to(self.model):
+                look = self._examiner.look()
             is_stale = look.predictions.accuracy < latest.predictions.accuracy - _STALE
-            if not (is_stale or look.has_collapsed or look.predictions.is_constant):
+            is_sound = not (is_stale or look.has_collapsed or look.predictions.is_constant)
+            if is_sound or is_averaging(self.model):
                 return look
-        progress.average = parameters
+        progress.average = Snapshot(self._sound.values)
         return latest
 
-    def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> list[float]:
-        """Consider the model that `look` shows, and return the weights for the next epochs."""
+    def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> None:
+        """Consider the model that `look` shows, and choose the weights for the next epochs."""
         examiner, progress, weights = self._examiner, self._progress, self._weights()
         epochs = self.params["epochs"]
         checks, is_glimpsed = examiner.steering_checks(look, is_last=epoch + 1 >= epochs)
@@ -211,14 +218,14 @@ class LeakTarget(keras.callbacks.Callback):
         now = Snapshot(
             (progress.average or self._sound).values,
             leak=progress.leak,
-            loss=self._task_loss(logs),
+            loss=self._monitored_loss(logs),
             weights=weights,
             within_noise=all(check.within_noise or check.leak.value <= aim for check in checks),
             validated="val_loss" in logs,
             accuracy=look.predictions.accuracy,
             is_glimpsed=is_glimpsed,
         )
-        if not (look.is_code or self.monitor or look.predictions.truth is None):
+        if look.predictions.is_scored and not (look.is_code or self.monitor):
             # The logs are those of the latest parameters, and not of their average.
             now = dataclasses.replace(now, loss=1 - now.accuracy, validated=True)
         if self._has_learnt:
@@ -227,16 +234,15 @@ class LeakTarget(keras.callbacks.Callback):
             progress.consider(now, aim, self.max_leak)
         if not look.is_code:
             progress.next_check = epoch + self._wait(epoch, is_glimpsed)
-        elif self._is_sorting_classes(look, epoch):
-            return weights
-        at_peak = progress.peak_weights if progress.is_wrecked(now) else weights
-        each = zip(self._penalties, progress.steerings, weights, at_peak, checks, strict=True)
-        return [
-            rule.after_harm(weight)
-            if weight > harmless
-            else rule.next_weight(weight, _signs(check, penalty, logs, aim, look), aim)
-            for penalty, rule, weight, harmless, check in each
-        ]
+        if progress.is_warming_up:
+            return
+        # Continuous features follow the weight slowly, and one that overshoots costs accuracy.
+        ahead = 1 if look.is_code else (epochs - 1 - epoch) / (progress.next_check - epoch) / 2
+        for i, (rule, check) in enumerate(zip(progress.steerings, checks, strict=True)):
+            factor = rule.factor(check.leak.value, aim, ahead, within_noise=check.within_noise)
+            if progress.is_wrecked(now) and weights[i] > progress.peak_weights[i]:
+                factor, progress.was_harmed = 1 / steering.MOST_DOWN, True
+            progress.weights[i] = steering.moved(progress.weights[i], factor, progress.scale or 1)
 
     def _wait(self, epoch: int, is_glimpsed: bool) -> int:
         """The epochs until the next check. One that would come just before the last is skipped."""
@@ -245,29 +251,9 @@ class LeakTarget(keras.callbacks.Callback):
         wait, left = wait * (1 if is_glimpsed else 2), epochs - 1 - epoch
         return left if wait < left < 1.5 * wait else wait
 
-    def _is_sorting_classes(self, look: "Look", epoch: int) -> bool:
-        """A weight that rose before each class had a code of its own would keep them merged."""
-        chances = look.predictions.probabilities
-        return (
-            chances is not None
-            and chances.shape[1] > 2
-            and epoch + 1 < _SORTING_SHARE * self.params["epochs"]
-            and int(self.model.optimizer.iterations.numpy()) < _SORTING_UPDATES
-        )
-
-    def _go_back(self) -> list[float]:
-        """To the last check before a collapse, with lower weights."""
-        weights = self._weights()
-        self._progress.collapses += 1
-        self._sound.restore(self.model)
-        before: Sequence[float | None] = self._sound_weights or [None] * len(weights)
-        self._sound_weights = None
-        each = zip(self._progress.steerings, weights, before, strict=True)
-        return [rule.after_collapse(now, then) for rule, now, then in each]
-
-    def _judge(self) -> None:
+    def _judge(self, *, is_cut_short: bool) -> None:
         weight = max(self._weights())
-        verdict, leak, warnings = self._examiner.conclude(self._progress, self._first_rate)
+        verdict, leak, warnings = self._examiner.conclude(self._progress, is_cut_short)
         self._outcome = _Outcome(verdict, leak, weight)
         for message in warnings:
             warn(f"LeakTarget: {message}")
@@ -276,10 +262,10 @@ class LeakTarget(keras.callbacks.Callback):
         """A later callback, such as `EarlyStopping`, may have put other weights into the model."""
         judged, self._judged = self._judged, None
         if judged and not judged.is_held_by(self.model):
-            self._judge()
+            self._judge(is_cut_short=True)
         return self._outcome
 
-    def _task_loss(self, logs: dict[str, Any]) -> float:
+    def _monitored_loss(self, logs: dict[str, Any]) -> float:
         if self.monitor:
             self._monitored = bool(self._monitored or self.monitor in logs)
             # With `validation_freq`, some epochs have no validation logs.
@@ -289,7 +275,10 @@ class LeakTarget(keras.callbacks.Callback):
                     f"`monitor` must be among {list(logs)}. Received: {self.monitor!r}"
                 )
             return float(logs.get(self.monitor, math.inf))
-        stage = "val_" if "val_loss" in logs else ""
+        return self._logged_loss(logs, "val_" if "val_loss" in logs else "")
+
+    def _logged_loss(self, logs: dict[str, Any], stage: str) -> float:
+        """The task's, without the penalties."""
         if f"{stage}task_loss" in logs:
             return float(logs[f"{stage}task_loss"])
         every = chosen_penalties(self.model, None, "LeakTarget")
@@ -309,17 +298,3 @@ class _Outcome:
     verdict: Verdict
     leak: float = math.nan
     weight: float = math.nan
-
-
-def _signs(
-    check: "Check", penalty: Penalty, logs: dict[str, Any], aim: float, look: "Look"
-) -> Signs:
-    value = float(logs.get(penalty.name, math.nan))
-    return Signs(
-        check.leak.value,
-        check.within_noise,
-        unheeded=0 < float(penalty.weight.numpy()) * value < 0.1 * abs(float(logs.get("loss", 0))),
-        is_near=check.leak.low <= aim,
-        is_spent=value < 0,
-        is_code=look.is_code,
-    )

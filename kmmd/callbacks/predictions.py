@@ -22,12 +22,20 @@ class Predictions:
     probabilities: np.ndarray | None
     #: The true classes, numbered as those columns, if they are known.
     truth: np.ndarray | None
+    #: A regression's true values, in the shape of the first output, if they are known.
+    targets: np.ndarray | None = None
 
     @classmethod
     def of(cls, model: keras.Model, outputs: Sequence[np.ndarray], y: Any) -> Self:
-        probabilities = _probabilities(model, outputs[0])
-        truth = None if probabilities is None or y is None else _classes(y, probabilities.shape)
-        return cls(outputs, probabilities, truth)
+        if _classifies(model, outputs[0]):
+            chances = as_probabilities(outputs[0])
+            return cls(outputs, chances, None if y is None else classes(y, chances.shape))
+        is_known = y is not None and np.size(y) == outputs[0].size
+        return cls(outputs, None, None, np.reshape(y, outputs[0].shape) if is_known else None)
+
+    @property
+    def is_scored(self) -> bool:
+        return self.truth is not None or self.targets is not None
 
     @property
     def is_constant(self) -> bool:
@@ -50,7 +58,10 @@ class Predictions:
 
     @property
     def accuracy(self) -> float:
-        """Without the true classes, the accuracy that the model expects of itself."""
+        """Without the true classes, the one that the model expects. For a regression, its R²."""
+        if self.targets is not None:
+            error = np.mean(np.square(self.outputs[0] - self.targets.astype(float)))
+            return max(float(1 - error / (self.targets.var(axis=0).mean() or math.inf)), 0.0)
         if self.probabilities is None:
             return math.nan
         if self.truth is None:
@@ -71,23 +82,30 @@ class Predictions:
         return np.flatnonzero(~named & (shares >= max(RARE / count, 10 / len(found)))).tolist()
 
 
-def _probabilities(model: keras.Model, output: np.ndarray) -> np.ndarray | None:
+def _classifies(model: keras.Model, output: np.ndarray) -> bool:
+    """Whether the loss is that of one class for each row."""
     loss = next(iter(keras.tree.flatten(model.loss)), None)
     name = str(getattr(loss, "name", None) or getattr(loss, "__name__", loss))
     name = name.lower().replace("_", "")
-    if not any(word in name for word in ("crossentropy", "hinge", "bce", "cce")):
-        return None
+    if ("binary" in name or "bce" in name) and output[0].size > 1:
+        return _are_probabilities(output.reshape(len(output), -1))
+    return any(word in name for word in ("crossentropy", "hinge", "bce", "cce"))
+
+
+def as_probabilities(output: np.ndarray) -> np.ndarray:
+    """A classifier's output, which may be logits or one column, with a column for each class."""
     output = output.astype(float).reshape(len(output), -1)
-    is_logit = output.min() < 0 or output.max() > 1
     if output.shape[1] == 1:
-        chance = special.expit(output) if is_logit else output
+        chance = special.expit(output) if output.min() < 0 or output.max() > 1 else output
         return np.hstack([1 - chance, chance])
-    if not is_logit and np.allclose(output.sum(axis=1), 1, atol=0.02):
-        return output
-    return None if "binary" in name or "bce" in name else special.softmax(output, axis=1)
+    return output if _are_probabilities(output) else special.softmax(output, axis=1)
 
 
-def _classes(y: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+def _are_probabilities(output: np.ndarray) -> bool:
+    return output.min() >= 0 and np.allclose(output.sum(axis=1), 1, atol=0.02)
+
+
+def classes(y: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     """None unless `y` holds one class for each row, as an id or as a one-hot row."""
     values = np.asarray(y)
     values = values.argmax(axis=1) if values.shape == shape else values.ravel()

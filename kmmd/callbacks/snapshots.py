@@ -1,8 +1,10 @@
 """What `LeakTarget` remembers: a model's state at one check, and its own progress."""
 
+import contextlib
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,16 @@ def _moments(model: keras.Model) -> list[keras.Variable]:
     return [variable for variable in model.optimizer.variables if len(variable.shape)]
 
 
+def optimizers(model: keras.Model) -> list[keras.Optimizer]:
+    """Those that do the work, inside one that scales the loss or that shares out the variables."""
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    return getattr(optimizer, "optimizers", [optimizer])
+
+
+def is_averaging(model: keras.Model) -> bool:
+    return any(optimizer.use_ema for optimizer in optimizers(model))
+
+
 def _plain(value: np.ndarray) -> np.ndarray:
     """A copy that NumPy can save, which it cannot in bfloat16."""
     return np.array(value, "float32" if value.dtype.name == "bfloat16" else None)
@@ -48,9 +60,27 @@ class Snapshot:
     is_glimpsed: bool = False  # whether only a brief attack read the leak, which may be larger
 
     @classmethod
-    def of(cls, model: keras.Model, *, with_optimizer: bool) -> "Snapshot":
+    def of(cls, model: keras.Model, *, with_optimizer: bool = False) -> "Snapshot":
         moments = [np.array(v.numpy()) for v in _moments(model)] if with_optimizer else None
         return cls([_plain(v.numpy()) for v in _network_variables(model)], moments)
+
+    @classmethod
+    def shipped(cls, model: keras.Model) -> "Snapshot":
+        """What `fit` would end with now: under `use_ema`, the optimizer's own average."""
+        latest = cls.of(model)
+        if not is_averaging(model):
+            return latest
+        model.optimizer.finalize_variable_values(model.trainable_weights)
+        average = cls.of(model)
+        latest.restore(model)
+        return average
+
+    @contextlib.contextmanager
+    def lent_to(self, model: keras.Model) -> Iterator[None]:
+        own = Snapshot.of(model)
+        self.restore(model)
+        yield
+        own.restore(model)
 
     def moved_towards(self, other: "Snapshot", share: float) -> "Snapshot":
         """A step of a running average. Whole numbers, such as counters, are not averaged."""
@@ -58,8 +88,7 @@ class Snapshot:
         return Snapshot([a + share * (b - a) if a.dtype.kind == "f" else b for a, b in pairs])
 
     def is_held_by(self, model: keras.Model) -> bool:
-        now = Snapshot.of(model, with_optimizer=False).values
-        return all(map(np.array_equal, now, self.values))
+        return all(map(np.array_equal, Snapshot.of(model).values, self.values))
 
     def restore(self, model: keras.Model) -> None:
         for variable, value in zip(_network_variables(model), self.values, strict=True):
@@ -75,16 +104,38 @@ class Snapshot:
 class Progress:
     steerings: list[Steering]
     weights: list[float] = dataclasses.field(default_factory=list)  # for the next epoch
+    is_warming_up: bool = False  # with no penalty, while the task's loss halves in each epoch
+    #: The task's loss at the end of that, and the scale of which the weights are multiples.
+    first_loss: float | None = None
+    scale: float | None = None
     collapses: int = 0
+    was_harmed: bool = False  # whether a weight fell because the model was wrecked
     leak: float = math.nan  # at the latest check
     next_check: int = 0  # an epoch
     best: Snapshot | None = None
     #: For continuous features, the running average of the parameters.
     average: Snapshot | None = None
-    #: A classifier's highest accuracy, the penalties' weights then, and how much of it may be lost.
+    #: The highest accuracy or R², the penalties' weights then, and how much of it may be lost.
     peak_accuracy: float = -math.inf
     peak_weights: list[float] = dataclasses.field(default_factory=list)
     tolerance: float = 0.05
+
+    @property
+    def next_weights(self) -> list[float]:
+        return [0.0 if self.is_warming_up else weight for weight in self.weights]
+
+    def follow(self, loss: float, *, wait: bool = False) -> None:
+        """Keep the weights the same multiples of the scale, after an epoch with that task loss.
+
+        The scale starts as the loss, and falls with its square root, as the task's gradient does.
+        It never rises, or a penalty that does harm would grow. A loss under 0 has no scale.
+        """
+        loss, before = loss if loss > 0 else self.first_loss or 1.0, self.scale
+        if self.first_loss is None or self.is_warming_up:
+            self.is_warming_up &= wait or loss < (self.first_loss or math.inf) / 2
+            self.first_loss = self.scale = loss
+        self.scale = min(self.scale or loss, math.sqrt(self.first_loss * loss))
+        self.weights = [weight * self.scale / (before or self.scale) for weight in self.weights]
 
     def is_wrecked(self, snapshot: Snapshot) -> bool:
         return snapshot.accuracy < self.peak_accuracy - self.tolerance
@@ -126,9 +177,8 @@ class Progress:
                 state[name] = state.get(name) and with_known_fields(
                     Snapshot, state[name], values=values
                 )
-        return with_known_fields(
-            cls, state, steerings=[Steering(**rule) for rule in state["steerings"]]
-        )
+        steerings = [with_known_fields(Steering, rule) for rule in state["steerings"]]
+        return with_known_fields(cls, state, steerings=steerings)
 
     def require_fit(self, model: keras.Model, steered: int, path: Path | None) -> None:
         shapes = [tuple(variable.shape) for variable in _network_variables(model)]

@@ -35,12 +35,13 @@ class ValidationRows:
         self._own_inputs: list[int] = []
         #: Then the batches stay raw until they are run, as resized images would fill the memory.
         self._preprocesses = tasks.preprocessor_of(model) is not None
-        if datasets.is_dataset(x):
+        self._trained_on = getattr(model, "training_ids", datasets.TrainingIds())
+        if datasets.is_dataset(x) or isinstance(x, keras.utils.PyDataset):
             parts = [self._parts(model, batch, groups) for batch in datasets.first_batches(x)]
             given = datasets.joined([part._replace(x=None) for part in parts])
             batches = [_arrays(part.x) for part in parts]
         elif groups is None:
-            raise ValueError("`groups` must be given, unless `x` is a tf.data set that holds them.")
+            raise ValueError("`groups` must be given, unless `x` is a data set that holds them.")
         elif self._preprocesses:
             given = datasets.Parts(None)
             batches = _in_batches(tasks.raw_arrays(x), tasks.BATCH_SIZE)
@@ -76,6 +77,8 @@ class ValidationRows:
     def _completed(self, model: keras.Model, x: Any) -> Any:
         """With zeros for the inputs that only the penalties take, as they are not run."""
         count = len(tree.flatten(x)[0])
+        if not penalties(model):
+            return x
         if self._preprocesses:
             specs = {spec.name: spec for spec in model.inputs}
             extras = [specs[name] for name in model.extra_inputs]
@@ -115,6 +118,14 @@ class ValidationRows:
                 outputs.append(tree.flatten(model(batch, training=False)))
         calls = {p: list(map(_joined, zip(*seen, strict=True))) for p, seen in batches.items()}
         return Seen([_stacked([*map(_by_step, x)]) for x in zip(*outputs, strict=True)], calls)
+
+    def lacking(self, kind: str, names: list[Any]) -> list[str]:
+        """The "groups" or "labels" that training has beyond `names`, if those are among them."""
+        trained_on = getattr(self._trained_on, kind)
+        if trained_on is None or not set(names) <= set(trained_on):
+            return []
+        noun = "group" if kind == "groups" else "class"
+        return [f"the {noun} {each}" for each in trained_on if each not in names]
 
     def as_matrix(self) -> np.ndarray | None:
         """The widest input, by which copied rows can be told. None if it is not numbers."""

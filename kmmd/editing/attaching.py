@@ -61,7 +61,8 @@ def attach(
 
     Raises:
         ValueError: If `base` is subclassed or has a training step of its own, if a name is not
-            that of one layer that is called once, or if the options do not go together.
+            that of one layer that is called once and has a fixed size, or if the options do not go
+            together.
     """
     is_default, penalty = penalty is None, MMDRegularization() if penalty is None else penalty
     predicted = isinstance(labels, str) and labels == "predicted"
@@ -76,6 +77,8 @@ def attach(
     paths = [graphs.find(base, name) for name in tree.flatten(layer)]
     if not paths or len(set(paths)) < len(paths):
         raise ValueError(f"`layer` must name one or more layers, each once. Received: {layer!r}")
+    for path in paths:
+        _require_fixed_size(base, path)
     penalty.within_class = within
     if is_default:
         activations = {getattr(graphs.layer_at(base, p), "activation", None) for p in paths}
@@ -92,7 +95,10 @@ def attach(
         for path in paths:
             model, extras = _insert(model, path, penalty, extras)
     known = {x.name for x in base.inputs}
-    return tasks.with_preprocessor_of(base, model, [x.name for x in extras if x.name not in known])
+    added = [x.name for x in extras if x.name not in known]
+    model = tasks.with_preprocessor_of(base, model, added)
+    model.dtype_policy = base.dtype_policy  # by which `compile` scales a float16 loss
+    return model
 
 
 def _check(base: keras.Model, penalty: Any, labels: Any) -> None:
@@ -110,6 +116,17 @@ def _check(base: keras.Model, penalty: Any, labels: Any) -> None:
                 "keras.Model(base.input, base.output), and build your class from the result's "
                 "`input` and `output`."
             )
+
+
+def _require_fixed_size(model: keras.Model, path: LayerPath) -> None:
+    call = graphs.only_call(model, path)
+    if len(path) > 1:
+        _require_fixed_size(call.operation, path[1:])
+    elif None in (shape := call.outputs[0].shape)[1:]:
+        raise ValueError(
+            f"The features of '{path[0]}' must have a fixed size. Received: the shape {shape}. "
+            "Name a layer after a pooling, or fix the input's shape."
+        )
 
 
 def _new_input(base: keras.Model, stem: str) -> keras.KerasTensor:

@@ -3,10 +3,13 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops, tree
 
 from kmmd.backend import Tensor
 from kmmd.backend.keras_private import consumers, producer
+from kmmd.support import checks
+from kmmd.training.datasets import TrainingIds
 from kmmd.training.penalty import penalties
 
 
@@ -48,14 +51,31 @@ def regrouped(model: keras.Model, given: Any) -> Any:
     )
 
 
+def training_ids(model: keras.Model, x: Any) -> TrainingIds:
+    """The distinct groups and labels, where arrays or `balanced_batches` give them."""
+    given, ids = _for_each_input(model, regrouped(model, x)), {}
+    for value, declared in zip(given, model.inputs, strict=False):
+        is_ids = declared.name in ("groups", "labels") and "int" in declared.dtype
+        if is_ids and np.ndim(value) and (value := np.asarray(value)).dtype.kind in "biuf":
+            if declared.name == "labels":
+                wanted = "classes to compare within. Cut a regression's targets into some"
+                checks.every_row("labels", ~(value % 1 > 0), wanted, value)
+            ids[declared.name] = np.unique(value[value >= 0]).astype(int)
+    return getattr(x, "training_ids", TrainingIds(**ids))
+
+
+def _for_each_input(model: keras.Model, given: Any) -> list[Any]:
+    """In the order of the model's inputs, or nothing if they do not match."""
+    if len(flat := tree.flatten(given)) != len(model.inputs):
+        return []
+    if isinstance(given, dict) and not isinstance(model.input, dict):
+        return [given.get(x.name) for x in model.inputs]
+    return flat
+
+
 def report_fractional_ids(model: keras.Model, given: Any) -> None:
     """Keras casts an input to its dtype before a penalty can see that it was no whole number."""
-    flat = tree.flatten(given)
-    if len(flat) != len(model.inputs):
-        return
-    if isinstance(given, dict) and not isinstance(model.input, dict):
-        flat = [given.get(x.name) for x in model.inputs]
-    for value, declared in zip(flat, model.inputs, strict=True):
+    for value, declared in zip(_for_each_input(model, given), model.inputs, strict=False):
         if "int" in declared.dtype and "float" in str(getattr(value, "dtype", "")):
             readers = [node.operation for node in consumers(producer(declared).operation)]
             affected = {p for layer in readers if layer in model.layers for p in penalties(layer)}

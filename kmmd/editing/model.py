@@ -13,6 +13,8 @@ from kmmd.training.global_batch import GlobalBatch
 from kmmd.training.penalty import Penalty
 from kmmd.training.task_loss import LogsTaskLoss
 
+_LOGGERS = keras.callbacks.CSVLogger, keras.callbacks.TensorBoard, keras.callbacks.RemoteMonitor
+
 
 class CompiledOnLoad:
     """Keras leaves a loaded model uncompiled where its class has a `compile` of its own."""
@@ -101,7 +103,8 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         """`keras.Model.fit`. It warns of a penalty that no trainable weight comes before.
 
         If kmmd's batches hold unlabelled rows, the model's `metrics` become its
-        `weighted_metrics`, which leave those rows out.
+        `weighted_metrics`, which leave those rows out. Loggers run after the other callbacks, so
+        that they see what those add to the logs.
 
         Args:
             x: The inputs with the groups, or batches such as `kmmd.balanced_batches` makes.
@@ -112,9 +115,13 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
             The `History`, which also holds `task_loss` and each penalty's unweighted value.
 
         Raises:
-            ValueError: If a penalty was called, but its result is not part of the model.
+            ValueError: If a penalty was called, but its result is not part of the model, or if
+                the labels to compare within are no whole numbers.
         """
         inspection.refuse_lost_penalties(self)
+        self.training_ids = feeding.training_ids(self, x)
+        if isinstance(callbacks := kwargs.get("callbacks"), list | tuple):
+            kwargs["callbacks"] = sorted(callbacks, key=lambda each: isinstance(each, _LOGGERS))
         inspection.warn_of_frozen_penalties(self)
         unlabelled.leave_out_of_metrics(self, x, kwargs.get("validation_data"))
         return super().fit(x, *args, **kwargs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmmd.evidence import arrays, counts, verdict
 from kmmd.evidence import features as feature_matrix
+from kmmd.evidence.audit import scores
 from kmmd.evidence.audit.attack import Answers, Attack, Options, attack
 from kmmd.evidence.audit.attackers import Setup
 from kmmd.evidence.audit.examination import Measured
@@ -93,14 +94,24 @@ def check_cells(cells: np.ndarray, judged: Rows) -> Check:
     return Check(counts.largest(distances), within_noise=not counts.beyond_chance(distances))
 
 
-def resolution_warning(judged: Rows, max_leak: float) -> str | None:
-    """Names the groups that could not meet the target even if their rows showed no leak at all."""
-    blank = counts.distances(np.zeros(len(judged), int), judged.strata)
-    coarse = sorted((d for d in blank if d.high > verdict.ceiling(max_leak)), key=lambda d: -d.high)
+def resolution_warning(judged: Rows, max_leak: float, width: int = 0) -> str | None:
+    """Names the groups whose rows are too few for a pass, even if they showed next to no leak.
+
+    Args:
+        width: The number of continuous features, or 0 for a code.
+    """
+    if width:
+        pairs = [(s.target(i), s.errors[i]) for s in judged.strata for i in s.compared]
+        highs = [(scores.high_end(max_leak / 3, error, width), target) for target, error in pairs]
+    else:
+        blank = counts.distances(np.zeros(len(judged), int), judged.strata)
+        highs = [(distance.high, distance.target) for distance in blank]
+    coarse = sorted((x for x in highs if x[0] > verdict.ceiling(max_leak)), key=lambda x: -x[0])
     if not coarse:
         return None
+    features = f" in {width:,} features" if width else ""
     return (
         f"max_leak={max_leak:g} is finer than the validation rows can resolve for "
-        f"{naming([d.target for d in coarse], most=4)}. Even with no leak, they could not rule out "
-        f"one of {coarse[0].high:.3f}. Give more rows, or raise max_leak."
+        f"{naming([target for _, target in coarse], most=4)}. Even with next to no leak{features}, "
+        f"they could not rule out one of {coarse[0][0]:.3f}. Give more rows, or raise max_leak."
     )

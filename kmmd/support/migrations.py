@@ -25,7 +25,15 @@ _ADDED_SETTINGS = {
     ),
 }
 #: The options that `kmmd.search` has gained, with their defaults.
-_ADDED_OPTIONS = {"seeds": 1, "labels": False, "estimator": "biased", "objective": "validation"}
+_ADDED_OPTIONS = {
+    "seeds": 1,
+    "labels": False,
+    "estimator": "biased",
+    "objective": "validation",
+    "penalty": "gaussian",
+}
+#: The default range of weights and the estimator of a search that tuned the paper's penalty.
+GAUSSIAN_SEARCH = (0.1, 30.0), "biased"
 
 
 def without_added_settings(experiment: str, recipe: Any) -> Any:
@@ -49,6 +57,11 @@ def began_on_older_recipe(
         and identity.get("recipes", 1) < RECIPES_VERSION
         and json.loads(json.dumps(given)).items() <= identity["config"].items()
     )
+
+
+def searched_gaussian(identity: Mapping[str, Any]) -> bool:
+    """Whether a stored search of a user's model tuned the paper's penalty, and so keeps it."""
+    return "penalty" not in identity
 
 
 def knew_two_probes(trials: Sequence[Mapping[str, Any]]) -> bool:

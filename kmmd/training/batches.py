@@ -12,6 +12,7 @@ from kmmd.engine.inputs import categories
 from kmmd.support import checks
 from kmmd.training import batcher, unlabelled
 from kmmd.training.batcher import map_arrays
+from kmmd.training.datasets import TrainingIds
 
 #: Where most rows have no known group, a batch still gets this many of each group to compare.
 FEWEST_ROWS = 8
@@ -25,6 +26,7 @@ def balanced_batches(
     *,
     labelled: Any = None,
     labels: Any = None,
+    within_class: bool = False,
     steps: int | None = None,
     seed: int | None = None,
 ) -> Any:
@@ -47,11 +49,13 @@ def balanced_batches(
         y: The targets, or a list or a dict of them.
         groups: An id or a name for each row, or one-hot rows. Names become ids in sorted order.
         batch_size: Where every row's group is known, it is rounded down to a multiple of the
-            number of groups.
+            number of groups, or of pairs with `within_class`.
         labelled: Which rows have a label. By default all but those where `y` is NaN, or is -1 in
             a vector of class ids.
         labels: Classes or their probabilities, for a model to which `attach` gave a labels input.
             The batches then hold `(x, groups, labels)`. A class of -1 or NaN is unknown.
+        within_class: True for equally many rows of each pair of a class and a group, so that the
+            group tells nothing of the class. The classes are those of `labels`, or else of `y`.
         steps: Batches in an epoch. By default, enough to see every row.
         seed: That of the order of the rows.
 
@@ -85,6 +89,11 @@ def balanced_batches(
     # Ids stay as they are, unless they are names or would not fit the model's int32.
     if groups.dtype.kind not in "biuf" or groups.max() >= 2**31:
         groups = strata
+    known = TrainingIds(np.unique(groups[strata >= 0]) if groups.ndim == 1 else None)
+    if not isinstance(within_class, bool | np.bool_):
+        raise ValueError(f"`within_class` must be True or False. Received: {within_class!r}")
+    if within_class:
+        strata = _pairs(strata, classes[0] if classes else _classes(y, ~labelled))
     order = np.argsort(strata, kind="stable")
     unknown, *members = np.split(order, np.searchsorted(strata[order], range(strata.max() + 1)))
     if not members:
@@ -109,7 +118,25 @@ def balanced_batches(
     arrays = (inputs, tree.lists_to_tuples(targets), labelled * weights)
     dataset = batcher.batches_of(arrays, epoch, sum(sizes))
     dataset = dataset.map(unlabelled.weighted).apply(tf.data.experimental.assert_cardinality(steps))
-    return dataset if labelled.all() else unlabelled.marked(dataset)
+    dataset = dataset if labelled.all() else unlabelled.marked(dataset)
+    dataset.training_ids = known
+    return dataset
+
+
+def _pairs(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A number from 0 for each pair of a group and a class, or -1 where either is unknown."""
+    if classes.ndim == 2:
+        classes = np.where(classes.any(axis=1), classes.argmax(axis=1), -1)
+    is_known, pairs = (groups >= 0) & (classes >= 0), np.full(len(groups), -1)
+    present, pairs[is_known] = np.unique(
+        np.c_[classes, groups][is_known], axis=0, return_inverse=True
+    )
+    if len(present) and len(present) == len(np.unique(present[:, 0])):
+        raise ValueError(
+            "`within_class` needs a class that has rows of two groups. Received: the class always "
+            "tells the group, so nothing can tell a shortcut from the task."
+        )
+    return pairs
 
 
 def _batch_shares(

@@ -1,9 +1,11 @@
 """Looking into a `tf.data` set: its first batches, and the parts of one element."""
 
+import dataclasses
 import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from keras import tree
 
@@ -29,6 +31,14 @@ class Parts(NamedTuple):
     sample_weight: Any = None
     groups: Any = None
     labels: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingIds:
+    """The distinct groups and labels of the training rows, where they are known."""
+
+    groups: np.ndarray | None = None
+    labels: np.ndarray | None = None
 
 
 def is_dataset(value: Any) -> bool:
@@ -68,7 +78,9 @@ def parse(name: str, element: Any, layout: Layout) -> Parts:
 def first_batches(dataset: Any) -> list[Any]:
     """Its first batches, each as it came, in NumPy arrays. Strings are objects of type `bytes`."""
     batches, rows, size = [], 0, 0
-    for batch in dataset.as_numpy_iterator():
+    is_python = isinstance(dataset, keras.utils.PyDataset)
+    numbers = range(dataset.num_batches or MOST_ROWS) if is_python else ()
+    for batch in map(dataset.__getitem__, numbers) if is_python else dataset.as_numpy_iterator():
         arrays = tree.flatten(batch)
         if not all(np.ndim(array) for array in arrays):
             raise ValueError("The data set must yield batches. Call .batch on it.")

@@ -52,12 +52,14 @@ class Best(Trial):
         noise: The standard error of a trial's objective, from the seed and the validation rows.
         model: The trained winner, if the search was asked for it.
         estimator: The search's.
+        is_gaussian: Whether the folder was begun by a release that searched the paper's penalty.
     """
 
     control: Trial | None = None
     noise: float | None = None
     model: Any = None
-    estimator: Any = "biased"
+    estimator: Any = "unbiased"
+    is_gaussian: bool = False
 
     def penalty(self, **options: Any) -> MMDRegularization:
         """A new layer with the chosen weight and bandwidth, and the search's estimator.
@@ -68,9 +70,18 @@ class Best(Trial):
         Returns:
             The penalty.
         """
-        return penalty_for(self.values, **{"estimator": self.estimator, **options})
+        return penalty_for(
+            self.values, self.is_gaussian, **{"estimator": self.estimator, **options}
+        )
 
 
-def penalty_for(values: Mapping[str, float], **options: Any) -> MMDRegularization:
-    scale = values["bandwidth"] * np.atleast_1d(kernels.Gaussian.default_scale)
-    return MMDRegularization(values["weight"], kernels.Gaussian(scale=scale), **options)
+def penalty_for(
+    values: Mapping[str, float], is_gaussian: bool, **options: Any
+) -> MMDRegularization:
+    """The default layer, or else the paper's, with that weight and that factor on its bandwidth."""
+    if is_gaussian:
+        scale = values["bandwidth"] * np.atleast_1d(kernels.Gaussian.default_scale)
+        return MMDRegularization(values["weight"], kernels.Gaussian(scale=scale), **options)
+    layer = MMDRegularization(values["weight"], **options)
+    layer.kernel.scale *= values["bandwidth"]
+    return layer

@@ -30,11 +30,12 @@ class Trainer:
         estimator: estimators.Estimator,
         *,
         with_labels: bool,
+        is_gaussian: bool = False,
     ) -> None:
         self.build = build
         self.epochs = checks.count("epochs", epochs)
         self.batch_size = batch_size
-        self.estimator = estimator
+        self.estimator, self.is_gaussian = estimator, is_gaussian
         self.dataset = train if datasets.is_dataset(train) else None
         if self.dataset is not None and int(train.cardinality()) == _ENDLESS:
             raise ValueError("`train` must end after an epoch. Received: an endless data set")
@@ -44,7 +45,7 @@ class Trainer:
 
     def model(self, values: Mapping[str, float], seed: int) -> keras.Model:
         keras.utils.set_random_seed(seed)
-        penalty = penalty_for(values, estimator=self.estimator)
+        penalty = penalty_for(values, self.is_gaussian, estimator=self.estimator)
         model = self.build(penalty)
         if not isinstance(model, keras.Model) or penalty not in penalties(model):
             raise ValueError("`build` must return a model that holds the penalty it was given.")

@@ -22,10 +22,12 @@ from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Best, Score, SearchProblem
 from kmmd.tuning.trainer import Trainer
-from kmmd.tuning.trials import optimise
+from kmmd.tuning.trials import optimise, read_record
 
 #: The control is trained with at least this many seeds, to see how much the seed matters.
 CONTROL_SEEDS = 3
+#: The default layer hides little under the first weight, and wrecks a task over the second.
+WEIGHTS = 0.3, 300.0
 _RESAMPLES = 200
 
 
@@ -38,7 +40,7 @@ def search(
     trials: int = 20,
     epochs: int = 10,
     batch_size: int = 128,
-    weight: tuple[float, float] = (0.1, 30.0),
+    weight: tuple[float, float] | None = None,
     bandwidth: tuple[float, float] = (0.25, 4.0),
     algorithm: str = "bayesian",
     score: Callable[[np.ndarray, np.ndarray], float] | None = None,
@@ -46,11 +48,11 @@ def search(
     seed: int = 0,
     seeds: int = 1,
     labels: bool = False,
-    estimator: estimators.Estimator | str = "biased",
+    estimator: estimators.Estimator | str | None = None,
     objective: str = "validation",
     return_model: bool = False,
 ) -> Best:
-    """Find the penalty with the best validation `score - bias_cost * (probe - chance)`.
+    """Tune the default layer for the best validation `score - bias_cost * (probe - chance)`.
 
     The probe is the best of the audit's four probes on the penalised features. After the trials, a
     control is trained at a weight of 0, with three seeds or more. The search prints how far the
@@ -79,15 +81,15 @@ def search(
         trials: How many the folder should hold in the end.
         epochs: Those of one trial.
         batch_size: For arrays. A data set keeps its own batches.
-        weight: The range of the penalty's weight, searched on a log scale.
-        bandwidth: The same for a factor on the default, automatic bandwidths.
+        weight: The range of the penalty's weight, searched on a log scale. By default 0.3 to 300.
+        bandwidth: The same for a factor on the layer's automatic bandwidth.
         algorithm: `"bayesian"`, `"hyperband"` or `"random"`.
         score: `score(y, predictions)`, higher for better. By default the accuracy.
         bias_cost: What a point of the probe above chance costs, in points of the score.
         seed: That of the search, and of each trial's first run.
         seeds: Each trial is the mean of this many runs, from `seed` on.
         labels: Whether the model has a labels input after the groups. Arrays give it `y`.
-        estimator: As for `kmmd.mmd`.
+        estimator: As for `kmmd.mmd`. By default the unbiased one.
         objective: `"reverse"` uses no label of an unlabelled domain. It labels that domain with the
             model, trains a second model back from those labels, and takes its score on the
             labelled validation rows.
@@ -105,9 +107,12 @@ def search(
         raise ValueError(
             "`labels` must be True or False. Give other labels than `y` as (x, y, groups, labels)."
         )
-    trainer = Trainer(
-        build, train, epochs, batch_size, estimators.get(estimator), with_labels=labels
-    )
+    record = files.local_path(output) / "search.json"
+    is_gaussian = record.exists() and migrations.searched_gaussian(read_record(record)["identity"])
+    defaults = migrations.GAUSSIAN_SEARCH if is_gaussian else (WEIGHTS, "unbiased")
+    weight, estimator = weight or defaults[0], estimator or defaults[1]
+    kinds = {"with_labels": labels, "is_gaussian": is_gaussian}
+    trainer = Trainer(build, train, epochs, batch_size, estimators.get(estimator), **kinds)
     scorer = _Scorer(
         trainer,
         SearchRows.of("validation", validation, with_labels=labels),
@@ -127,6 +132,7 @@ def search(
         "labels": labels,
         "estimator": estimators.serialize(estimator),
         "objective": objective,
+        "penalty": "gaussian" if is_gaussian else "default",
     }
     settings = migrations.without_added_options(options)
     space = {"weight": weight, "bandwidth": bandwidth}
@@ -134,7 +140,7 @@ def search(
         space, scorer.trial, settings, scorer.name, "the best probe", scorer.control
     )
     best = optimise(problem, files.local_path(output), trials, algorithm, seed)
-    best.estimator = trainer.estimator
+    best.estimator, best.is_gaussian = trainer.estimator, is_gaussian
     best.model = trainer.fit(best.values, 1.0, seed) if return_model else None
     return best
 

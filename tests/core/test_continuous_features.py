@@ -162,7 +162,7 @@ def test_class_shares_that_rule_the_target_out_wreck_nothing():
 def test_it_names_too_few_steps_and_too_low_a_rate_and_counts_the_known_rows():
     known = np.where(np.arange(2000) < 655, GROUPS[HELD], -1)
     target = LeakTarget(X[HELD], known, 0.2, y=Y[HELD])
-    with pytest.warns(kmmd.MMDWarning, match="was not met"):
+    with pytest.warns(kmmd.MMDWarning, match="was missed"):
         fit(kmmd.attach(network(), "features"), target, epochs=2, rate=1e-4)
     assert "40 updates are too few" in target.reason and "rate of 0.0001" in target.reason
     assert "655 validation rows" in target.reason and "2,000" not in target.reason

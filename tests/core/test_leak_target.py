@@ -106,7 +106,7 @@ def test_it_recovers_from_a_collapse_and_resumes(tmp_path):
 def test_a_constant_model_is_no_success():
     model, target = build(rate=0.0), LeakTarget(HELD_X, HELD_GROUPS, 1.0)
     model.get_layer("head").bias.assign([50.0, 0.0])
-    with pytest.warns(kmmd.MMDWarning, match="not met.*predicted a constant"):
+    with pytest.warns(kmmd.MMDWarning, match="was missed.*predicted a constant"):
         model.fit([X, GROUPS], Y, epochs=2, callbacks=[target], **QUIET)
     assert not target.target_met
 
@@ -141,7 +141,7 @@ def test_each_penalty_of_a_subclassed_model_follows_its_own_leak():
             [float(p.weight.numpy()) for p in (model.first, model.second)]
         )
     )
-    with pytest.warns(kmmd.MMDWarning, match="was not met"):
+    with pytest.warns(kmmd.MMDWarning, match="was missed"):
         model.fit([X, GROUPS], Y, callbacks=[LeakTarget(HELD_X, HELD_GROUPS, 0.1), watch], **QUIET)
     assert seen[0][0] < 1 < seen[0][1]
 

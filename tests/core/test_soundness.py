@@ -11,31 +11,31 @@ from networks import dense
 from test_leak_target import GROUPS, HELD_GROUPS, HELD_X, HELD_Y, QUIET, X, Y, build
 
 import kmmd
-from kmmd.callbacks import LeakTarget
+from kmmd.callbacks import LeakTarget, steering
 from kmmd.callbacks.predictions import Predictions
 from kmmd.callbacks.snapshots import Progress, Snapshot
-from kmmd.callbacks.steering import Signs, Steering
+from kmmd.callbacks.steering import Steering
 
 
-def weight_after(signs, start=10.0):
-    rule, weight = Steering(), start
+def weight_after(leak, *, within_noise=False, scale=1.0):
+    rule, weight = Steering(), 10.0 * scale
     for _ in range(100):
-        weight = rule.next_weight(weight, signs, 0.001)
-    return weight
+        weight = steering.moved(weight, rule.factor(leak, 0.001, within_noise=within_noise), scale)
+    return weight / scale
 
 
-def test_a_weight_that_does_not_help_stops_rising():
-    assert weight_after(Signs(0.03, within_noise=True)) == 30
-    assert weight_after(Signs(0.3, within_noise=False)) == 300
-    assert weight_after(Signs(0.3, within_noise=False, unheeded=True)) == 1e6
-    assert weight_after(Signs(0.3, within_noise=False, is_spent=True)) == 10
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+def test_a_weight_that_does_not_help_stops_rising(scale):
+    assert weight_after(0.03, within_noise=True, scale=scale) == pytest.approx(10)
+    assert weight_after(0.3, scale=scale) == pytest.approx(steering.MOST_MULTIPLE)
 
 
-def test_a_lucky_check_near_the_target_opens_little_room():
-    rule, weight = Steering(), 1.0
-    for leak in [0.08] * 20 + [0.047] + [0.08] * 20:
-        weight = rule.next_weight(weight, Signs(leak, within_noise=False, is_near=True), 0.05)
-    assert 30 < weight <= 270
+def test_the_scale_waits_for_the_loss_to_settle_and_never_rises():
+    progress, seen = Progress([Steering()], [2.0], is_warming_up=True, scale=1.0), []
+    for loss in (900, 5, 4, 1, 400, np.nan, -3):
+        progress.follow(loss)
+        seen += progress.next_weights
+    assert seen == pytest.approx([0, 0, 8, 4, 4, 4, 4])
 
 
 def test_the_weight_waits_until_many_classes_have_their_codes():
@@ -47,7 +47,7 @@ def test_the_weight_waits_until_many_classes_have_their_codes():
     target = LeakTarget(HELD_X, HELD_GROUPS, 0.05, y=held)
     with pytest.warns(kmmd.MMDWarning):
         logs = model.fit([X, GROUPS], classes, epochs=10, callbacks=[target], **QUIET).history
-    assert logs["weight"][:3] == [1, 1, 1] and logs["weight"][3] > 1 and logs["leak"][0] > 0.2
+    assert logs["weight"][:3] == [0, 0, 0] and logs["weight"][3] > 1 and logs["leak"][0] > 0.2
 
 
 @pytest.mark.parametrize(("accuracy", "chosen"), [(0.31, 0.08), (0.91, 0.04)])
@@ -80,7 +80,7 @@ def test_the_verdict_follows_a_later_callback_and_sparse_validation():
             [X, GROUPS], Y, epochs=14, callbacks=[target, stopping], **held, **QUIET
         ).history
     found = kmmd.certify(kmmd.feature_model(model)(HELD_X), HELD_GROUPS).worst.true_distance
-    with pytest.warns(kmmd.MMDWarning, match="was not met"):
+    with pytest.warns(kmmd.MMDWarning, match="was missed"):
         assert target.verdict == "missed" and not target.target_met
     assert min(logs["leak"]) < 0.15 < found == pytest.approx(target.leak)
     # The classes' shares differ by 0.35, and half of the excess is lost.
@@ -107,7 +107,7 @@ def test_strings_padded_batches_and_a_checkpoint_in_bfloat16(tmp_path):
     model.get_layer("code").set_weights([np.ones((4, 1)), np.zeros(1)])
     for _ in range(2):  # the second run reads the checkpoint
         target = LeakTarget(batches, max_leak=0.3, checkpoint=tmp_path / "state")
-        with pytest.warns(kmmd.MMDWarning, match="was not met"):
+        with pytest.warns(kmmd.MMDWarning, match="was missed"):
             model.fit(batches, callbacks=[target], verbose=0, shuffle=False)
         assert target.leak == 1
     assert json.loads(str(np.load(tmp_path / "state")["state"]))["best"]["leak"] == 1

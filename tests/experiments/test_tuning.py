@@ -124,6 +124,9 @@ def test_reverse_validation_on_streams_returns_the_winner(tmp_path, caplog, monk
     held = (x[300:], y[300:], np.zeros(100, int))
     best = tuning.search(with_penalty, train, held, output=tmp_path, objective="reverse", **options)
     assert best.task > 0.85 and best.penalty().estimator == "unbiased"
+    tuned, default = best.penalty(), kmmd.MMDRegularization()
+    assert (tuned.sparsity, tuned.standardize) == (default.sparsity, default.standardize)
+    assert tuned.kernel == type(default.kernel)(scale=0.2 * best.values["bandwidth"])
     assert best.control.task > 0.8 and "retracing" not in caplog.text
     of_rows = math.sqrt(best.control.task * (1 - best.control.task) / 100)
     assert of_rows / 2 < best.noise < 0.1

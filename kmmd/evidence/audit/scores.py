@@ -113,6 +113,13 @@ def largest(every: Sequence[Scores], seed: int = 0, width: int = 0) -> Leak:
     return Leak(value, low, high, every[owner[winner]].target, probe)
 
 
+def high_end(leak: float, error: float, width: int) -> float:
+    """About where `largest` would end the interval of a leak that has that standard error."""
+    reached = leak + stats.norm.isf(_TAIL) * MOST_INFLATION**0.5 * error
+    unlearnt = _PARAMETERS_OF_A_FEATURE * width * (2 * error) ** 2
+    return float(if_fully_learnt(np.array(reached), np.array(unlearnt)))
+
+
 def if_fully_learnt(scores: np.ndarray, error: np.ndarray) -> np.ndarray:
     """The leaks at which attackers whose parameters have that squared error reach those scores.
 

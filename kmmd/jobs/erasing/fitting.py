@@ -131,9 +131,8 @@ def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -
     if len(parts[0]) <= columns:
         raise ValueError(
             f"X has too few rows for its {columns:,} columns: {len(rows):,} "
-            f"sample{'s' if len(rows) > 1 else ''}. Unless the training rows outnumber the columns, any "
-            "code can hide a group on those rows alone. Give more rows, or reduce the columns "
-            "first, as with PCA."
+            "sample(s). Unless the training rows outnumber the columns, any code can hide a group "
+            "on those rows alone. Give more rows, or reduce the columns first, as with PCA."
         )
     return [part.replace(labels=None, within_class=False) for part in parts]
 
