@@ -21,8 +21,8 @@ from sklearn.decomposition import TruncatedSVD
 import kmmd
 
 EPOCHS, STEPS, BATCH, RATE = 20, 30, 128, 0.003
-#: Plain and balanced training choose a decay. The others take the balanced one's, and choose these.
-DECAYS, DRO_RATES, WEIGHTS = (1e-3, 1e-2), (0.01, 0.1), (1.0, 3.0)
+#: Plain and balanced training choose a weight decay. The others take the latter's, and try these.
+DRO_RATES, WEIGHTS = (0.01, 0.1), (1.0, 3.0)
 PAIRS = list(itertools.product((0, 1), (0, 1)))
 
 
@@ -73,13 +73,11 @@ STUDIES = {"coloured": coloured, "sites": sites, "pacs": pacs, "amazon": amazon}
 
 def split(rows: Rows, seed: int) -> list[Rows]:
     """Training rows with the shortcut, then validation and test rows with equal pairs."""
-    random, parts = np.random.default_rng(seed), []
+    random, parts = np.random.default_rng(seed), list[list[np.ndarray]]()
     size = min(2000, *map(len, rows.members()))
-    for (y, group), members in zip(PAIRS, rows.members(), strict=True):
-        held, test, rest = np.split(
-            members[random.permutation(len(members))], [size // 8, size // 2]
-        )
-        parts.append([rest[: int(size / 2 * (0.95 if y == group else 0.05))], held, test])
+    for (label, group), members in zip(PAIRS, rows.members(), strict=True):
+        order, count = random.permutation(members), int(size / 2 * (0.95 if label == group else 0.05))
+        parts.append([order[size // 2 :][:count], order[: size // 8], order[size // 8 : size // 2]])
     x, y, groups = rows.x.astype("float32"), rows.y.astype("int32"), rows.groups.astype("int32")
     return [Rows(x[i], y[i], groups[i]) for i in map(np.concatenate, zip(*parts, strict=True))]
 
@@ -166,7 +164,7 @@ def compare(parts: list[Rows], given: Any, seed: int) -> dict[str, Run]:
         runs = (run(method, parts, decay, setting, given, seed) for decay, setting in tried)
         return max(runs, key=lambda each: each.validation)
 
-    chosen = {method: best(method, DECAYS) for method in ("plain", "balanced")}
+    chosen = {method: best(method, given.decays) for method in ("plain", "balanced")}
     for method, settings in (("GroupDRO", DRO_RATES), ("penalty", WEIGHTS)):
         chosen[method] = best(method, [chosen["balanced"].decay], settings)
     return chosen
@@ -177,6 +175,7 @@ def main() -> None:
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--data", type=Path, required=True, help="holds the studies' files")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--decays", type=float, nargs="+", default=[0.001, 0.01])
     parser.add_argument("--augment", action="store_true", help="shift the images, in all methods")
     given = parser.parse_args()
     warnings.simplefilter("ignore", kmmd.MMDWarning)

@@ -31,8 +31,8 @@ _AIMS, _MARGIN = (0.4, 0.8), 0.08
 #: The luckiest of ten independent checks is this many standard errors too low in 4% of runs.
 _LUCK = 2.65
 _CUT_SHORT = (
-    "Another callback stopped the training, or chose its own parameters. Leave out EarlyStopping: "
-    "the loss that it watches rises with the penalty's weight, and LeakTarget keeps the best epoch."
+    "Another callback, such as EarlyStopping or WorstGroup, stopped the training or chose its own "
+    "parameters. Leave it out: it does not watch the leak, and LeakTarget keeps the best epoch."
 )
 
 
@@ -128,7 +128,7 @@ class Examiner:
     def conclude(self, progress: Progress, is_cut_short: bool) -> Conclusion:
         """On the parameters that the model has now, which another callback may have chosen."""
         look, max_leak = self.look(), self.target.max_leak
-        if look.has_collapsed or look.predictions.is_constant:
+        if look.has_collapsed or look.predictions.is_constant or look.predictions.accuracy == 0:
             advice = "Train for longer, lower the learning rate, or raise max_leak."
             message = verdict.warning(max_leak, "missed", f"{verdict.CONSTANT.reason} {advice}")
             return Conclusion(verdict.CONSTANT, math.nan, [message])
@@ -262,8 +262,8 @@ class Examiner:
             raise ValueError(f"The penalty '{penalty.name}' is not called outside training.")
         groups, labels = self.rows.as_called(seen.calls[penalty])
         target, count = self.target, self.rows.count
-        if target.y is not None and len(target.y) != count:
-            raise ValueError(f"`y` must have {count} rows, as `x` has. Received: {len(target.y)}")
+        if target.y is not None and len(y := self.rows.y) != count:
+            raise ValueError(f"`y` must have {count} rows, as `x` has. Received: {len(y)}")
         cut = target.continuous
         if cut is None and isinstance(penalty, HSICRegularization):  # fractions are cut as needed
             given = nuisances.by_name(groups).items()

@@ -179,6 +179,9 @@ class LeakTarget(keras.callbacks.Callback):
         self._judge(is_cut_short=self.model.stop_training)
         self._judged = Snapshot.of(self.model)
 
+    def on_fit_end(self) -> None:
+        self._settled()
+
     def _check(self, epoch: int, logs: dict[str, Any]) -> None:
         look, progress, self._unchecked = self._examiner.look(), self._progress, None
         if look.has_collapsed or (look.predictions.is_constant and self._has_learnt):

@@ -135,7 +135,11 @@ class Progress:
             self.is_warming_up &= wait or loss < (self.first_loss or math.inf) / 2
             self.first_loss = self.scale = loss
         self.scale = min(self.scale or loss, math.sqrt(self.first_loss * loss))
-        self.weights = [weight * self.scale / (before or self.scale) for weight in self.weights]
+        # The weights of a model that was trained before may have been in any units.
+        self.weights = [
+            weight * self.scale / before if before else max(weight, self.scale)
+            for weight in self.weights
+        ]
 
     def is_wrecked(self, snapshot: Snapshot) -> bool:
         return snapshot.accuracy < self.peak_accuracy - self.tolerance

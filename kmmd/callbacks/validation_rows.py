@@ -11,6 +11,7 @@ from keras import ops, tree
 from kmmd.backend.keras_private import graph_of
 from kmmd.editing import stripping, tasks
 from kmmd.engine.inputs import categories
+from kmmd.support import checks
 from kmmd.training import datasets
 from kmmd.training.datasets import Layout
 from kmmd.training.penalty import Observation, Penalty, penalties
@@ -47,10 +48,12 @@ class ValidationRows:
             batches = _in_batches(tasks.raw_arrays(x), tasks.BATCH_SIZE)
         else:
             given, batches = datasets.Parts(None), _in_batches(_arrays(x))
+        self.count = sum(len(tree.flatten(batch)[0]) for batch in batches)
         self.groups = given.groups if groups is None else groups
         self.labels = given.labels if labels is None else labels
-        self.y = next(iter(tree.flatten(given.y)), None) if y is None else y
-        self.count = sum(len(tree.flatten(batch)[0]) for batch in batches)
+        self.y = given.y if y is None else y
+        if isinstance(self.y, list | tuple | dict) and len(self.y) != self.count:
+            self.y = tree.flatten(self.y)[0]  # that of the first output
         self.batches = [x if self.complete else self._completed(model, x) for x in batches]
 
     def _parts(self, model: keras.Model, element: Any, groups: Any) -> datasets.Parts:
@@ -162,6 +165,7 @@ def _by_step(output: Any) -> Any:
 
 def _in_batches(x: Any, size: int | None = None) -> list[Any]:
     arrays = tree.flatten(x)
+    checks.has_rows("x", arrays[0].shape)
     # Flat rows do not swell on their way through a network as images and sequences do.
     room = _BATCH_ENTRIES * (
         16 if all(part.dtype.kind == "f" and part.ndim <= 2 for part in arrays) else 1

@@ -10,7 +10,7 @@ from kmmd.callbacks import predictions
 from kmmd.callbacks.snapshots import Snapshot
 from kmmd.callbacks.validation_rows import ValidationRows
 from kmmd.engine.inputs import categories
-from kmmd.evidence.leak import listing
+from kmmd.evidence.leak import LEAST_TO_JUDGE, listing
 from kmmd.support.warning import warn
 
 
@@ -30,7 +30,8 @@ class WorstGroup(keras.callbacks.Callback):
         accuracies: That of every pair for those parameters, by `(class, group)`.
 
     Raises:
-        ValueError: As training begins, if the rows lack a class or a group.
+        ValueError: As training begins, if the rows lack a class or hold one group only. For a
+            model from `attach`, also if they lack a group of the training rows.
     """
 
     def __init__(self, x: Any, y: Any, groups: Any) -> None:
@@ -42,15 +43,18 @@ class WorstGroup(keras.callbacks.Callback):
         ids, names = categories.checked("groups", self.groups, self._rows.count)
         shape = self._probabilities().shape
         if (truth := predictions.classes(self.y, shape)) is None:
-            raise ValueError(f"`y` must hold {shape[0]:,} classes, with ids under {shape[1]}.")
+            raise ValueError(f"`y` must give {shape[0]:,} rows a class from 0 to {shape[1] - 1}.")
         every = {(c, name): (c, g) for c in range(shape[1]) for g, name in enumerate(names)}
         members = {key: np.flatnonzero((truth == c) & (ids == g)) for key, (c, g) in every.items()}
         lacking = [f"the class {c}" for c in np.setdiff1d(range(shape[1]), truth[ids >= 0])]
         lacking += self._rows.lacking("groups", names) if len(names) > 1 else ["a second group"]
         if lacking:
             raise ValueError(f"The validation rows lack {listing(lacking)}. Give rows of each.")
-        if empty := [pair for pair, rows in members.items() if not len(rows)]:
-            warn(f"WorstGroup cannot watch these pairs of a class and a group: {listing(empty)}.")
+        if few := sum(len(rows) < LEAST_TO_JUDGE for rows in members.values()):
+            warn(
+                f"WorstGroup: {few:,} pair(s) of a class and a group have under {LEAST_TO_JUDGE} "
+                "validation rows, so chance may choose the epoch. A pair with none is not watched."
+            )
         self._truth, self._members = truth, {p: r for p, r in members.items() if len(r)}
         self._rank, self._best = (-math.inf, -math.inf), Snapshot.of(self.model)
 
@@ -68,6 +72,10 @@ class WorstGroup(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self._best.restore(self.model)
+
+    def on_fit_end(self) -> None:
+        if not self._best.is_held_by(self.model):
+            warn("WorstGroup: a later callback chose other parameters, so `best` is not theirs.")
 
     def _probabilities(self) -> np.ndarray:
         return predictions.as_probabilities(self._rows.run(self.model).predictions[0])

@@ -60,7 +60,7 @@ def training_ids(model: keras.Model, x: Any) -> TrainingIds:
             if declared.name == "labels":
                 wanted = "classes to compare within. Cut a regression's targets into some"
                 checks.every_row("labels", ~(value % 1 > 0), wanted, value)
-            ids[declared.name] = np.unique(value[value >= 0]).astype(int)
+            ids[declared.name] = np.unique(value[value >= 0]).astype(int).tolist()
     return getattr(x, "training_ids", TrainingIds(**ids))
 
 

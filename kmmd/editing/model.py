@@ -124,7 +124,11 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
             kwargs["callbacks"] = sorted(callbacks, key=lambda each: isinstance(each, _LOGGERS))
         inspection.warn_of_frozen_penalties(self)
         unlabelled.leave_out_of_metrics(self, x, kwargs.get("validation_data"))
-        return super().fit(x, *args, **kwargs)
+        history = super().fit(x, *args, **kwargs)
+        for callback in callbacks if isinstance(callbacks, list | tuple) else []:
+            if hasattr(callback, "on_fit_end"):  # a later one may have changed the parameters
+                callback.on_fit_end()
+        return history
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.evaluate`. As in `fit`, the metrics leave out unlabelled rows.

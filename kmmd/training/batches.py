@@ -10,6 +10,7 @@ from scipy import sparse
 
 from kmmd.engine.inputs import categories
 from kmmd.support import checks
+from kmmd.support.warning import warn
 from kmmd.training import batcher, unlabelled
 from kmmd.training.batcher import map_arrays
 from kmmd.training.datasets import TrainingIds
@@ -85,15 +86,14 @@ def balanced_batches(
     targets = tree.map_structure(lambda part: _zeroed(part, ~labelled), targets)
     classes = [] if labels is None else [_classes(labels, ~labelled & (labels is y))]
 
-    strata = categories.checked("groups", groups).ids
+    strata, names = categories.checked("groups", groups)
     # Ids stay as they are, unless they are names or would not fit the model's int32.
     if groups.dtype.kind not in "biuf" or groups.max() >= 2**31:
         groups = strata
-    known = TrainingIds(np.unique(groups[strata >= 0]) if groups.ndim == 1 else None)
     if not isinstance(within_class, bool | np.bool_):
         raise ValueError(f"`within_class` must be True or False. Received: {within_class!r}")
     if within_class:
-        strata = _pairs(strata, classes[0] if classes else _classes(y, ~labelled))
+        strata = _pairs(strata, classes[0] if classes else _classes_of_targets(targets, labelled))
     order = np.argsort(strata, kind="stable")
     unknown, *members = np.split(order, np.searchsorted(strata[order], range(strata.max() + 1)))
     if not members:
@@ -119,7 +119,7 @@ def balanced_batches(
     dataset = batcher.batches_of(arrays, epoch, sum(sizes))
     dataset = dataset.map(unlabelled.weighted).apply(tf.data.experimental.assert_cardinality(steps))
     dataset = dataset if labelled.all() else unlabelled.marked(dataset)
-    dataset.training_ids = known
+    dataset.training_ids = TrainingIds(names)
     return dataset
 
 
@@ -136,7 +136,22 @@ def _pairs(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
             "`within_class` needs a class that has rows of two groups. Received: the class always "
             "tells the group, so nothing can tell a shortcut from the task."
         )
+    every = np.prod([len(np.unique(ids)) for ids in present.T])
+    if lacking := every - np.sum(np.bincount(pairs[is_known]) >= FEWEST_ROWS):
+        warn(
+            f"{lacking:,} pair(s) of a class and a group have under {FEWEST_ROWS} rows. A model "
+            "will memorise so few, and where a pair has none, the group still tells the class."
+        )
     return pairs
+
+
+def _classes_of_targets(targets: Any, labelled: np.ndarray) -> np.ndarray:
+    """Those of the first output, where -1 may be a class like any other."""
+    values = tree.flatten(targets)[0].reshape(len(labelled), -1)
+    if values.shape[1] == 1:
+        values = values - min(values.min(), 0)
+        checks.every_row("y", values % 1 == 0, "classes, for `within_class`", values)
+    return _classes(values, ~labelled)
 
 
 def _batch_shares(
@@ -152,8 +167,8 @@ def _batch_shares(
     if checks.count("batch_size", batch_size) < least:
         reason = ", and one more for the rows whose group is unknown" if len(unknown) else ""
         raise ValueError(
-            f"`batch_size` must be at least the number of groups, {groups}{reason}. "
-            f"Received: {batch_size}"
+            f"`batch_size` must be at least the number of groups, {groups}{reason}. With "
+            f"`within_class`, each pair of a class and a group counts. Received: {batch_size}"
         )
     weights = np.ones(known + len(unknown), "float32")
     if not len(unknown):

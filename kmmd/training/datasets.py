@@ -37,8 +37,8 @@ class Parts(NamedTuple):
 class TrainingIds:
     """The distinct groups and labels of the training rows, where they are known."""
 
-    groups: np.ndarray | None = None
-    labels: np.ndarray | None = None
+    groups: list[Any] | None = None
+    labels: list[Any] | None = None
 
 
 def is_dataset(value: Any) -> bool:

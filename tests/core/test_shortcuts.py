@@ -44,10 +44,18 @@ def test_each_batch_holds_equally_many_rows_of_each_pair(labels):
     assert len(seen) == len(X)
 
 
+def test_minus_one_is_a_class_and_a_missing_pair_is_told():
+    batches = kmmd.balanced_batches(X, 2.0 * Y - 1, SITE, 40, within_class=True)
+    (_, site), y, _ = next(batches.as_numpy_iterator())
+    assert np.bincount((y + 1 + site).astype(int)).tolist() == [10] * 4
+    with pytest.warns(kmmd.MMDWarning, match="1 pair.*under 8 rows"):
+        kmmd.balanced_batches(X, Y, np.maximum(SITE, Y), within_class=True)
+
+
 def test_pairs_that_cannot_be_balanced_are_refused():
     with pytest.raises(ValueError, match="class always tells the group"):
         kmmd.balanced_batches(X, Y, Y, within_class=True)
-    with pytest.raises(ValueError, match="whole numbers or names"):
+    with pytest.raises(ValueError, match="`y` must hold classes"):
         kmmd.balanced_batches(X, X[:, 0], SITE, within_class=True)
     with pytest.raises(ValueError, match="True or False"):
         kmmd.balanced_batches(X, Y, SITE, within_class=[0])
@@ -97,8 +105,13 @@ def test_rows_that_lack_a_class_or_a_group_are_refused(kept, message):
 def test_a_group_that_only_training_has_is_named():
     model, sites = kmmd.attach(network(), "features"), np.where(X[:, 0] > 3, 2, SITE)
     model.compile("adam", LOSS)
-    with pytest.raises(ValueError, match="lack the group 2"):
-        model.fit(kmmd.balanced_batches(X, Y, sites), callbacks=[WorstGroup(*HELD)], shuffle=False)
+    names = np.array([*"abc"])
+    batches, watch = (
+        kmmd.balanced_batches(X, Y, names[sites]),
+        WorstGroup(*HELD[:2], names[HELD[2]]),
+    )
+    with pytest.raises(ValueError, match="lack the group c"):
+        model.fit(batches, callbacks=[watch], shuffle=False)
     target = kmmd.callbacks.LeakTarget(HELD[0][:200], HELD[2][:200], 1.0)
     with pytest.warns(kmmd.MMDWarning, match="No validation rows can judge the group 2"):
         model.fit([X, sites], Y, 100, callbacks=[target], verbose=0)

@@ -80,8 +80,8 @@ def test_the_verdict_follows_a_later_callback_and_sparse_validation():
             [X, GROUPS], Y, epochs=14, callbacks=[target, stopping], **held, **QUIET
         ).history
     found = kmmd.certify(kmmd.feature_model(model)(HELD_X), HELD_GROUPS).worst.true_distance
-    with pytest.warns(kmmd.MMDWarning, match="was missed"):
-        assert target.verdict == "missed" and not target.target_met
+    assert "was missed" in str(told[-1].message)
+    assert target.verdict == "missed" and not target.target_met
     assert min(logs["leak"]) < 0.15 < found == pytest.approx(target.leak)
     # The classes' shares differ by 0.35, and half of the excess is lost.
     points = float(str(told[0].message).split("about ")[1].split()[0])

@@ -43,6 +43,16 @@ def test_a_weight_that_wrecks_a_regression_falls(monkeypatch):
     assert target.verdict == "missed" and "harmed the task" in target.reason and score > 0.75
 
 
+def test_a_regression_that_explains_nothing_is_no_success():
+    model = kmmd.attach(
+        keras.Sequential([keras.Input((3,)), kmmd.Bottleneck(1, 2, name="code")]), "code"
+    )
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    target = LeakTarget(HELD_X, HELD_GROUPS, 1.0, y=[HELD_X[:, 0] / 100])
+    model.fit([X, GROUPS], X[:, 0] / 100, callbacks=[target], **QUIET)
+    assert target.verdict == "missed" and "constant" in target.reason
+
+
 def test_too_few_rows_for_continuous_features_are_told_before_training():
     rare = Rows.read((np.arange(1500) < 150).astype(int), 1500)
     assert "the group 1" in gauge.resolution_warning(rare, 0.2, width=32)
