@@ -1,12 +1,10 @@
-"""GeomLoss and hyppo. Run by the Python of the environment made from peers.txt."""
+"""GeomLoss. It is run by the Python of the environment made from peers.txt."""
 
-import warnings
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
 import harness
-import numpy as np
 from samples import two_samples
 
 
@@ -27,26 +25,10 @@ def geomloss(n: int, d: int, backend: str) -> Callable[[], Any]:
     return run
 
 
-def hyppo(n: int, d: int, shift: float, permutations: int, trials: int) -> Callable[[], Any]:
-    from hyppo.ksample import MMD
-
-    warnings.filterwarnings("ignore", "The number of replications")
-    workers = -1 if trials == 1 else 1  # all cores for the timing; small trials only lose by it
-
-    def pvalue(seed: int) -> float:
-        x, y, _ = two_samples(n, d, shift, seed)
-        options = {"reps": permutations, "auto": False, "workers": workers, "random_state": seed}
-        return MMD().test(x.astype(float), y.astype(float), **options).pvalue
-
-    return lambda: [np.array([pvalue(seed) for seed in range(trials)])]
-
-
 def prepare(case: str, *arguments: Any) -> Callable[[], Any]:
-    if case == "hyppo":
-        return hyppo(*arguments)
     return geomloss(arguments[0], arguments[1], {"dense": "tensorized", "keops": "online"}[case])
 
 
 if __name__ == "__main__":
-    names = ("torch", "geomloss", "pykeops", "hyppo")
+    names = ("torch", "geomloss", "pykeops")
     harness.serve(prepare, ", ".join(f"{name} {metadata.version(name)}" for name in names))

@@ -1,86 +1,95 @@
-"""The level of kmmd's two-sample test, and its speed and power beside hyppo's permutation test."""
+"""The power, the level and the time of kmmd's two-sample test, beside MMDAgg and MMD-FUSE."""
 
 import argparse
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import harness
 import numpy as np
+from differences import DIFFERENCES, Random
+from matplotlib.figure import Figure
 from samples import two_samples
+from two_sample_peers import LEVEL, mmd_agg, mmd_fuse
 
 import kmmd
 from kmmd.evidence.two_sample import evidence_kernel
 
-#: The kernel that hyppo uses: exp(-d² / 2 median²).
-ONE_BANDWIDTH = kmmd.kernels.Gaussian("median", scale=2**0.5)
+#: Samples with no difference: the rows of both, and how many go to the first.
+NULLS: dict[str, tuple[Callable[[Random], np.ndarray], int]] = {
+    "Normal, 50 + 50 × 5": (lambda random: random.normal(size=(100, 5)), 50),
+    "Counts with ties, 20 + 90 × 2": (lambda random: random.poisson(2, (110, 2)), 20),
+    "Cauchy, 30 + 70 × 3": (lambda random: random.standard_cauchy((100, 3)), 30),
+    "Rare flags, 40 + 60 × 8": (lambda random: random.random((100, 8)) < 0.05, 40),
+}
 
 
-def level() -> None:
-    random, rows = np.random.default_rng(0), []
-    nulls: dict[str, Callable[[], Any]] = {
-        "normal, 50 + 50 × 5": lambda: np.split(random.normal(size=(100, 5)), [50]),
-        "counts with ties, 20 + 90 × 2": lambda: np.split(random.poisson(2, (110, 2)), [20]),
-    }
-    for name, draw in nulls.items():
-        pairs = [draw() for _ in range(1000)]
-        found = [
-            kmmd.two_sample_test(x, y, permutations=199, seed=i).pvalue
-            for i, (x, y) in enumerate(pairs)
+def ours(x: np.ndarray, y: np.ndarray, draws: int, seed: int, kernel: object = "gaussian") -> bool:
+    return kmmd.two_sample_test(x, y, kernel=kernel, permutations=draws, seed=seed).pvalue <= LEVEL  # type: ignore[arg-type]
+
+
+TESTS: dict[str, Callable[..., bool]] = {
+    "kmmd": ours,
+    "Five wide Gaussians, unscaled": functools.partial(ours, kernel=evidence_kernel("gaussian")),
+    "MMDAgg": mmd_agg,
+    "MMD-FUSE": mmd_fuse,
+}
+
+
+def power(trials: int) -> None:
+    def shares(draw: Callable[..., tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        pairs = (draw(np.random.default_rng(seed)) for seed in range(trials))
+        rejected = [
+            [test(*p, 499, seed) for test in TESTS.values()] for seed, p in enumerate(pairs)
         ]
-        rows.append([name, f"{np.mean(np.array(found) <= 0.05):.1%}"])
-    harness.table(["1000 null trials, default kernel", "Rejected at 5%"], rows)
+        return 100 * np.mean(rejected, axis=0)
+
+    rows = {name: shares(draw) for name, draw in DIFFERENCES.items()}
+    rows["Mean"] = np.mean(list(rows.values()), axis=0)
+    harness.table(["Power, %", *TESTS], [[x, *(f"{p:.0f}" for p in rows[x])] for x in rows])
 
 
-def speed(peer: harness.Worker, permutations: int) -> None:
+def level(trials: int) -> None:
+    def share(draw: Callable[[Random], np.ndarray], first: int) -> str:
+        pools = (draw(np.random.default_rng([1, seed])) for seed in range(trials))
+        return f"{np.mean([ours(x[:first], x[first:], 199, i) for i, x in enumerate(pools)]):.1%}"
+
+    harness.table(["No difference", "Rejected"], ([x, share(*NULLS[x])] for x in NULLS))
+
+
+def time(trials: int) -> None:
     x, y, _ = two_samples(4000, 64, 0.02)
-    first = harness.first_call(lambda: kmmd.two_sample_test(x, y, kernel=ONE_BANDWIDTH))[1]
-    peer.ask("prepare", "hyppo", 40, 64, 0.02, 2, 1)  # Numba compiles
-    theirs = peer.ask("prepare", "hyppo", 4000, 64, 0.02, permutations, 1)["first"]
-    ours = harness.seconds(lambda: kmmd.two_sample_test(x, y, kernel=ONE_BANDWIDTH), 2)
-    header = [
-        "kmmd, 1000 permutations",
-        "Its first call",
-        f"hyppo, {permutations} permutations",
-        "Ratio",
-    ]
-    harness.table(
-        header, [[f"{ours:.2f} s", f"{first:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.0f}×"]]
-    )
+    times = {}
+    for name, test in TESTS.items():
+        draws = 500 if test is mmd_agg else 1000  # it makes twice that many
+        times[name] = min(
+            harness.first_call(functools.partial(test, x, y, draws, 0))[1] for _ in range(trials)
+        )
+    rows = [[name, f"{each:.1f}", f"{each / times['kmmd']:.2f}×"] for name, each in times.items()]
+    harness.table(["2000 + 2000 × 64, 1000 permutations", "Seconds", "Over kmmd"], rows)
 
 
-def power(peer: harness.Worker, trials: int) -> None:
-    """On the same small samples: hyppo would take days over large ones."""
-    theirs = peer.ask("prepare", "hyppo", 100, 64, 0.11, 99, trials)["result"][0]
-    pairs = [two_samples(100, 64, 0.11, seed)[:2] for seed in range(trials)]
-    ours = [
-        [
-            kmmd.two_sample_test(*pair, kernel=kernel, permutations=99, seed=i).pvalue
-            for i, pair in enumerate(pairs)
-        ]
-        for kernel in (ONE_BANDWIDTH, evidence_kernel("gaussian"))
-    ]
-    rejected = (np.array([*ours, theirs]) <= 0.05).astype(float)
-    gap = rejected[0] - rejected[2]
-    shares = [f"{share:.1%}" for share in rejected.mean(axis=1)]
-    shares.append(f"{100 * gap.mean():+.1f} ± {100 * gap.std() / trials**0.5:.1f}")
-    header = [f"Power at 5%, {trials} trials", "kmmd, one bandwidth", "kmmd, default", "hyppo"]
-    header.append("One bandwidth less hyppo")
-    harness.table(header, [["50 + 50 × 64, shift 0.11, 99 permutations", *shares]])
+def picture(path: str) -> None:
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    names = "One of four far clusters is wider", "Correlation within nine clusters", "Heavier tails"
+    for axes, name in zip(figure.subplots(1, 3), names, strict=True):
+        for sample in DIFFERENCES[name](np.random.default_rng(0)):
+            axes.scatter(*sample.T[:2], s=6, alpha=0.6, linewidths=0)
+        axes.set_title(name)
+    figure.savefig(path, dpi=90)
 
 
 def main() -> None:
+    parts = {"power": (power, 100), "level": (level, 1000), "time": (time, 3)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", metavar="PYTHON", help="the Python that has peers.txt installed")
-    parser.add_argument("--peer-permutations", type=int, default=1000, metavar="N")
-    parser.add_argument("--trials", type=int, default=1000, help="for the power")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--trials", type=int, help="by default 100, 1000 and 3")
+    parser.add_argument("--picture", metavar="FILE", help="draw three of the pairs into it")
     given = parser.parse_args()
+    if given.picture:
+        picture(given.picture)
     print(harness.hardware())
-    if given.peers:
-        peer = harness.Worker("peer_worker.py", given.peers)
-        print(peer.about)
-        speed(peer, given.peer_permutations)
-        power(peer, given.trials)
-    level()
+    for part, trials in map(parts.__getitem__, given.parts):
+        part(given.trials or trials)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,10 @@ from sklearn.decomposition import TruncatedSVD
 import kmmd
 
 EPOCHS, STEPS, BATCH, RATE = 20, 30, 128, 0.003
-#: Plain and balanced training choose a weight decay. The others take the latter's, and try these.
-DRO_RATES, WEIGHTS = (0.01, 0.1), (1.0, 3.0)
+#: Each method tries each weight decay, for images or for fixed features, with each of its settings.
+IMAGE_DECAYS, DECAYS = (0.01, 0.03), (0.03, 0.3)
+#: A factor on the decay, which plain training wants lower; GroupDRO's rate; the penalty's weight.
+SETTINGS = {"plain": [0.1], "balanced": [1.0], "GroupDRO": [0.01, 0.1], "penalty": [1.0, 3.0]}
 PAIRS = list(itertools.product((0, 1), (0, 1)))
 
 
@@ -76,7 +78,10 @@ def split(rows: Rows, seed: int) -> list[Rows]:
     random, parts = np.random.default_rng(seed), list[list[np.ndarray]]()
     size = min(2000, *map(len, rows.members()))
     for (label, group), members in zip(PAIRS, rows.members(), strict=True):
-        order, count = random.permutation(members), int(size / 2 * (0.95 if label == group else 0.05))
+        order, count = (
+            random.permutation(members),
+            int(size / 2 * (0.95 if label == group else 0.05)),
+        )
         parts.append([order[size // 2 :][:count], order[: size // 8], order[size // 8 : size // 2]])
     x, y, groups = rows.x.astype("float32"), rows.y.astype("int32"), rows.groups.astype("int32")
     return [Rows(x[i], y[i], groups[i]) for i in map(np.concatenate, zip(*parts, strict=True))]
@@ -136,6 +141,7 @@ class Run(NamedTuple):
 def run(method: str, parts: list[Rows], decay: float, setting: float, given: Any, seed: int) -> Run:
     keras.utils.set_random_seed(seed)
     train, held, test = parts
+    decay *= setting if method == "plain" else 1
     model = base = network(train.x.shape[1:], decay, given.augment)
     options: dict[str, Any] = {"labels": train.y, "within_class": True, "seed": seed}
     batches = kmmd.balanced_batches(*train, BATCH, steps=STEPS, **options)
@@ -159,15 +165,14 @@ def run(method: str, parts: list[Rows], decay: float, setting: float, given: Any
 def compare(parts: list[Rows], given: Any, seed: int) -> dict[str, Run]:
     """Each method's best run, by the validation rows."""
 
-    def best(method: str, decays: Any, settings: Any = (0,)) -> Run:
-        tried = itertools.product(decays, settings)
+    decays = IMAGE_DECAYS if parts[0].x.ndim > 2 else DECAYS
+
+    def best(method: str) -> Run:
+        tried = itertools.product(decays, SETTINGS[method])
         runs = (run(method, parts, decay, setting, given, seed) for decay, setting in tried)
         return max(runs, key=lambda each: each.validation)
 
-    chosen = {method: best(method, given.decays) for method in ("plain", "balanced")}
-    for method, settings in (("GroupDRO", DRO_RATES), ("penalty", WEIGHTS)):
-        chosen[method] = best(method, [chosen["balanced"].decay], settings)
-    return chosen
+    return {method: best(method) for method in SETTINGS}
 
 
 def main() -> None:
@@ -175,7 +180,6 @@ def main() -> None:
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--data", type=Path, required=True, help="holds the studies' files")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--decays", type=float, nargs="+", default=[0.001, 0.01])
     parser.add_argument("--augment", action="store_true", help="shift the images, in all methods")
     given = parser.parse_args()
     warnings.simplefilter("ignore", kmmd.MMDWarning)

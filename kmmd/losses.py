@@ -21,6 +21,9 @@ from kmmd.training import global_batch
 class MMDLoss(keras.losses.Loss):
     """`kmmd.mmd` between the batch `y_true` and the batch `y_pred`.
 
+    The default kernel, `InverseMultiquadric(scale=0.05)`, has a narrow peak and a long tail. So it
+    sees fine structure, and still pulls rows that are far away.
+
     An automatic bandwidth comes from `y_true` alone, so that a generator cannot move it. Sample
     weights go inside the sum: they weigh the rows of `y_true`, and those of `y_pred` too unless
     the batches differ in length.
@@ -29,7 +32,7 @@ class MMDLoss(keras.losses.Loss):
     3.0
 
     Args:
-        kernel: As for `kmmd.mmd`.
+        kernel: A name or an instance, as for `kmmd.mmd`.
         estimator: As for `kmmd.mmd`.
         sqrt: Return the square root, whose gradient does not fade as the samples get close.
         name: The loss's name.
@@ -40,13 +43,15 @@ class MMDLoss(keras.losses.Loss):
 
     def __init__(
         self,
-        kernel: kernels.Kernel | str = "gaussian",
+        kernel: kernels.Kernel | str | None = None,
         estimator: estimators.Estimator | str = "biased",
         sqrt: bool = False,
         name: str = "mmd_loss",
     ) -> None:
         super().__init__(name=name)
-        self.kernel = kernels.get(kernel)
+        self.kernel = kernels.get(
+            kernels.InverseMultiquadric(scale=0.05) if kernel is None else kernel
+        )
         self.estimator = estimators.get(estimator)
         self.sqrt = bool(sqrt)
         self._told = False

@@ -145,6 +145,27 @@ def _quadratic_forms(part: Component, centred: np.ndarray, columns: np.ndarray) 
     return np.sum(np.multiply(others, columns, out=others), axis=0, dtype="float64")
 
 
+def normalised_forms(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`vᵀ K v` off the diagonal, with each row of `v` over the root of that row's sum in `K`.
+
+    So a sparse region counts as much as a dense one, whose noise would drown it. The kernel must be
+    positive, and 1 on the diagonal.
+    """
+    ones = np.ones((len(centred), 1), "float32")
+    if _Cells.of(centred, ones):
+        sums, own = product(part, centred, ones), 0.0
+    else:
+        sums, own = _multiply(part, centred, ones, folded=False)
+    constant = 1 - own  # which the products lack
+    scales = np.maximum(sums + constant * (len(ones) - 1) + 1, 1).astype("float32") ** -0.5
+    forms = []
+    for start in range(0, columns.shape[1], MOST_COLUMNS):
+        scaled = scales * columns[:, start : start + MOST_COLUMNS]
+        total, diagonal = (x.sum(axis=0, dtype=float) for x in (scaled, np.square(scaled)))
+        forms.append(quadratic_forms([part], centred, scaled)[0] + constant * total**2 - diagonal)
+    return np.concatenate(forms)
+
+
 def product(part: Component, centred: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`K @ columns` without the diagonal of `K`, and up to a constant added to the kernel."""
     if cells := _Cells.of(centred, columns):

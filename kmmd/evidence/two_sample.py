@@ -3,15 +3,19 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from kmmd import kernels
 from kmmd.evidence import arrays, kernel_sums
+from kmmd.kernels.distances import MEDIAN_ROWS
 from kmmd.support import checks
 
 #: Rows times permutations at most. The labellings take 4 bytes for each, twice.
 MOST_ENTRIES = 500_000_000
 #: With more groups than this, the test looks at this many random contrasts between them.
 MOST_CONTRASTS = 16
+#: The fine bandwidths halve from one to the next, or fall faster if they would outnumber this.
+MOST_BANDWIDTHS = 7
 
 
 class TwoSampleResult(NamedTuple):
@@ -21,11 +25,14 @@ class TwoSampleResult(NamedTuple):
     pvalue: float
 
 
+def is_default(kernel: kernels.Kernel | str) -> bool:
+    return isinstance(kernel, str) and isinstance(kernels.get(kernel), kernels.Gaussian)
+
+
 def evidence_kernel(kernel: kernels.Kernel | str) -> kernels.Kernel:
     """By name, the Gaussian spans a range of scales around the median distance."""
-    if isinstance(kernel, str) and isinstance(kernels.get(kernel), kernels.Gaussian):
-        return kernels.Gaussian("median", scale=[2, 1, 0.5, 0.25, 0.125])
-    return kernels.get(kernel)
+    wide = kernels.Gaussian("median", scale=[2, 1, 0.5, 0.25, 0.125])
+    return wide if is_default(kernel) else kernels.get(kernel)
 
 
 def two_sample_test(
@@ -38,9 +45,12 @@ def two_sample_test(
 ) -> TwoSampleResult:
     """Test whether two samples of independent rows come from one distribution.
 
-    `statistic` is the biased squared MMD. With several bandwidths, as by default, each one's MMD
-    is standardised over all labellings and the largest is tested. That treats the true labelling
-    like any other, so the level is exact. `pvalue` is at least `1 / (permutations + 1)`.
+    By default the columns are first brought to one scale, so their units do not matter. The test
+    then looks at each column by itself, and at every bandwidth from the distance between neighbours
+    to the width of the sample. Any other kernel, and any instance, sees the columns as they are.
+
+    Each kernel's MMD is standardised over all labellings, and the largest is tested. That treats
+    the true labelling like any other, so the level is exact.
 
     >>> x = np.random.default_rng(0).normal(size=(40, 2))
     >>> kmmd.two_sample_test(x[:20], x[20:] + 5, permutations=99).pvalue
@@ -54,18 +64,23 @@ def two_sample_test(
         seed: The seed that draws them.
 
     Returns:
-        The pair `(statistic, pvalue)`.
+        The pair `(statistic, pvalue)`. The first is the biased squared MMD, by default that of the
+        scaled columns. The second is at least `1 / (permutations + 1)`.
 
     Raises:
-        ValueError: If the samples differ in width or hold NaN, or if rows times permutations pass
-            500 million.
+        ValueError: If a sample has one row or holds NaN, if the samples differ in width, or if
+            rows times permutations pass 500 million.
     """
     x, y = (arrays.matrix(*entry) for entry in checks.matched_columns({"x": x, "y": y}).items())
     checks.same_width(("x", "y"), x.shape[1], y.shape[1])
+    if min(len(x), len(y)) < 2:
+        raise ValueError(
+            f"`x` and `y` must each hold two rows or more. Received: {len(x):,} and {len(y):,}"
+        )
     groups = np.repeat([0, 1], [len(x), len(y)])
     contrast = np.array([[1 / len(x)], [-1 / len(y)]])
     pooled = np.concatenate([x, y])
-    return permutation_test(pooled, groups, contrast, evidence_kernel(kernel), permutations, seed)
+    return permutation_test(pooled, groups, contrast, kernel, permutations, seed)
 
 
 def group_contrasts(sizes: np.ndarray, seed: int) -> np.ndarray:
@@ -86,22 +101,33 @@ def permutation_test(
     features: np.ndarray,
     groups: np.ndarray,
     contrasts: np.ndarray,
-    kernel: kernels.Kernel,
+    kernel: kernels.Kernel | str,
     permutations: int,
     seed: int,
 ) -> TwoSampleResult:
     """The test of `Σ_c vᵀ K v` with `v = contrasts[groups, c]`, in one pass for all labellings."""
     checks.count("permutations", permutations, 1, MOST_ENTRIES // contrasts[groups].size)
     random = np.random.default_rng(checks.count("seed", seed, 0))
+    # Rounding errors follow the rows' order, which must not set the true labelling apart.
+    order = random.permutation(len(groups))
+    features, groups = features[order], groups[order]
     labellings = np.tile(groups.astype("int16"), (permutations + 1, 1))
     random.permuted(labellings[1:], axis=1, out=labellings[1:])
     columns = contrasts.astype("float32")[labellings.T].reshape(len(groups), -1)
-    centred = arrays.centred(features)
+    centred = arrays.centred(on_one_scale(features) if is_default(kernel) else features)
 
-    parts = kernel_sums.components(kernel, centred, seed, split=True)
+    parts = kernel_sums.components(evidence_kernel(kernel), centred, seed, split=True)
     forms = kernel_sums.quadratic_forms(parts, centred, columns)
     values = forms.reshape(len(parts), permutations + 1, -1).sum(axis=2)
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)
+    if is_default(kernel):
+        fine = [kernel_sums.normalised_forms(x, centred, columns) for x in _ladder(centred, seed)]
+        by_column = np.square(arrays.standardized(centred).T @ columns)
+        fine_values, of_columns = (
+            np.reshape(each, (len(each), permutations + 1, -1)).sum(axis=2)
+            for each in (fine, by_column)
+        )
+        values = np.vstack([values, fine_values, np.sqrt(of_columns.max(axis=0))])
 
     # A bandwidth under which all labellings agree up to rounding has nothing to say.
     spread = values.std(axis=1, keepdims=True)
@@ -112,3 +138,24 @@ def permutation_test(
     scores = scores.max(axis=0)
     # Labellings that tie with the true one, up to rounding, count against it.
     return TwoSampleResult(statistic, float(np.mean(scores >= scores[0] - 1e-3)))
+
+
+def on_one_scale(features: np.ndarray) -> np.ndarray:
+    """Each column over the spread of its distinct values, after wild ones have been drawn in.
+
+    Its own standard deviation would blow up a column that is nearly always 0, such as a rare flag.
+    """
+    points = arrays.clipped(features)
+    return points / [np.unique(column).std() or 1 for column in points.T]
+
+
+def _ladder(centred: np.ndarray, seed: int) -> list[kernel_sums.Component]:
+    """Gaussians from the median distance down to half of that between neighbours, of shuffled rows."""
+    apart = squareform(pdist(centred[:MEDIAN_ROWS]))
+    widest = nearest = 1.0
+    if apart.any():
+        widest = float(np.median(apart[apart > 0]))
+        nearest = float(np.median(np.where(apart > 0, apart, np.inf).min(axis=1)))
+    count = min(round(np.log2(4 * widest / nearest)), MOST_BANDWIDTHS)
+    ladder = kernels.Gaussian(np.geomspace(widest, nearest / 2, max(count, 2)).tolist())
+    return kernel_sums.components(ladder, centred, seed, split=True)

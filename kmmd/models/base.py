@@ -21,11 +21,11 @@ class ImageModel(BuildsItself, CompiledOnLoad, keras.Model):
     """
 
     def __init__(
-        self, image_shape: Sequence[int], max_value: float, seed: int, **kwargs: Any
+        self, image_shape: Sequence[int], max_value: float | None, seed: int, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.image_shape = tuple(checks.count("image_shape", n) for n in image_shape)
-        self.max_value = checks.number("max_value", max_value)
+        self.max_value: Any = None if max_value is None else checks.number("max_value", max_value)
         self.seed = checks.count("seed", seed, 0, 2**24)
         self.updates = self.add_weight((), "zeros", "int", trainable=False, name="updates")
 
@@ -135,7 +135,7 @@ class ImageModel(BuildsItself, CompiledOnLoad, keras.Model):
         Raises:
             ValueError: If the images have another shape or range.
         """
-        if isinstance(x, np.ndarray) and x.size:
+        if self.max_value and isinstance(x, np.ndarray) and x.size:
             low, high = x.min(), x.max()
             if not (low >= 0 and self.max_value / 100 < high <= self.max_value):
                 raise ValueError(

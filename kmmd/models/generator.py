@@ -12,27 +12,36 @@ from kmmd.backend import Tensor, backend
 from kmmd.losses import MMDLoss
 from kmmd.models.autoencoder import Autoencoder
 from kmmd.models.base import ImageModel, code_layer
+from kmmd.models.quantiles import Quantiles
 from kmmd.support import checks
 from kmmd.support.registry import register
+from kmmd.training import datasets
+
+#: From fewer rows, the quantiles would describe single ones.
+LEAST_ROWS = 20
 
 
 @register
 class Generator(ImageModel):
     """Turns draws from U[-1, 1] into images of 0..1. `fit` takes pixels of 0..`max_value`.
 
+    With `max_value=None` it generates rows of any real numbers instead, in the units in which they
+    came. Its first `fit` learns each column's quantiles, and the MMD then compares normal scores.
+
     Each update lowers the MMD between the batch and the images made from `h`, a sample of the
     prior that is held fixed for `redraw_every` updates. Large batches work best. `evaluate`
     compares its batches with images made from other draws, which were not trained on.
 
     Args:
-        image_shape: The shape of one image.
+        image_shape: The shape of one image, or `(columns,)` for rows.
         width: The number of uniform inputs.
         hidden: The ReLU layers.
         samples: The rows of `h`.
-        redraw_every: The number of updates after which `h` is drawn anew.
+        redraw_every: The number of updates after which `h` is drawn anew. By default it is 200 for
+            images, as in the paper, and 1 for rows.
         autoencoder: A trained `Autoencoder`, to generate and compare in its code space. The
             generator keeps a frozen copy, and takes `image_shape` and `max_value` from it.
-        max_value: The value of a white pixel in the training images.
+        max_value: The value of a white pixel in the training images, or None for rows.
         seed: Fixes the first weights and the draws of `h`.
         **kwargs: Passed to `keras.Model`, such as `name`.
 
@@ -47,9 +56,9 @@ class Generator(ImageModel):
         hidden: Sequence[int] = (64, 128),
         *,
         samples: int = 1000,
-        redraw_every: int = 200,
+        redraw_every: int | None = None,
         autoencoder: Autoencoder | None = None,
-        max_value: float = 255.0,
+        max_value: float | None = 255.0,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -59,12 +68,19 @@ class Generator(ImageModel):
         self.width = checks.count("width", width)
         self.hidden = tuple(checks.count("hidden", n) for n in hidden)
         self.samples = checks.count("samples", samples)
+        if redraw_every is None:
+            redraw_every = 200 if max_value else 1
         self.redraw_every = checks.count("redraw_every", redraw_every)
         self.h = self.add_weight((self.samples, self.width), "zeros", trainable=False, name="h")
         self.autoencoder = None if autoencoder is None else _frozen_copy(autoencoder)
 
         stack = [self.dense(n, "relu", i) for i, n in enumerate(self.hidden, 32)]
-        if autoencoder is None:
+        if max_value is None:
+            if len(self.image_shape) != 1:
+                raise ValueError(f"Rows must have the shape (columns,). Received: {image_shape}")
+            self.quantiles = Quantiles(*self.image_shape)
+            stack += [self.dense(self.image_shape[0], None, 31)]
+        elif autoencoder is None:
             stack += [self.dense(math.prod(self.image_shape), "sigmoid", 31)]
             stack += [layers.Reshape(self.image_shape)]
         else:
@@ -77,12 +93,51 @@ class Generator(ImageModel):
 
         Args:
             optimizer: By default Adam at a rate of 0.003.
-            loss: Compares a real batch with a generated one. By default `MMDLoss()`.
+            loss: Compares a real batch with a generated one. By default `MMDLoss()` for rows, and
+                the paper's `MMDLoss("gaussian")` for images.
             **kwargs: Passed to `keras.Model.compile`. `jit_compile` is on wherever there is XLA.
         """
         optimizer = keras.optimizers.Adam(3e-3) if optimizer is None else optimizer
-        loss = MMDLoss() if loss is None else loss
+        loss = MMDLoss("gaussian" if self.max_value else None) if loss is None else loss
         super().compile(optimizer, loss, **{"jit_compile": backend.has_xla(), **kwargs})
+
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.fit`, on images or rows alone.
+
+        Args:
+            x: An array, a frame of numbers, or a `tf.data` set of batches.
+            *args: As for `keras.Model.fit`.
+            **kwargs: The same.
+
+        Returns:
+            The `History`.
+
+        Raises:
+            ValueError: If `x` has another shape or range. For rows, also if a value is missing, or
+                if there are under 20.
+        """
+        self._read_quantiles(x)
+        return super().fit(x, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._read_quantiles(x)
+        return super().train_on_batch(x, *args, **kwargs)
+
+    def _read_quantiles(self, x: Any) -> None:
+        """Check the rows, and learn from the first ones that come."""
+        if self.max_value is not None:
+            return
+        if datasets.is_dataset(x) or isinstance(x, keras.utils.PyDataset):
+            x = np.concatenate([keras.tree.flatten(each)[0] for each in datasets.first_batches(x)])
+        rows = checks.numeric("x", x)
+        if rows.shape[1:] != self.image_shape:
+            raise ValueError(f"`x` must have {self.image_shape[0]} columns. Received: {rows.shape}")
+        rows = rows.astype("float32")
+        checks.every_row("x", np.isfinite(rows), "finite numbers", rows)
+        if not self.quantiles.is_adapted:
+            if len(rows) < LEAST_ROWS:
+                raise ValueError(f"`x` must have {LEAST_ROWS} rows or more. Received: {len(rows)}")
+            self.quantiles.adapt(rows)
 
     def call(self, h: Tensor) -> Tensor:
         """Makes an image of each draw.
@@ -91,8 +146,10 @@ class Generator(ImageModel):
             h: Numbers of -1..1, shaped `(rows, width)`.
 
         Returns:
-            Pixels of 0..1, shaped `(rows, *image_shape)`.
+            Pixels of 0..1, or rows in their own units, shaped `(rows, *image_shape)`.
         """
+        if self.max_value is None:
+            return self.quantiles(self.network(h))
         made = self.network(h)
         return made if self.autoencoder is None else ops.sigmoid(self.autoencoder.decoder(made))
 
@@ -113,7 +170,7 @@ class Generator(ImageModel):
             seed: The same seed gives the same draws. With None, each call differs.
 
         Returns:
-            Pixels of 0..1, shaped `(count, *image_shape)`.
+            Pixels of 0..1, or rows in their own units, shaped `(count, *image_shape)`.
 
         Raises:
             ValueError: If `count` is not a positive whole number.
@@ -128,8 +185,13 @@ class Generator(ImageModel):
         else:
             h = self._draw(1)
         # The real rows are made outside the function, so that the engine skips their gradient.
-        coder = self.autoencoder
-        real = images / self.max_value if coder is None else coder.encoder(images)
+        if self.max_value is None:
+            real = self.quantiles.scores(
+                images, self.random("uniform", ops.shape(images), int(training))
+            )
+        else:
+            coder = self.autoencoder
+            real = images / self.max_value if coder is None else coder.encoder(images)
         return lambda: self.loss(real, self.network(h))
 
     def _draw(self, stream: int) -> Tensor:

@@ -122,7 +122,7 @@ def test_linear_time_estimators_draw_anew_at_each_step(estimator):
     assert np.mean(logs) == pytest.approx(expected, rel=0.1)
     assert len(set(logs)) == 8 and np.std(logs) > 0.01 * expected
     expected = reference.mmd(X, X + 1, kernels.Gaussian(), exact, from_x=True)
-    assert float(kmmd.MMDLoss(estimator=estimator)(X, X + 1)) == pytest.approx(expected, rel=0.2)
+    assert float(kmmd.MMDLoss("gaussian", estimator)(X, X + 1)) == pytest.approx(expected, rel=0.2)
 
 
 def test_labels_and_weights_in_the_layer():

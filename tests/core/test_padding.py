@@ -89,7 +89,9 @@ def test_bands_of_padding_are_skipped_and_no_row_is(sizes):
     x, y = h[: sizes[0]], h[sizes[0] :] + 1
     assert_matches(lambda t: kmmd.mmd(t, y), lambda t: reference.mmd(t, y, Gaussian()), x)
     assert_matches(
-        lambda t: kmmd.MMDLoss()(x, t), lambda t: reference.mmd(x, t, Gaussian(), from_x=True), y
+        lambda t: kmmd.MMDLoss()(x, t),
+        lambda t: reference.mmd(x, t, kmmd.kernels.InverseMultiquadric(scale=0.05), from_x=True),
+        y,
     )
 
 

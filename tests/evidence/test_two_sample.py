@@ -53,6 +53,38 @@ def test_narrow_bandwidths_find_fine_structure():
     )
 
 
+def test_the_units_of_a_column_do_not_matter():
+    flags = RANDOM.random((730, 1)) < 0.03
+    x, y = np.split(np.hstack([np.vstack([X, Y]), flags, np.ones((730, 1))]), [400])
+    units, origins = np.logspace(-6, 6, 9) * (-1) ** np.arange(9), np.arange(9)
+    plain, other = (
+        kmmd.two_sample_test(x * a + b, y * a + b) for a, b in ((1, 0), (units, origins))
+    )
+    assert other.statistic == pytest.approx(plain.statistic, rel=1e-3)
+    assert other.pvalue == pytest.approx(plain.pvalue, abs=0.003) and 0.003 < plain.pvalue < 1
+
+
+@pytest.mark.parametrize("points", [X[:300, :2], X[:300, :2].round()], ids=["distinct", "tied"])
+@pytest.mark.parametrize("width", [2.0, 0.1])
+def test_the_normalised_forms_against_the_dense_matrix(points, width):
+    columns = np.float32(Y[:300] - Y[:300].mean(axis=0))
+    gram = np.exp(-np.sum((points[:, None] - points) ** 2, axis=2) / width**2)
+    scaled = columns / np.sqrt(gram.sum(axis=1, keepdims=True))
+    expected = np.sum(scaled * ((gram - np.eye(300)) @ scaled), axis=0)
+    (part,) = kernel_sums.components(kernels.Gaussian(width), points, 0, split=True)
+    found = kernel_sums.normalised_forms(part, points, columns)
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_wider_cluster_among_far_ones_and_one_column_of_many_are_found():
+    random = np.random.default_rng(0)
+    corners, noise = random.choice([-20, 20], (2, 500, 2)), random.normal(size=(2, 500, 2))
+    noise[1, (corners[1] > 0).all(axis=1)] *= 1.8
+    x, y = random.normal(size=(2, 200, 200))
+    for pair in (corners + noise, (x, y + 0.55 * np.eye(200)[0])):
+        assert kmmd.two_sample_test(*pair).pvalue < 0.01
+
+
 def test_other_data_sizes_and_bandwidths_compile_nothing(monkeypatch):
     kmmd.two_sample_test(X, Y, permutations=100)
     monkeypatch.setattr(kernel_sums.tiles, "multiply", None)  # tracing would now fail
@@ -69,6 +101,8 @@ def test_bad_input():
         kmmd.two_sample_test(X, broken)
     with pytest.raises(ValueError, match="7 features"):
         kmmd.two_sample_test(X, Y[:, :3])
+    with pytest.raises(ValueError, match=r"two rows or more.* 400 and 1"):
+        kmmd.two_sample_test(X, Y[:1])
     for permutations in (0, 10**9):
         with pytest.raises(ValueError, match="`permutations`"):
             kmmd.two_sample_test(X, Y, permutations=permutations)

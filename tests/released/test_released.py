@@ -23,6 +23,7 @@ LATER = [
 #: With `kernel="gaussian"`, the upgrade step in CHANGELOG.md, these are as they were released.
 NEW_DEFAULTS = {("MMDRegularization", name) for name in ("kernel", "estimator", "standardize")}
 NEW_DEFAULTS |= {("tuning.search", "weight"), ("tuning.search", "estimator")}
+NEW_DEFAULTS |= {("MMDLoss", "kernel"), ("models.Generator", "redraw_every")}
 #: These were removed on purpose, and CHANGELOG.md gives the upgrade step for each.
 REMOVED_FLAGS = {"audit": {"--max-probe"}}
 MODELS = json.loads((FOLDER / "models.json").read_text())

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from kmmd import kernels
-from kmmd.evidence import gaps, two_sample
+from kmmd.evidence import gaps
 from kmmd.evidence.audit.attack import LEAST_ROWS, Options, attack, chosen_rows
 from kmmd.evidence.audit.examination import DISTANCES_WORK, TEST_LEVEL, Measured, Subject, examine
 from kmmd.evidence.audit.probes import Probes
@@ -42,7 +42,7 @@ def of_rows(
             mass=judged.mass,
             advance=lambda share: bar(share / work),
         )
-        subject = Subject(features, judged, outputs, two_sample.evidence_kernel(kernel), options)
+        subject = Subject(features, judged, outputs, kernel, options)
         examined = [examine(subject, stratum) for stratum in pooled]
         task = _task(subject)
     result, alerts = _combined(subject, examined, task), judged.small_groups()

@@ -32,7 +32,11 @@ class Distances(NamedTuple):
 
 
 def measure(
-    matrix: np.ndarray, groups: Categories, rows: np.ndarray, kernel: kernels.Kernel, seed: int
+    matrix: np.ndarray,
+    groups: Categories,
+    rows: np.ndarray,
+    kernel: kernels.Kernel | str,
+    seed: int,
 ) -> Distances:
     """On a subsample, `rows`, that holds at least two rows of each group."""
     names, sample, points = groups.names, groups.ids[rows], arrays.clipped(matrix[rows])
@@ -40,7 +44,7 @@ def measure(
     permutations = min(999, 4096 // contrasts.shape[1] - 1)
     test = two_sample.permutation_test(points, sample, contrasts, kernel, permutations, seed)
     pool = np.bincount(groups.ids[groups.ids >= 0]) / np.sum(groups.ids >= 0)
-    means, witness = _kernel_means(points, sample, kernel, pool, seed)
+    means, witness = _kernel_means(points, sample, two_sample.evidence_kernel(kernel), pool, seed)
     own = np.diag(means)
     from_pool = own - 2 * means @ pool + pool @ means @ pool
     between = own[:, None] + own[None, :] - 2 * means

@@ -35,7 +35,7 @@ class Subject(NamedTuple):
     features: Features
     judged: Rows
     outputs: Outputs
-    kernel: kernels.Kernel
+    kernel: kernels.Kernel | str
     options: Options
 
     @property

@@ -1,0 +1,84 @@
+"""`Generator` on rows of any real numbers."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+import kmmd
+from kmmd.models import Generator
+from kmmd.models.quantiles import Quantiles
+
+LONE = 48213.0
+
+
+def table(count, seed):
+    random = np.random.default_rng(seed)
+    z, noise = random.normal(size=(2, count))
+    columns = {"income": 1e4 * np.exp(z), "dose": 1e-5 * (z + noise / 3), "flag": noise > 1}
+    return pd.DataFrame(columns).assign(same=7.5, gift=LONE * (np.arange(count) == 0)).astype(float)
+
+
+@pytest.fixture(scope="module")
+def generator():
+    model = Generator((5,), 4, (32, 32), samples=250, max_value=None)
+    model.compile()
+    model.fit(table(1000, 0), batch_size=250, epochs=150, verbose=0)
+    return model
+
+
+def test_rows_come_in_their_own_units_with_their_dependence(generator):
+    real, made = table(2000, 1).to_numpy(), generator.generate(2000, 0)
+    assert all(stats.ks_2samp(real[:, i], made[:, i]).statistic < 0.08 for i in range(3))
+    assert stats.spearmanr(made[:, :2]).statistic == pytest.approx(0.94, abs=0.04)
+    assert set(made[:, 2]) == {0, 1} and set(made[:, 3]) == {7.5} and set(made[:, 4]) == {0}
+
+
+def test_no_quantile_is_one_rows_value(generator):
+    kept, rows = generator.quantiles.table.numpy(), table(1000, 0).to_numpy("float32")
+    assert not np.isin(kept[:, 0], rows[:, 0]).any() and not kept[:, 4].any()
+
+
+def test_it_is_saved_and_exported_whole(generator, tmp_path):
+    generator.save(tmp_path / "rows.keras")
+    kmmd.export(generator, tmp_path / "served")
+    loaded, h = keras.saving.load_model(tmp_path / "rows.keras"), np.full((3, 4), 0.3, "float32")
+    served = tf.saved_model.load(tmp_path / "served")
+    for made in (loaded(h), served.serve(h)):
+        np.testing.assert_allclose(made, generator(h), rtol=1e-4)
+    loaded.fit(
+        tf.data.Dataset.from_tensor_slices(table(100, 1).to_numpy()).batch(50),
+        shuffle=False,
+        verbose=0,
+    )
+    np.testing.assert_array_equal(loaded.quantiles.table, generator.quantiles.table)
+
+
+def test_scores_are_normal_also_for_tied_values_and_lead_back():
+    rows, layer = table(4000, 2).to_numpy("float32")[:, :4], Quantiles(4)
+    layer.adapt(rows)
+    scores = np.asarray(layer.scores(rows, np.random.default_rng(0).random(rows.shape, "float32")))
+    assert all(stats.kstest(column, "norm").statistic < 0.025 for column in scores.T)
+    back = np.asarray(layer(scores))
+    assert (
+        np.median(np.abs(back / rows - 1)[:, 0]) < 0.01
+        and np.mean(back[:, 2] == rows[:, 2]) > 0.995
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (table(50, 0).assign(dose=np.nan), "finite numbers. Received: nan in row 0"),
+        (table(1, 0), "20 rows or more"),
+        (table(50, 0).drop(columns="dose"), "5 columns"),
+        (table(50, 0).assign(dose="high"), "numbers"),
+    ],
+)
+def test_bad_rows_are_named(rows, message):
+    model = Generator((5,), max_value=None)
+    model.compile()
+    with pytest.raises(ValueError, match=message):
+        model.fit(rows)
