@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 
 import kmmd
@@ -29,6 +29,7 @@ TABLES: dict[str, Callable[[Path], Any]] = {
     "wine": lambda data: pd.read_csv(data / "wine.csv").drop(columns=["quality", "colour"]),
     "gas": lambda data: np.load(data / "gas_drift.npz")["x"],
 }
+FOLDS = StratifiedKFold(shuffle=True, random_state=0)
 Figures = dict[str, Any]
 
 
@@ -67,13 +68,13 @@ def by_shuffling(training: np.ndarray, seed: int) -> np.ndarray:
 
 def judged(made: np.ndarray, training: np.ndarray, new: np.ndarray) -> Figures:
     """A copy lies three times nearer to one training row than to any other."""
-    both, is_made = np.vstack([new, made]), np.repeat([0, 1], JUDGED)
+    both, is_made = np.vstack([new, made], dtype="float32"), np.repeat([0, 1], JUDGED)
     scaled, known = ((x - training.mean(axis=0)) / training.std(axis=0) for x in (both, training))
     first, second = np.sort(cdist(scaled, known))[:, :2].T
     copies = np.bincount(is_made, 3 * first < second)
     return {
         "audit's leak": kmmd.audit(both, is_made, progress=False).leak,
-        "SVM's leak": 2 * cross_val_score(SVC(C=10), scaled, is_made).mean() - 1,
+        "SVM's leak": 2 * cross_val_score(SVC(C=10), scaled, is_made, cv=FOLDS).mean() - 1,
         "copies": copies[1],
         "copies among real rows": copies[0],
     }

@@ -19,7 +19,7 @@ MOST_BANDWIDTHS = 7
 
 
 class TwoSampleResult(NamedTuple):
-    """The biased squared MMD, and the chance of so large a one with no difference."""
+    """The biased squared MMD, and the chance that like samples would seem to differ as much."""
 
     statistic: float
     pvalue: float
@@ -46,8 +46,9 @@ def two_sample_test(
     """Test whether two samples of independent rows come from one distribution.
 
     By default the columns are first brought to one scale, so their units do not matter. The test
-    then looks at each column by itself, and at every bandwidth from the distance between neighbours
-    to the width of the sample. Any other kernel, and any instance, sees the columns as they are.
+    then looks at each column's mean and spread, and at every bandwidth from the distance between
+    neighbours to the width of the sample. Any other kernel, and any instance, sees the columns as
+    they are.
 
     Each kernel's MMD is standardised over all labellings, and the largest is tested. That treats
     the true labelling like any other, so the level is exact.
@@ -122,7 +123,7 @@ def permutation_test(
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)
     if is_default(kernel):
         fine = [kernel_sums.normalised_forms(x, centred, columns) for x in _ladder(centred, seed)]
-        by_column = np.square(arrays.standardized(centred).T @ columns)
+        by_column = np.square(_places_and_spreads(centred).T @ columns)
         fine_values, of_columns = (
             np.reshape(each, (len(each), permutations + 1, -1)).sum(axis=2)
             for each in (fine, by_column)
@@ -145,12 +146,28 @@ def on_one_scale(features: np.ndarray) -> np.ndarray:
 
     Its own standard deviation would blow up a column that is nearly always 0, such as a rare flag.
     """
-    points = arrays.clipped(features)
+    points = arrays.clipped(np.column_stack([_without_rounding(x) for x in features.T]))
     return points / [np.unique(column).std() or 1 for column in points.T]
 
 
+def _without_rounding(column: np.ndarray) -> np.ndarray:
+    """With a fraction and its own float32 as one value, and a constant exactly so."""
+    column = column.astype(float)
+    with np.errstate(over="ignore"):
+        rounded = column.astype("float32")
+        column = np.where(
+            (column % 1 > 0) & (rounded != 0) & np.isin(rounded, column), rounded, column
+        )
+        return column if np.ptp(column) > 1e-15 * np.abs(column).max() else 0 * column
+
+
+def _places_and_spreads(centred: np.ndarray) -> np.ndarray:
+    """The features whose means show a shift of one column, and a change of its spread."""
+    return np.hstack([arrays.standardized(x) for x in (centred, np.abs(centred))])
+
+
 def _ladder(centred: np.ndarray, seed: int) -> list[kernel_sums.Component]:
-    """Gaussians from the median distance down to half of that between neighbours, of shuffled rows."""
+    """For shuffled rows, Gaussians from the median distance to half of that between neighbours."""
     apart = squareform(pdist(centred[:MEDIAN_ROWS]))
     widest = nearest = 1.0
     if apart.any():

@@ -24,7 +24,9 @@ class ImageModel(BuildsItself, CompiledOnLoad, keras.Model):
         self, image_shape: Sequence[int], max_value: float | None, seed: int, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.image_shape = tuple(checks.count("image_shape", n) for n in image_shape)
+        self.image_shape = tuple(
+            checks.count("image_shape", n) for n in np.atleast_1d(image_shape).tolist()
+        )
         self.max_value: Any = None if max_value is None else checks.number("max_value", max_value)
         self.seed = checks.count("seed", seed, 0, 2**24)
         self.updates = self.add_weight((), "zeros", "int", trainable=False, name="updates")
@@ -135,12 +137,12 @@ class ImageModel(BuildsItself, CompiledOnLoad, keras.Model):
         Raises:
             ValueError: If the images have another shape or range.
         """
-        if self.max_value and isinstance(x, np.ndarray) and x.size:
-            low, high = x.min(), x.max()
+        if self.max_value and hasattr(x, "__array__") and (pixels := np.asarray(x)).size:
+            low, high = pixels.min(), pixels.max()
             if not (low >= 0 and self.max_value / 100 < high <= self.max_value):
                 raise ValueError(
                     f"Pixels must run from 0 to the model's `max_value`, {self.max_value:g}. "
-                    f"Received: {low:g} to {high:g}"
+                    f"Received: {low:g} to {high:g}. A Generator takes any numbers with None."
                 )
         return super().fit(x, *args, **kwargs)
 

@@ -92,13 +92,17 @@ class Generator(ImageModel):
         """Prepares the model for `fit`.
 
         Args:
-            optimizer: By default Adam at a rate of 0.003.
+            optimizer: By default Adam, at a rate of 0.003 for images. For rows the rate is 0.01, and
+                the model ends with a running average of its parameters.
             loss: Compares a real batch with a generated one. By default `MMDLoss()` for rows, and
                 the paper's `MMDLoss("gaussian")` for images.
             **kwargs: Passed to `keras.Model.compile`. `jit_compile` is on wherever there is XLA.
         """
-        optimizer = keras.optimizers.Adam(3e-3) if optimizer is None else optimizer
-        loss = MMDLoss("gaussian" if self.max_value else None) if loss is None else loss
+        of_rows = self.max_value is None
+        if optimizer is None:
+            optimizer = keras.optimizers.Adam(1e-2 if of_rows else 3e-3, use_ema=of_rows)
+        if loss is None:
+            loss = MMDLoss(None if of_rows else "gaussian")
         super().compile(optimizer, loss, **{"jit_compile": backend.has_xla(), **kwargs})
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -113,8 +117,8 @@ class Generator(ImageModel):
             The `History`.
 
         Raises:
-            ValueError: If `x` has another shape or range. For rows, also if a value is missing, or
-                if there are under 20.
+            ValueError: If `x` has another shape or range. For rows, also if a value is missing, if
+                there are under 20, or if a later fit has other ranges than the first.
         """
         self._read_quantiles(x)
         return super().fit(x, *args, **kwargs)
@@ -129,15 +133,22 @@ class Generator(ImageModel):
             return
         if datasets.is_dataset(x) or isinstance(x, keras.utils.PyDataset):
             x = np.concatenate([keras.tree.flatten(each)[0] for each in datasets.first_batches(x)])
-        rows = checks.numeric("x", x)
+        rows = checks.numeric("x", x).astype(float)
         if rows.shape[1:] != self.image_shape:
-            raise ValueError(f"`x` must have {self.image_shape[0]} columns. Received: {rows.shape}")
-        rows = rows.astype("float32")
-        checks.every_row("x", np.isfinite(rows), "finite numbers", rows)
+            shape = f"(rows, {self.image_shape[0]})"
+            raise ValueError(f"`x` must have the shape {shape}. Received: {rows.shape}")
+        checks.every_row("x", np.abs(rows) < 1e38, "finite numbers", rows)
         if not self.quantiles.is_adapted:
             if len(rows) < LEAST_ROWS:
                 raise ValueError(f"`x` must have {LEAST_ROWS} rows or more. Received: {len(rows)}")
-            self.quantiles.adapt(rows)
+            sizes = np.abs(rows).max(axis=0)
+            is_lost = (rows.std(axis=0) < 1e-6 * sizes) & (np.ptp(rows, axis=0) > 1e-12 * sizes)
+            _refuse(is_lost, "varies too little for float32 to tell. Subtract its mean first")
+            self.quantiles.adapt(rows.astype("float32"))
+        elif len(rows) >= LEAST_ROWS:
+            table, middle = self.quantiles.table.numpy(), np.median(rows.astype("float32"), axis=0)
+            is_outside = (middle < table[0]) | (middle > table[-1])
+            _refuse(is_outside, "lies outside the range of the first fit. Check the columns' order")
 
     def call(self, h: Tensor) -> Tensor:
         """Makes an image of each draw.
@@ -173,8 +184,10 @@ class Generator(ImageModel):
             Pixels of 0..1, or rows in their own units, shaped `(count, *image_shape)`.
 
         Raises:
-            ValueError: If `count` is not a positive whole number.
+            ValueError: If `count` is not a positive whole number, or no rows have been fitted.
         """
+        if self.max_value is None and not self.quantiles.is_adapted:
+            raise ValueError("A generator of rows must be fitted before it can generate.")
         shape = (checks.count("count", count), self.width)
         return np.asarray(self(np.random.default_rng(seed).uniform(-1, 1, shape).astype("float32")))
 
@@ -209,6 +222,11 @@ class Generator(ImageModel):
     def from_config(cls, config: dict[str, Any]) -> "Generator":
         autoencoder = config["autoencoder"] and Autoencoder.from_config(config["autoencoder"])
         return cls(**{**config, "autoencoder": autoencoder})
+
+
+def _refuse(is_bad: np.ndarray, fault: str) -> None:
+    if is_bad.any():
+        raise ValueError(f"The column {is_bad.argmax()} of `x` {fault}.")
 
 
 def _frozen_copy(autoencoder: Autoencoder) -> Autoencoder:

@@ -11,6 +11,8 @@ from kmmd.support.registry import register
 
 #: The quantiles that are kept of each column. It is a power of 2, for the bisection.
 QUANTILES = 512
+#: The kinds of column: any real number, a whole one, or only a value that many rows have.
+REAL, WHOLE, FEW_VALUES = 1.0, 2.0, 3.0
 
 
 @register
@@ -28,29 +30,27 @@ class Quantiles(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.columns, self.built = columns, True
         self.table = self.add_weight((QUANTILES, columns), "zeros", trainable=False, name="table")
-        self.is_whole = self.add_weight((columns,), "zeros", trainable=False, name="is_whole")
+        self.kinds = self.add_weight((columns,), "zeros", trainable=False, name="kinds")
 
     @property
     def is_adapted(self) -> bool:
-        return bool(np.any(self.table.numpy()))
+        return bool(np.all(self.kinds.numpy()))
 
     def adapt(self, rows: np.ndarray) -> None:
-        """No quantile is a value that only a few rows have."""
-        from kmmd.support.anonymity import shared_values  # it loads pandas
-
-        shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
-        table = [np.quantile(shared_values(column), shares, method="nearest") for column in rows.T]
+        """Keep each column's quantiles, and its kind."""
+        table, kinds = zip(*map(_described, rows.T), strict=True)
         self.table.assign(np.transpose(table))
-        self.is_whole.assign(np.all(rows % 1 == 0, axis=0).astype("float32"))
+        self.kinds.assign(np.array(kinds, "float32"))
 
     def call(self, scores: Tensor) -> Tensor:
-        """A column of whole numbers stays one."""
+        """The values at those scores."""
         shares = (1 + ops.erf(ops.cast(scores, "float32") / 2**0.5)) / 2
         place = ops.clip(shares * QUANTILES - 0.5, 0, QUANTILES - 1)
         below = ops.cast(ops.minimum(ops.floor(place), QUANTILES - 2), "int32")
         low, high = (ops.take_along_axis(self.table, below + i, axis=0) for i in (0, 1))
         rows = low + (place - ops.cast(below, "float32")) * (high - low)
-        return ops.where(self.is_whole > 0, ops.round(rows), rows)
+        rows = ops.where(ops.equal(self.kinds, WHOLE), ops.round(rows), rows)
+        return ops.where(ops.equal(self.kinds, FEW_VALUES), low, rows)
 
     def scores(self, rows: Tensor, draws: Tensor) -> Tensor:
         """The inverse. `draws` are uniform, and spread equal values over their ranks."""
@@ -71,3 +71,18 @@ class Quantiles(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "columns": self.columns}
+
+
+def _described(column: np.ndarray) -> tuple[np.ndarray, float]:
+    """Quantiles from which no row's value can be worked out, and the column's kind."""
+    from kmmd.support import anonymity  # it loads pandas
+
+    values = anonymity.shared_values(column).astype(float)
+    is_mean = ~anonymity.is_shared(values)
+    kind = FEW_VALUES
+    if is_mean.any():
+        # The differences of means that overlap would give the rows back, so only the others stay.
+        places, step = np.arange(is_mean.sum()), anonymity.LEAST_UNITS
+        values[is_mean] = np.interp(places, places[::step], values[is_mean][::step])
+        kind = REAL if np.any(column % 1) else WHOLE
+    return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"), kind

@@ -85,6 +85,15 @@ def test_a_wider_cluster_among_far_ones_and_one_column_of_many_are_found():
         assert kmmd.two_sample_test(*pair).pvalue < 0.01
 
 
+def test_rounding_is_no_difference_and_a_dead_column_is_one():
+    random = np.random.default_rng(0)
+    rows = np.c_[random.choice([0.1, 0.2, 0.3], (300, 2)), np.full(300, 0.1)]
+    assert kmmd.two_sample_test(rows, rows.astype("float32")).pvalue > 0.5
+    assert kmmd.two_sample_test(np.full(50, 0.3), np.full(50, 0.1 + 0.2)).pvalue == 1
+    x, y = random.normal(size=(2, 100, 50))
+    assert kmmd.two_sample_test(x, y * (np.arange(50) > 0)).pvalue < 0.01
+
+
 def test_other_data_sizes_and_bandwidths_compile_nothing(monkeypatch):
     kmmd.two_sample_test(X, Y, permutations=100)
     monkeypatch.setattr(kernel_sums.tiles, "multiply", None)  # tracing would now fail

@@ -41,6 +41,28 @@ def test_no_quantile_is_one_rows_value(generator):
     assert not np.isin(kept[:, 0], rows[:, 0]).any() and not kept[:, 4].any()
 
 
+def test_the_quantiles_of_few_rows_hold_one_number_for_each_eight():
+    layer, rows = Quantiles(1), table(400, 0)[["income"]].to_numpy("float32")
+    layer.adapt(rows)
+    distinct = np.unique(layer.table.numpy()).astype(float)
+    assert np.sum(np.abs(np.diff(distinct, 2)) > 0.05) <= 400 / 8
+
+
+def test_a_code_for_missing_is_not_blended_with_the_values():
+    layer, random = Quantiles(1), np.random.default_rng(0)
+    layer.adapt(random.choice([-999, 0.5, 1.5], (400, 1)))
+    assert set(np.ravel(layer(random.normal(size=(20_000, 1))))) == {-999, 0.5, 1.5}
+
+
+def test_mistakes_that_would_give_wrong_rows_are_refused(generator):
+    with pytest.raises(ValueError, match="outside the range of the first fit"):
+        generator.fit(table(100, 0).iloc[:, ::-1])
+    with pytest.raises(ValueError, match="must be fitted"):
+        Generator(5, max_value=None).generate(3)
+    with pytest.raises(ValueError, match="takes any numbers with None"):
+        Generator((5,)).fit(table(100, 0))
+
+
 def test_it_is_saved_and_exported_whole(generator, tmp_path):
     generator.save(tmp_path / "rows.keras")
     kmmd.export(generator, tmp_path / "served")
@@ -72,8 +94,9 @@ def test_scores_are_normal_also_for_tied_values_and_lead_back():
     ("rows", "message"),
     [
         (table(50, 0).assign(dose=np.nan), "finite numbers. Received: nan in row 0"),
+        (table(50, 0).assign(dose=1.7e9 + np.arange(50)), "column 1 .* Subtract its mean"),
         (table(1, 0), "20 rows or more"),
-        (table(50, 0).drop(columns="dose"), "5 columns"),
+        (table(50, 0).drop(columns="dose"), r"shape \(rows, 5\)"),
         (table(50, 0).assign(dose="high"), "numbers"),
     ],
 )
