@@ -92,7 +92,7 @@ class Generator(ImageModel):
         """Prepares the model for `fit`.
 
         Args:
-            optimizer: By default Adam, at a rate of 0.003 for images. For rows the rate is 0.01, and
+            optimizer: By default Adam, at a rate of 0.003 for images. For rows it is 0.01, and
                 the model ends with a running average of its parameters.
             loss: Compares a real batch with a generated one. By default `MMDLoss()` for rows, and
                 the paper's `MMDLoss("gaussian")` for images.
@@ -124,6 +124,16 @@ class Generator(ImageModel):
         return super().fit(x, *args, **kwargs)
 
     def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.train_on_batch`. Before any `fit`, the first batch gives the quantiles.
+
+        Args:
+            x: A batch of images or rows.
+            *args: As for `keras.Model.train_on_batch`.
+            **kwargs: The same.
+
+        Returns:
+            The loss.
+        """
         self._read_quantiles(x)
         return super().train_on_batch(x, *args, **kwargs)
 
