@@ -84,7 +84,7 @@ def test_autograph_is_silent_and_rows_may_be_known_only_at_run_time(caplog):
         with tf.GradientTape() as tape:
             tape.watch(h)
             rows, ids = tf.boolean_mask(h, kept), tf.boolean_mask(groups, kept)
-            value = kmmd.group_mmd(rows, ids) + kmmd.MMDLoss()(rows, h + 1)
+            value = kmmd.group_mmd(rows, ids) + kmmd.MMDLoss("gaussian")(rows, h + 1)
         return value, tape.gradient(value, h)
 
     def expected(h):

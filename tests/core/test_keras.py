@@ -160,7 +160,9 @@ for way in {WAYS}:
 def test_loss_in_a_plain_compile(tmp_path):
     noise = np.random.default_rng(0).uniform(-1, 1, (50, 3)).astype("float32")
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(6)])
-    model.compile(keras.optimizers.Adam(0.05), kmmd.MMDLoss(sqrt=True), jit_compile=True)
+    model.compile(
+        keras.optimizers.Adam(0.05), kmmd.MMDLoss("gaussian", sqrt=True), jit_compile=True
+    )
     losses = model.fit(noise, X + 2, 32, epochs=40, verbose=0).history["loss"]
     assert losses[-1] < 0.6 * losses[0]
     model.save(tmp_path / "model.keras")

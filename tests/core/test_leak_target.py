@@ -141,9 +141,10 @@ def test_each_penalty_of_a_subclassed_model_follows_its_own_leak():
             [float(p.weight.numpy()) for p in (model.first, model.second)]
         )
     )
+    target = LeakTarget(HELD_X, HELD_GROUPS, 0.1)
     with pytest.warns(kmmd.MMDWarning, match="was missed"):
-        model.fit([X, GROUPS], Y, callbacks=[LeakTarget(HELD_X, HELD_GROUPS, 0.1), watch], **QUIET)
-    assert seen[0][0] < 1 < seen[0][1]
+        model.fit([X, GROUPS], Y, callbacks=[target, watch], **QUIET)
+    assert seen[0][0] < max(target._progress.scale, 1) < seen[0][1]
 
 
 def test_the_verdict_on_a_code_allows_for_the_luckiest_epoch():

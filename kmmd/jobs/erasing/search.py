@@ -154,7 +154,12 @@ class Search:
             bisect.bisect(self._widths(), False, key=self._is_too_wide)
         intact = [trial for trial in self.trials if self._is_intact(trial)] or self.trials
         if passing := [trial for trial in intact if self._passes(trial)]:
-            return max(passing, key=lambda trial: trial.width)
+            # A code that is over the aim gives way to one that is known to meet the target.
+            widest = max(passing, key=lambda trial: trial.width)
+            met = [trial for trial in passing if self.verdict(trial).is_met]
+            if met and widest.leak.value > self.aim:
+                return max(met, key=lambda trial: trial.width)
+            return widest
         # All attackers may read far more than the quick ones did, which changes the choice.
         while not (chosen := _mildest_of_the_best(intact)).is_examined:
             self._examined(chosen)
@@ -206,7 +211,9 @@ class Search:
         """
         value, low = trial.leak.value, trial.leak.low
         if trial.encoder == "input":
-            return value <= self.max_leak and not trial.leak.is_vague
+            return (trial.leak.high if trial.leak.is_vague else value) <= self.max_leak
+        if trial.encoder != "linear" and trial.leak.is_vague:  # the linear code's leak was real
+            return value <= self.aim
         error = 0 if trial.encoder == "linear" else (value - low) / 2
         return value - error <= self.aim or low <= self.aim / 3
 
