@@ -65,7 +65,7 @@ class Autoencoder(ImageModel):
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(image_shape, max_value, seed, **kwargs)
+        super().__init__(image_shape, checks.number("max_value", max_value), seed, **kwargs)
         self.units = checks.count("units", units)
         self.noise = checks.rate("noise", noise)
         self.denoise = bool(denoise)

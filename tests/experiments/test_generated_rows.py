@@ -105,3 +105,8 @@ def test_bad_rows_are_named(rows, message):
     model.compile()
     with pytest.raises(ValueError, match=message):
         model.fit(rows)
+
+
+def test_an_autoencoder_still_needs_its_max_value():
+    with pytest.raises(ValueError, match="`max_value`"):
+        kmmd.models.Autoencoder((8, 8), max_value=None)
