@@ -22,7 +22,7 @@ import kmmd
 
 EPOCHS, STEPS, BATCH, RATE = 20, 30, 128, 0.003
 #: Each method tries each weight decay, for images or for fixed features, with each of its settings.
-IMAGE_DECAYS, DECAYS = (0.01, 0.03), (0.03, 0.3)
+IMAGE_DECAYS, DECAYS = (0.01, 0.03), (0.3, 1.0)
 #: A factor on the decay, which plain training wants lower; GroupDRO's rate; the penalty's weight.
 SETTINGS = {"plain": [0.1], "balanced": [1.0], "GroupDRO": [0.01, 0.1], "penalty": [1.0, 3.0]}
 PAIRS = list(itertools.product((0, 1), (0, 1)))
@@ -107,8 +107,8 @@ def network(shape: tuple[int, ...], decay: float, augment: bool) -> keras.Model:
     if len(shape) > 1:
         x = layers.Conv2D(8, 3, 2, "same", **options)(Shift()(x) if augment else x)
         x = layers.Flatten()(layers.Conv2D(32, 3, 2, "same", **options)(x))
-    x = layers.Dense(64, name="features", **options)(x)
-    return keras.Model(inputs, layers.Dense(2, "softmax")(x))
+    x = layers.Dense(64, **options)(x)
+    return keras.Model(inputs, layers.Dense(2)(x))
 
 
 class GroupDRO(keras.Model):
@@ -124,7 +124,7 @@ class GroupDRO(keras.Model):
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Any:
         member = ops.one_hot(2 * y + x[1], len(PAIRS))
-        by_row = keras.losses.sparse_categorical_crossentropy(y, y_pred)
+        by_row = keras.losses.sparse_categorical_crossentropy(y, y_pred, from_logits=True)
         by_pair = ops.sum(member * by_row[:, None], axis=0) / ops.sum(member, axis=0)
         scores = self.scores + self.rate * ops.stop_gradient(by_pair)
         self.scores.assign(scores)
@@ -150,12 +150,14 @@ def run(method: str, parts: list[Rows], decay: float, setting: float, given: Any
             train.x, train.y, 0 * train.y, BATCH, steps=STEPS, seed=seed
         )
     if method == "penalty":
-        model = kmmd.attach(base, "features", kmmd.MMDRegularization(setting), within_class=True)
+        names = [layer.name for layer in base.layers if layer.trainable_weights]
+        model = kmmd.attach(base, names, kmmd.MMDRegularization(setting), within_class=True)
     elif method == "GroupDRO":
         model = GroupDRO(base, setting)
     else:
         batches = batches.map(lambda inputs, y, _: (inputs[0], y))
-    model.compile(keras.optimizers.Adam(RATE), "sparse_categorical_crossentropy")
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(RATE), loss)
     watch = kmmd.callbacks.WorstGroup(*held)
     model.fit(batches, epochs=EPOCHS, callbacks=[watch], shuffle=False, verbose=0)
     is_right = np.asarray(base(test.x)).argmax(axis=1) == test.y

@@ -77,6 +77,7 @@ class MMDRegularization(Penalty):
         within_class: bool | Sequence[int] = False,
         **kwargs: Any,
     ) -> None:
+        has_default_sparsity = sparsity is None
         if kernel is None:
             kernel = kernels.RationalQuadratic(scale=_DEFAULT_SCALE)
             estimator = "unbiased" if estimator is None else estimator
@@ -87,7 +88,7 @@ class MMDRegularization(Penalty):
             weight, kernel, estimator, standardize=standardize, whiten=whiten, **kwargs
         )
         self.sparsity = checks.number("sparsity", sparsity or 0, zero=True)
-        self.undo_tanh = bool(undo_tanh)
+        self.has_default_sparsity, self.undo_tanh = has_default_sparsity, bool(undo_tanh)
         self.within_class = per_row.class_ids("within_class", within_class)
 
     @property

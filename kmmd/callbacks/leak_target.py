@@ -145,8 +145,7 @@ class LeakTarget(keras.callbacks.Callback):
         self._has_learnt = trained and not self._examiner.look().predictions.is_constant
         self._unchecked: tuple[int, dict[str, Any]] | None = None  # the latest epoch and its logs
         if not trained and self.params["epochs"] > epoch + 1:
-            fresh.is_warming_up, fresh.scale = True, 1.0
-            fresh.weights = [steering.FIRST_MULTIPLE] * len(self._penalties)
+            fresh.is_warming_up, fresh.scale, fresh.weights = True, 1.0, [0.0] * len(fresh.weights)
         self._set_weights(self._progress.next_weights)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -184,7 +183,8 @@ class LeakTarget(keras.callbacks.Callback):
 
     def _check(self, epoch: int, logs: dict[str, Any]) -> None:
         look, progress, self._unchecked = self._examiner.look(), self._progress, None
-        if look.has_collapsed or (look.predictions.is_constant and self._has_learnt):
+        has_unlearnt = look.predictions.is_constant and self._has_learnt and any(self._weights())
+        if look.has_collapsed or has_unlearnt:
             self._sound.restore(self.model)
             progress.leak, progress.average = math.nan, None
             progress.collapses += 1
@@ -214,7 +214,7 @@ class LeakTarget(keras.callbacks.Callback):
     def _steer(self, look: "Look", epoch: int, logs: dict[str, Any]) -> None:
         """Consider the model that `look` shows, and choose the weights for the next epochs."""
         examiner, progress, weights = self._examiner, self._progress, self._weights()
-        epochs = self.params["epochs"]
+        epochs, scale = self.params["epochs"], progress.scale or 1.0
         checks, is_glimpsed = examiner.steering_checks(look, is_last=epoch + 1 >= epochs)
         progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look, checks)
         self._outcome = dataclasses.replace(self._outcome, leak=progress.leak, weight=max(weights))
@@ -237,15 +237,18 @@ class LeakTarget(keras.callbacks.Callback):
             progress.consider(now, aim, self.max_leak)
         if not look.is_code:
             progress.next_check = epoch + self._wait(epoch, is_glimpsed)
-        if progress.is_warming_up:
-            return
         # Continuous features follow the weight slowly, and one that overshoots costs accuracy.
         ahead = 1 if look.is_code else (epochs - 1 - epoch) / (progress.next_check - epoch) / 2
         for i, (rule, check) in enumerate(zip(progress.steerings, checks, strict=True)):
+            if progress.is_warming_up or not progress.weights[i]:  # it starts once it is needed
+                progress.weights[i] = (
+                    steering.FIRST_MULTIPLE * scale if check.leak.value > aim else 0
+                )
+                continue
             factor = rule.factor(check.leak.value, aim, ahead, within_noise=check.within_noise)
             if progress.is_wrecked(now) and weights[i] > progress.peak_weights[i]:
                 factor, progress.was_harmed = 1 / steering.MOST_DOWN, True
-            progress.weights[i] = steering.moved(progress.weights[i], factor, progress.scale or 1)
+            progress.weights[i] = steering.moved(progress.weights[i], factor, scale)
 
     def _wait(self, epoch: int, is_glimpsed: bool) -> int:
         """The epochs until the next check. One that would come just before the last is skipped."""

@@ -32,7 +32,5 @@ class Steering:
 
 
 def moved(weight: float, factor: float, scale: float) -> float:
-    """The weight times the factor, within its range. A weight of 0 rises to the scale."""
-    if weight == 0:
-        return scale if factor > 1 else 0.0
+    """The weight times the factor, within its range."""
     return min(max(weight * factor, LEAST_MULTIPLE * scale), MOST_MULTIPLE * scale)

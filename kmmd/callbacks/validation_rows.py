@@ -37,7 +37,7 @@ class ValidationRows:
         #: Then the batches stay raw until they are run, as resized images would fill the memory.
         self._preprocesses = tasks.preprocessor_of(model) is not None
         self._trained_on = getattr(model, "training_ids", datasets.TrainingIds())
-        if datasets.is_dataset(x) or isinstance(x, keras.utils.PyDataset):
+        if datasets.yields_batches(x):
             parts = [self._parts(model, batch, groups) for batch in datasets.first_batches(x)]
             given = datasets.joined([part._replace(x=None) for part in parts])
             batches = [_arrays(part.x) for part in parts]

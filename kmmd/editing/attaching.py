@@ -42,7 +42,8 @@ def attach(
             groups at its end, and inputs in a dict get the key `"groups"`. A KerasHub task keeps
             its preprocessor: the new model's `fit` takes `[raw images or texts, groups]`.
         layer: The layer's name, or `outer/name` if nested models share it. With a list of names
-            the penalty is added for each, and its log shows their mean.
+            the penalty is added for each, its log shows their mean, and its sparsity is 0 unless
+            you gave one.
         penalty: By default `MMDRegularization()`, with `undo_tanh` for layers whose activation
             is `tanh`. With an `HSICRegularization`, the new input is called `"nuisance"`, and
             takes one float for each row.
@@ -80,6 +81,8 @@ def attach(
     for path in paths:
         _require_fixed_size(base, path)
     penalty.within_class = within
+    if len(paths) > 1 and penalty.has_default_sparsity:
+        penalty.sparsity = 0.0  # on layer after layer, it would switch off a new network
     if is_default:
         activations = {getattr(graphs.layer_at(base, p), "activation", None) for p in paths}
         penalty.undo_tanh = activations == {keras.activations.tanh}

@@ -141,7 +141,7 @@ class Generator(ImageModel):
         """Check the rows, and learn from the first ones that come."""
         if self.max_value is not None:
             return
-        if datasets.is_dataset(x) or isinstance(x, keras.utils.PyDataset):
+        if datasets.yields_batches(x):
             x = np.concatenate([keras.tree.flatten(each)[0] for each in datasets.first_batches(x)])
         rows = checks.numeric("x", x).astype(float)
         if rows.shape[1:] != self.image_shape:

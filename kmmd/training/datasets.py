@@ -45,6 +45,11 @@ def is_dataset(value: Any) -> bool:
     return hasattr(value, "element_spec")
 
 
+def yields_batches(value: Any) -> bool:
+    """Whether `first_batches` can read it."""
+    return is_dataset(value) or isinstance(value, keras.utils.PyDataset)
+
+
 def parse(name: str, element: Any, layout: Layout) -> Parts:
     """The parts of a row, a batch or an `element_spec`.
 

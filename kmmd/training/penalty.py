@@ -58,6 +58,8 @@ class Penalty(keras.layers.Layer):
 
     #: The factor on the cost of features that are seldom 0.
     sparsity = 0.0
+    #: Whether the user left it open, so that `attach` may choose.
+    has_default_sparsity = False
     #: Whether the features are compared as they were before a `tanh`.
     undo_tanh = False
     #: True, or some class ids, if the groups are compared only within classes.

@@ -83,6 +83,15 @@ def test_attach_has_the_default_layer_undo_a_tanh():
     assert np.isfinite(value_and_gradient(lambda t: loss_of(layer, t, groups), np.sign(h))[1]).all()
 
 
+def test_several_layers_have_no_sparsity_unless_it_is_given():
+    def sparsity(layers, **given):
+        (layer,) = penalties(kmmd.attach(network(), layers, kmmd.MMDRegularization(3, **given)))
+        return kmmd.MMDRegularization.from_config(layer.get_config()).sparsity
+
+    assert sparsity(["features"]) == 0.012 and sparsity(["features", "head"]) == 0
+    assert sparsity(["features", "head"], sparsity=0.012) == 0.012
+
+
 def test_a_named_kernel_gives_equation_3_and_configs_keep_their_meaning():
     h, groups = shifted_groups()
     h = np.maximum(h, 0)

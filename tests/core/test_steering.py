@@ -53,6 +53,15 @@ def test_a_regression_that_explains_nothing_is_no_success():
     assert target.verdict == "missed" and "constant" in target.reason
 
 
+def test_a_model_that_meets_the_target_by_itself_is_never_penalised():
+    def fit(model, *callbacks):
+        return model.fit([X, GROUPS], Y, epochs=6, callbacks=list(callbacks), **QUIET).history
+
+    logs = fit(build(), LeakTarget(HELD_X, HELD_GROUPS, 0.9))
+    assert logs["weight"] == [0] * 6
+    assert logs["task_loss"] == pytest.approx(fit(build(0.0))["task_loss"], rel=1e-4)
+
+
 def test_too_few_rows_for_continuous_features_are_told_before_training():
     rare = Rows.read((np.arange(1500) < 150).astype(int), 1500)
     assert "the group 1" in gauge.resolution_warning(rare, 0.2, width=32)
