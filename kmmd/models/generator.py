@@ -134,11 +134,11 @@ class Generator(ImageModel):
         Returns:
             The loss.
         """
-        self._read_quantiles(x)
+        self._read_quantiles(x, is_whole=False)
         return super().train_on_batch(x, *args, **kwargs)
 
-    def _read_quantiles(self, x: Any) -> None:
-        """Check the rows, and learn from the first ones that come."""
+    def _read_quantiles(self, x: Any, *, is_whole: bool = True) -> None:
+        """Check the rows, and learn from the first ones that come. One batch may lie anywhere."""
         if self.max_value is not None:
             return
         if datasets.yields_batches(x):
@@ -155,7 +155,7 @@ class Generator(ImageModel):
             is_lost = (rows.std(axis=0) < 1e-6 * sizes) & (np.ptp(rows, axis=0) > 1e-12 * sizes)
             _refuse(is_lost, "varies too little for float32 to tell. Subtract its mean first")
             self.quantiles.adapt(rows.astype("float32"))
-        elif len(rows) >= LEAST_ROWS:
+        elif is_whole and len(rows) >= LEAST_ROWS:
             table, middle = self.quantiles.table.numpy(), np.median(rows.astype("float32"), axis=0)
             is_outside = (middle < table[0]) | (middle > table[-1])
             _refuse(is_outside, "lies outside the range of the first fit. Check the columns' order")

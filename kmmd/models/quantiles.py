@@ -78,11 +78,10 @@ def _described(column: np.ndarray) -> tuple[np.ndarray, float]:
     from kmmd.support import anonymity  # it loads pandas
 
     values = anonymity.shared_values(column).astype(float)
-    is_mean = ~anonymity.is_shared(values)
+    is_mean = ~np.isin(values, column[anonymity.is_shared(column)])
     kind = FEW_VALUES
-    if is_mean.any():
-        # The differences of means that overlap would give the rows back, so only the others stay.
-        places, step = np.arange(is_mean.sum()), anonymity.LEAST_UNITS
-        values[is_mean] = np.interp(places, places[::step], values[is_mean][::step])
+    if is_mean.any():  # the steps from one mean to the next are smoothed
+        means, counts = np.unique(values[is_mean], return_counts=True)
+        values[is_mean] = np.interp(np.arange(counts.sum()), counts.cumsum() - counts / 2, means)
         kind = REAL if np.any(column % 1) else WHOLE
     return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"), kind

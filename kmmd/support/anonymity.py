@@ -63,21 +63,21 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
 
     A value that enough units share stands for itself. The units with other values are dealt into 8
     hands, and each stand-in is the mean of one quantile of all hands. Where each unit has one row,
-    that is the mean of 8 neighbours.
+    that is the mean of 8 neighbours. No row counts in two means, or their difference would tell it.
     """
     values = _tamed(values, units)
     is_common, is_known = is_shared(values, units), ~np.isnan(values)
     common, is_rare = values[is_known & is_common], is_known & ~is_common
-    if not are_enough(is_rare, units):
+    if not are_enough(is_rare, units) or is_rare.sum() < LEAST_UNITS:
         return np.sort(common)
     rows = np.flatnonzero(is_rare)[np.argsort(values[is_rare], kind="stable")]
-    hands = pd.factorize(rows if units is None else units[rows])[0] % LEAST_UNITS
-    starts, total = np.arange(len(rows) - LEAST_UNITS + 1), 0.0
-    for hand in range(LEAST_UNITS):
-        own, even_size = values[rows[hands == hand]], len(rows[hand::LEAST_UNITS])
-        turns = (starts + LEAST_UNITS - 1 - hand) // LEAST_UNITS
-        total += own[turns * len(own) // even_size].astype(float)
-    return np.sort(np.r_[common, np.asarray(total / LEAST_UNITS, values.dtype)])
+    dealt = pd.factorize(rows if units is None else units[rows])[0] % LEAST_UNITS
+    hands = [values[rows[dealt == hand]].astype(float) for hand in range(LEAST_UNITS)]
+    turns = min(map(len, hands))
+    shares = np.linspace(0, 1, turns) if turns > 1 else [0.5]
+    means = np.mean([np.quantile(hand, shares, method="nearest") for hand in hands], axis=0)
+    stand_ins = means[np.arange(len(rows)) * turns // len(rows)]
+    return np.sort(np.r_[common, stand_ins.astype(values.dtype)])
 
 
 def _tamed(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:

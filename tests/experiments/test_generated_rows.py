@@ -63,6 +63,12 @@ def test_mistakes_that_would_give_wrong_rows_are_refused(generator):
         Generator((5,)).fit(table(100, 0))
 
 
+def test_a_batch_from_one_end_of_a_sorted_table_trains():
+    model, rows = Generator((1,), 2, (4,), samples=20, max_value=None), np.arange(40.0)[:, None]
+    model.compile(jit_compile=False)
+    assert np.isfinite([model.train_on_batch(batch) for batch in np.split(rows, 2)]).all()
+
+
 def test_it_is_saved_and_exported_whole(generator, tmp_path):
     generator.save(tmp_path / "rows.keras")
     kmmd.export(generator, tmp_path / "served")

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from kmmd.frames.schema import Column
+from kmmd.jobs.workflow.encoding import encoding
 from kmmd.support import anonymity
 
 seeds = st.integers(0, 2**31)
@@ -35,8 +37,26 @@ def test_nothing_depends_on_the_values_of_under_8_outlying_units(seed, few, kind
 def test_ordinary_columns_stay_as_they_are():
     x = np.random.default_rng(0).normal(size=(200, 20))
     assert anonymity.without_lone_values(x) is x
-    neighbours = np.convolve(np.sort(x[:, 0]), np.ones(8) / 8, "valid")
-    assert anonymity.shared_values(x[:, 0]) == pytest.approx(neighbours)
+    neighbours = np.sort(x[:, 0]).reshape(-1, 8).mean(axis=1)
+    assert anonymity.shared_values(x[:, 0]) == pytest.approx(np.repeat(neighbours, 8))
+
+
+@given(seeds, st.integers(8, 60), st.integers(1, 4))
+def test_no_row_counts_in_two_stand_ins(seed, count, most_visits):
+    random = np.random.default_rng(seed)
+    units = np.repeat(np.arange(count), random.integers(1, most_visits + 1, count))
+    values = 1.0 * random.permutation(len(units))
+    nudged = values + 1e-3 * (np.arange(len(units)) == random.integers(len(units)))
+    before, after = (np.unique(anonymity.shared_values(x, units)) for x in (values, nudged))
+    assert np.sum(before != after) <= 1 and np.abs(before - after).max() < 1.001e-3 / 8
+
+
+def test_an_encoding_is_the_same_for_rows_with_the_same_means():
+    first = np.r_[np.zeros(3000), 1000 + 64 * np.arange(24)].astype("float32")
+    second = first.copy()
+    second[[3016, 3023]] += [-16, 16]
+    saved = [encoding([Column("amount")], x[:, None]).get_config() for x in (first, second)]
+    assert saved[0] == saved[1] and saved[0]["ramps"]
 
 
 def test_a_stand_in_mixes_8_units_however_many_rows_one_has():

@@ -36,15 +36,18 @@ def encoding(
             continue
         if anonymity.are_enough(~is_known, units):
             missing.append(index)
-        capped = thinned(anonymity.shared_values(matrix[:, index], units), pieces)
+        shared = anonymity.shared_values(matrix[:, index], units)
+        capped = thinned(shared, pieces)
         if len(np.unique(capped)) > 1:
             knots = np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
             knots = _with_tails_split(np.unique(knots), capped, budget)
         else:  # a constant, or so few units that they have only a mean and a spread to give
             reach = 2 * values.std(dtype=float) if np.ptp(values) else 0
             knots = np.unique(values.mean(dtype=float) + np.array([-reach, reach]))
+        # The rows' own mean would tell the sum of those on a ramp, who may be very few.
+        centre = shared if len(shared) else knots
         for low, high in itertools.pairwise(knots):
-            ramps.append((index, low, high, np.clip((values - low) / (high - low), 0, 1).mean()))
+            ramps.append((index, low, high, np.clip((centre - low) / (high - low), 0, 1).mean()))
         if 2 < len(np.unique(values)) <= min(rows // 100, budget):  # the numbers may be codes
             codes = np.unique(matrix[anonymity.is_shared(matrix[:, index], units), index])
             indicators += [
