@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from kmmd.callbacks.predictions import Predictions
 from kmmd.callbacks.snapshots import Progress, optimizers
 from kmmd.callbacks.validation_rows import Seen, ValidationRows
 from kmmd.evidence import arrays, gauge, label_shift, nuisances, verdict
 from kmmd.evidence.leak import Leak, listing
+from kmmd.evidence.predictions import Predictions
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
 from kmmd.layers import HSICRegularization
@@ -223,6 +223,11 @@ class Examiner:
             told.append(
                 f"The accuracy or R² fell from {progress.peak_accuracy:.1%} to "
                 f"{predictions.accuracy:.1%}, far more than the groups' targets explain."
+            )
+        if predictions.is_out_of_scale:
+            told.append(
+                "Rescaling the outputs would lower their squared error by much, so the model may "
+                "not have learnt the units of `y`. Standardise `y`, or end in a Rescaling layer."
             )
         if lost := predictions.lost_classes:
             told.append(

@@ -62,7 +62,8 @@ class LeakTarget(keras.callbacks.Callback):
             penalty, on `fit`'s validation data if it has any; or, with continuous features and `y`,
             the error on the validation rows.
         checkpoint: A file for the callback's own state, the best weights included. With it, a run
-            that resumes from a checkpoint of the model ends as if it had never stopped.
+            that resumes from a checkpoint of the model ends as if it had never stopped. A `fit`
+            that begins at the first epoch starts afresh.
 
     Raises:
         ValueError: If `max_leak` is not above 0 and at most 1. As training begins, if the model has
@@ -139,7 +140,7 @@ class LeakTarget(keras.callbacks.Callback):
         self._started, model = True, self.model
         fresh = Progress([steering.Steering() for _ in self._penalties], self._weights())
         trained = int(model.optimizer.iterations.numpy()) > 0
-        self._progress = self._checkpoint.load(lambda: fresh) if trained else fresh
+        self._progress = self._checkpoint.load(lambda: fresh) if trained and epoch else fresh
         self._progress.require_fit(model, len(self._penalties), self._checkpoint.path)
         self._sound = Snapshot.of(model, with_optimizer=True)
         self._has_learnt = trained and not self._examiner.look().predictions.is_constant
@@ -167,7 +168,7 @@ class LeakTarget(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         if not self._started:  # a resumed run that had no epoch left
-            self.on_epoch_begin(0)
+            self.on_epoch_begin(self.params["epochs"])
         if self._unchecked:  # another callback has stopped the training
             self._check(*self._unchecked)
         if self._monitored is False:
@@ -239,11 +240,12 @@ class LeakTarget(keras.callbacks.Callback):
             progress.next_check = epoch + self._wait(epoch, is_glimpsed)
         # Continuous features follow the weight slowly, and one that overshoots costs accuracy.
         ahead = 1 if look.is_code else (epochs - 1 - epoch) / (progress.next_check - epoch) / 2
+        # The loss of a regression that has not learnt its units would give too large a weight.
+        is_ready = not look.predictions.is_out_of_scale or 2 * epoch >= epochs
         for i, (rule, check) in enumerate(zip(progress.steerings, checks, strict=True)):
             if progress.is_warming_up or not progress.weights[i]:  # it starts once it is needed
-                progress.weights[i] = (
-                    steering.FIRST_MULTIPLE * scale if check.leak.value > aim else 0
-                )
+                is_due = is_ready and check.leak.value > aim
+                progress.weights[i] = steering.FIRST_MULTIPLE * scale if is_due else 0.0
                 continue
             factor = rule.factor(check.leak.value, aim, ahead, within_noise=check.within_noise)
             if progress.is_wrecked(now) and weights[i] > progress.peak_weights[i]:

@@ -131,7 +131,7 @@ class Progress:
         It never rises, or a penalty that does harm would grow. A loss under 0 has no scale.
         """
         loss, before = loss if loss > 0 else self.first_loss or 1.0, self.scale
-        if self.first_loss is None or self.is_warming_up:
+        if self.first_loss is None or not any(self.next_weights):
             self.is_warming_up &= wait or loss < (self.first_loss or math.inf) / 2
             self.first_loss = self.scale = loss
         self.scale = min(self.scale or loss, math.sqrt(self.first_loss * loss))

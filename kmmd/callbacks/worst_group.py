@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from kmmd.callbacks import predictions
 from kmmd.callbacks.snapshots import Snapshot
 from kmmd.callbacks.validation_rows import ValidationRows
 from kmmd.engine.inputs import categories
+from kmmd.evidence import predictions
 from kmmd.evidence.leak import LEAST_TO_JUDGE, listing
 from kmmd.support.warning import warn
 

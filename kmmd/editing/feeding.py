@@ -53,15 +53,30 @@ def regrouped(model: keras.Model, given: Any) -> Any:
 
 def training_ids(model: keras.Model, x: Any) -> TrainingIds:
     """The distinct groups and labels, where arrays or `balanced_batches` give them."""
+    given = checked_ids(model, x)
+    ids = {name: np.unique(each[each >= 0]).astype(int).tolist() for name, each in given.items()}
+    return getattr(x, "training_ids", TrainingIds(**ids))
+
+
+def checked_ids(model: keras.Model, x: Any) -> dict[str, np.ndarray]:
+    """The arrays for the inputs that `attach` added, if they are ids."""
     given, ids = _for_each_input(model, regrouped(model, x)), {}
     for value, declared in zip(given, model.inputs, strict=False):
         is_ids = declared.name in ("groups", "labels") and "int" in declared.dtype
-        if is_ids and np.ndim(value) and (value := np.asarray(value)).dtype.kind in "biuf":
-            if declared.name == "labels":
-                wanted = "classes to compare within. Cut a regression's targets into some"
-                checks.every_row("labels", ~(value % 1 > 0), wanted, value)
-            ids[declared.name] = np.unique(value[value >= 0]).astype(int).tolist()
-    return getattr(x, "training_ids", TrainingIds(**ids))
+        if not (is_ids and np.ndim(value) and len(value)):
+            continue
+        value = np.asarray(value)
+        if isinstance(value.flat[0], str):
+            raise ValueError(
+                f"The input '{declared.name}' takes whole numbers, and not names. Number the names "
+                "with np.unique(names, return_inverse=True)[1]."
+            )
+        if value.dtype.kind in "biuf":
+            ids[declared.name] = value
+    if "labels" in ids:
+        wanted = "classes to compare within. Cut a regression's targets into some"
+        checks.every_row("labels", ~(ids["labels"] % 1 > 0), wanted, ids["labels"])
+    return ids
 
 
 def _for_each_input(model: keras.Model, given: Any) -> list[Any]:

@@ -141,6 +141,7 @@ class Model(LogsTaskLoss, GlobalBatch, CompiledOnLoad, Functional):
         Returns:
             The loss and the metrics. `task_loss` is among them only with `return_dict=True`.
         """
+        feeding.checked_ids(self, x)
         unlabelled.leave_out_of_metrics(self, x)
         return super().evaluate(x, *args, **kwargs)
 

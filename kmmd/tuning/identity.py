@@ -26,6 +26,14 @@ def digest(*parts: Any) -> str:
     return checksum.hexdigest()
 
 
+def of_score(score: Any) -> str | None:
+    """A function's name, with the names and numbers in its body: all lambdas have one name."""
+    if not hasattr(score, "__code__"):
+        return getattr(score, "__qualname__", None)
+    numbers = [each for each in score.__code__.co_consts if isinstance(each, int | float)]
+    return f"{score.__qualname__} {sorted(score.__code__.co_names)} {sorted(numbers)}"
+
+
 def describe(model: keras.Model) -> str:
     """A digest of a model's layers and training set-up, without the names that Keras makes up."""
 

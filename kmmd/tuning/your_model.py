@@ -16,6 +16,7 @@ from kmmd.evidence import arrays
 from kmmd.evidence.audit import probes
 from kmmd.evidence.audit.attack import Options
 from kmmd.evidence.audit.attackers import Setup
+from kmmd.evidence.predictions import as_probabilities
 from kmmd.layers import MMDRegularization
 from kmmd.support import checks, files, migrations
 from kmmd.tuning import identity
@@ -126,7 +127,7 @@ def search(
         "model": identity.describe(trainer.model({"weight": 1, "bandwidth": 1}, seed)),
         "epochs": epochs,
         "batch_size": batch_size,
-        "score": getattr(score, "__qualname__", None),
+        "score": getattr(score, "__qualname__", None) if is_gaussian else identity.of_score(score),
         "bias_cost": bias_cost,
         "seeds": seeds,
         "labels": labels,
@@ -246,7 +247,7 @@ def _mean(scores: list[Score], **extra: float) -> Score:
 def _accuracy(y: np.ndarray, predictions: np.ndarray) -> float:
     if tree.is_nested(y) or not np.array_equal(y, np.round(y)):
         raise ValueError("The targets are not classes, so `score` must say how to rate a model.")
-    if predictions.shape[-1] == 1:
-        return float(np.mean((predictions.ravel() > 0.5) == y.ravel()))
+    if predictions.shape[-1] == 1:  # a probability or a logit
+        predictions, y = as_probabilities(predictions.reshape(-1, 1)), y.ravel()
     truth = y.argmax(axis=-1) if y.shape == predictions.shape else y.ravel()
     return float(np.mean(predictions.argmax(axis=-1) == truth))

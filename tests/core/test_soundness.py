@@ -12,9 +12,9 @@ from test_leak_target import GROUPS, HELD_GROUPS, HELD_X, HELD_Y, QUIET, X, Y, b
 
 import kmmd
 from kmmd.callbacks import LeakTarget, steering
-from kmmd.callbacks.predictions import Predictions
 from kmmd.callbacks.snapshots import Progress, Snapshot
 from kmmd.callbacks.steering import Steering
+from kmmd.evidence.predictions import Predictions
 
 
 def weight_after(leak, *, within_noise=False, scale=1.0):
@@ -105,9 +105,10 @@ def test_strings_padded_batches_and_a_checkpoint_in_bfloat16(tmp_path):
     batches = rows.padded_batch(100)
     model.get_layer(index=2).set_weights([np.outer([0, 0, -9, 9], [1, 1, 1, 1])])
     model.get_layer("code").set_weights([np.ones((4, 1)), np.zeros(1)])
-    for _ in range(2):  # the second run reads the checkpoint
+    for epoch in range(2):  # the second run reads the checkpoint
         target = LeakTarget(batches, max_leak=0.3, checkpoint=tmp_path / "state")
         with pytest.warns(kmmd.MMDWarning, match="was missed"):
-            model.fit(batches, callbacks=[target], verbose=0, shuffle=False)
+            epochs = {"initial_epoch": epoch, "epochs": epoch + 1}
+            model.fit(batches, callbacks=[target], verbose=0, shuffle=False, **epochs)
         assert target.leak == 1
     assert json.loads(str(np.load(tmp_path / "state")["state"]))["best"]["leak"] == 1

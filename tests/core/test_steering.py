@@ -10,6 +10,7 @@ import kmmd
 from kmmd.callbacks import LeakTarget, examiner
 from kmmd.callbacks.snapshots import Snapshot
 from kmmd.evidence import gauge
+from kmmd.evidence.predictions import Predictions
 from kmmd.evidence.rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
@@ -35,6 +36,42 @@ def test_the_units_of_a_regression_do_not_matter():
     assert targets[0].leak == pytest.approx(targets[1].leak, abs=0.05)
     assert scores[0] == pytest.approx(scores[1], abs=0.03) and scores[0] > 0.7
     assert logs[1]["weight"][5] == pytest.approx(1e10 * logs[0]["weight"][5], rel=0.3)
+
+
+def test_the_penalty_waits_until_a_regression_has_grown_to_its_units():
+    def fit(*callbacks):
+        keras.utils.set_random_seed(0)
+        stack = [keras.Input((3,)), dense(8, "relu", "features"), dense(1, None, "head")]
+        base = keras.Sequential(stack)
+        model = kmmd.attach(base, "features", kmmd.MMDRegularization(0.0))
+        model.compile(keras.optimizers.Adam(0.1), "mse", jit_compile=True)
+        model.fit([X, GROUPS], 1000 * X[:, 0], epochs=16, callbacks=list(callbacks), **QUIET)
+        return 1 - np.mean(np.square(np.ravel(base(HELD_X)) / 1000 - HELD_X[:, 0]))
+
+    target = LeakTarget(HELD_X[:600], HELD_GROUPS[:600], 0.3, y=1000 * HELD_X[:600, 0])
+    assert fit(target) > fit() - 0.05 > 0.85 and target.weight > 0
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (0.3, 0), (3, 0), (1, 2)])
+def test_outputs_are_out_of_scale_if_a_line_would_mend_them(factor, offset):
+    said = factor * X[:, :1] + offset
+    found = Predictions([said], None, None, X[:, :1] + X[:, 1:2] / 2)
+    assert found.is_out_of_scale == ((factor, offset) != (1, 0))
+
+
+def test_a_new_fit_starts_afresh_beside_the_checkpoint_of_an_old_one(tmp_path):
+    model, state = build(), tmp_path / "state"
+    for groups in (np.arange(5000) % 2, HELD_GROUPS):  # the first leak nothing
+        target, before = LeakTarget(HELD_X, groups, 0.15, checkpoint=state), Snapshot.of(model)
+        model.fit([X, GROUPS], Y, epochs=15, callbacks=[target], **QUIET)
+    assert target.leak <= 0.15 and not before.is_held_by(model)
+
+
+def test_names_in_place_of_ids_are_refused():
+    model = build()
+    for run in (model.fit, model.evaluate):
+        with pytest.raises(ValueError, match="'groups' takes whole numbers, and not names"):
+            run([X, np.array(["north", "south"])[GROUPS]], Y)
 
 
 def test_a_weight_that_wrecks_a_regression_falls(monkeypatch):

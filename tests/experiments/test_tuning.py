@@ -19,7 +19,7 @@ from kmmd.tuning import identity
 from kmmd.tuning.data import SearchRows
 from kmmd.tuning.problem import Score, SearchProblem
 from kmmd.tuning.trials import ALGORITHMS, optimise
-from kmmd.tuning.your_model import resampled_variance
+from kmmd.tuning.your_model import _accuracy, resampled_variance
 
 
 def bowl(calls, stop_at=None, data="a"):
@@ -131,6 +131,17 @@ def test_reverse_validation_on_streams_returns_the_winner(tmp_path, caplog, monk
     of_rows = math.sqrt(best.control.task * (1 - best.control.task) / 100)
     assert of_rows / 2 < best.noise < 0.1
     assert np.mean(np.argmax(kmmd.strip(best.model)(shifted), axis=1) == y) > 0.85
+
+
+def test_one_column_is_read_as_a_logit_or_as_a_probability():
+    logits, y = np.array([[-2.0], [-0.2], [0.2], [2.0]]), np.array([0, 0, 1, 1])
+    assert _accuracy(y, logits) == _accuracy(y[:, None], 1 / (1 + np.exp(-logits))) == 1
+
+
+def test_two_lambdas_are_two_scores():
+    scores = [lambda y, p: np.mean(y == p), lambda y, p: np.mean(y == p), lambda y, p: -np.std(p)]
+    first, same, other = map(identity.of_score, scores)
+    assert first == same != other
 
 
 def test_refuses_the_folder_of_another_search(tmp_path):

@@ -13,6 +13,8 @@ from scipy import special
 RARE = 0.25
 #: Scores that explain under this share of the classes' variance are a constant.
 _LEAST_EXPLAINED = 0.005
+#: A regression is out of scale if its error is this many times that of its rescaled outputs.
+_OUT_OF_SCALE = 1.25
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +69,16 @@ class Predictions:
         if self.truth is None:
             return float(self.probabilities.max(axis=1).mean())
         return float(np.mean(self.probabilities.argmax(axis=1) == self.truth))
+
+    @property
+    def is_out_of_scale(self) -> bool:
+        """Whether a regression has yet to learn its units, so that rescaling would help much."""
+        if self.targets is None:
+            return False
+        y, said = (x.astype(float).reshape(len(x), -1) for x in (self.targets, self.outputs[0]))
+        covariances = np.mean((y - y.mean(axis=0)) * (said - said.mean(axis=0)), axis=0)
+        least = y.var(axis=0) - covariances**2 / (said.var(axis=0) + 1e-300)
+        return bool(np.mean(np.square(y - said)) > _OUT_OF_SCALE * least.mean())
 
     @property
     def lost_classes(self) -> list[int]:
