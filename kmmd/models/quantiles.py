@@ -8,11 +8,14 @@ from keras import ops
 
 from kmmd.backend import Tensor
 from kmmd.support.registry import register
+from kmmd.support.warning import warn
 
 #: The quantiles that are kept of each column. It is a power of 2, for the bisection.
 QUANTILES = 512
 #: The kinds of column: any real number, a whole one, or only a value that many rows have.
 REAL, WHOLE, FEW_VALUES = 1.0, 2.0, 3.0
+#: A column with at most this many values holds categories. Losing this share of its rows is told.
+_MOST_CATEGORIES, _NOTABLE_LOSS = 20, 0.05
 
 
 @register
@@ -38,7 +41,7 @@ class Quantiles(keras.layers.Layer):
 
     def adapt(self, rows: np.ndarray) -> None:
         """Keep each column's quantiles, and its kind."""
-        table, kinds = zip(*map(_described, rows.T), strict=True)
+        table, kinds = zip(*map(_described, rows.T, range(self.columns)), strict=True)
         self.table.assign(np.transpose(table))
         self.kinds.assign(np.array(kinds, "float32"))
 
@@ -73,13 +76,21 @@ class Quantiles(keras.layers.Layer):
         return {**super().get_config(), "columns": self.columns}
 
 
-def _described(column: np.ndarray) -> tuple[np.ndarray, float]:
+def _described(column: np.ndarray, index: int) -> tuple[np.ndarray, float]:
     """Quantiles from which no row's value can be worked out, and the column's kind."""
     from kmmd.support import anonymity  # it loads pandas
 
-    values = anonymity.shared_values(column).astype(float)
-    is_mean = ~np.isin(values, column[anonymity.is_shared(column)])
-    kind = FEW_VALUES
+    is_shared, distinct = anonymity.is_shared(column), len(np.unique(column))
+    is_category = distinct <= min(_MOST_CATEGORIES, len(column) / 2)
+    if is_category and (lost := 1 - is_shared.mean()) > _NOTABLE_LOSS:
+        warn(
+            f"In the column {index}, {lost:.0%} of the rows have a value that under "
+            f"{anonymity.LEAST_UNITS} rows share. Such values are not kept, so give more rows."
+        )
+    # The mean of some categories is no category.
+    kept = column[is_shared] if is_category and is_shared.any() else column
+    values = anonymity.shared_values(kept).astype(float)
+    is_mean, kind = ~np.isin(values, column[is_shared]), FEW_VALUES
     if is_mean.any():  # the steps from one mean to the next are smoothed
         means, counts = np.unique(values[is_mean], return_counts=True)
         values[is_mean] = np.interp(np.arange(counts.sum()), counts.cumsum() - counts / 2, means)

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 LEAST_UNITS = 8
+#: With fewer units in a column, those that a split sets aside may number under 8.
+_SPARSE_UNITS = 16 * LEAST_UNITS
 
 
 def is_shared(values: Any, units: np.ndarray | None = None) -> np.ndarray:
@@ -38,12 +40,14 @@ def without_lone_values(matrix: np.ndarray, units: np.ndarray | None = None) -> 
     """The numbers to learn from: those in which no mean or spread can give one unit's value away.
 
     A sum gives a value away if the value dwarfs all others, or if all others are known, as in a
-    column of zeros with one income. Most columns have no such value, and stay as they are.
+    column of zeros with one income. So does the difference of two sums over a sparse column, which
+    therefore holds only its `shared_values`. Most columns have no such value, and stay as they are.
     """
     result = matrix
     for index in range(matrix.shape[1]):
         values = np.ascontiguousarray(matrix[:, index])
-        if not np.array_equal(tamed := _tamed(values, units), values, equal_nan=True):
+        tame = _with_stand_ins if is_sparse(values, units) else _clipped
+        if not np.array_equal(tamed := tame(values, units), values, equal_nan=True):
             result = matrix.copy() if result is matrix else result
             result[:, index] = tamed
     return result
@@ -58,38 +62,63 @@ def without_rare_columns(matrix: Any, units: np.ndarray | None = None) -> Any:
     return entries.tocsr()
 
 
+def is_sparse(values: np.ndarray, units: np.ndarray | None = None) -> bool:
+    """Whether a few units have values of their own, and what the others add to a sum is known."""
+    is_known = ~np.isnan(values)
+    is_rare = is_known & ~is_shared(values, units)
+    if not are_enough(is_rare, units):
+        return True
+    count = is_rare.sum() if units is None else len(pd.unique(units[is_rare]))
+    common = np.unique(values[is_known & ~is_rare])
+    return bool(count < _SPARSE_UNITS and len(common) <= 1 and is_rare.mean() < 0.5)
+
+
 def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
     """Sorted numbers with a column's distribution, of which any may be saved.
 
-    A value that enough units share stands for itself. The units with other values are dealt into 8
-    hands, and each stand-in is the mean of one quantile of all hands. Where each unit has one row,
-    that is the mean of 8 neighbours. No row counts in two means, or their difference would tell it.
+    A value that enough units share stands for itself, and any other for a mean of 8 units or more.
+    Where each unit has one row, those are neighbours. No row counts in two means, and no ordinary
+    row in none, or a difference would tell its value.
     """
-    values = _tamed(values, units)
-    is_common, is_known = is_shared(values, units), ~np.isnan(values)
-    common, is_rare = values[is_known & is_common], is_known & ~is_common
-    if not are_enough(is_rare, units) or is_rare.sum() < LEAST_UNITS:
-        return np.sort(common)
-    rows = np.flatnonzero(is_rare)[np.argsort(values[is_rare], kind="stable")]
-    dealt = pd.factorize(rows if units is None else units[rows])[0] % LEAST_UNITS
-    hands = [values[rows[dealt == hand]].astype(float) for hand in range(LEAST_UNITS)]
-    turns = min(map(len, hands))
-    shares = np.linspace(0, 1, turns) if turns > 1 else [0.5]
-    means = np.mean([np.quantile(hand, shares, method="nearest") for hand in hands], axis=0)
-    stand_ins = means[np.arange(len(rows)) * turns // len(rows)]
-    return np.sort(np.r_[common, stand_ins.astype(values.dtype)])
+    stand_ins = _with_stand_ins(values, units)
+    return np.sort(stand_ins[~np.isnan(stand_ins)])
 
 
-def _tamed(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+def _with_stand_ins(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    is_rare = ~np.isnan(values) & ~is_shared(values, units)
+    result = np.where(is_rare, np.nan, values)
+    # A far value would dwarf its mean, and its cut-off is a multiple of one unit's value.
+    rows = np.flatnonzero(is_rare & (_clipped(values, units) == values))
+    owners = rows if units is None else units[rows]
+    if len(pd.unique(owners)) >= LEAST_UNITS:
+        result[rows] = _means(values[rows], owners)
+    known, is_left = np.unique(result[~np.isnan(result)]), is_rare & np.isnan(result)
+    if len(known):
+        result[is_left] = known[np.searchsorted((known[1:] + known[:-1]) / 2, values[is_left])]
+    return result
+
+
+def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For each value, the mean of its block, in which each owner weighs the same.
+
+    The owners are dealt into 8 hands, and a block is one range of quantiles of every hand.
+    """
+    order = np.argsort(values)
+    owner = pd.factorize(owners[order])[0]
+    hands = [np.flatnonzero(owner % LEAST_UNITS == hand) for hand in range(LEAST_UNITS)]
+    block, count = np.empty_like(owner), min(map(len, hands))
+    for hand in hands:
+        block[hand] = np.arange(len(hand)) * count // len(hand)
+    pairs = pd.factorize(owner * count + block)[0]
+    weights = 1 / np.bincount(pairs)[pairs]
+    means = np.bincount(block, weights * values[order]) / np.bincount(block, weights)
+    return means[block][np.argsort(order)]
+
+
+def _clipped(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
     is_known = ~np.isnan(values)
     if not are_enough(is_known, units):
         return np.full_like(values, np.nan)
-    is_rare = is_known & ~is_shared(values, units)
-    common = np.unique(values[is_known & ~is_rare])
-    if len(common) and not are_enough(is_rare, units):
-        values = values.copy()
-        values[is_rare] = common[np.abs(values[is_rare, None] - common).argmin(axis=1)]
-        return values
     # Values are cut off one width beyond the range whose ends enough units reach.
     lows = highs = values[is_known]
     if units is not None:

@@ -54,6 +54,14 @@ def test_a_code_for_missing_is_not_blended_with_the_values():
     assert set(np.ravel(layer(random.normal(size=(20_000, 1))))) == {-999, 0.5, 1.5}
 
 
+def test_rare_categories_are_left_out_and_not_averaged():
+    layer, scores = Quantiles(1), np.random.default_rng(0).normal(size=(20_000, 1))
+    layer.adapt(np.repeat([10.0, 20, 30, 40, 99], [330, 330, 330, 5, 5])[:, None])
+    assert set(np.ravel(layer(scores))) == {10, 20, 30}
+    with pytest.warns(kmmd.MMDWarning, match="column 0, 40% of the rows"):
+        layer.adapt(np.repeat([1.0, 3, 5], [6, 18, 6])[:, None])
+
+
 def test_mistakes_that_would_give_wrong_rows_are_refused(generator):
     with pytest.raises(ValueError, match="outside the range of the first fit"):
         generator.fit(table(100, 0).iloc[:, ::-1])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from kmmd.frames.schema import Column
+from kmmd.jobs.workflow import population
 from kmmd.jobs.workflow.encoding import encoding
 from kmmd.support import anonymity
 
@@ -42,13 +43,27 @@ def test_ordinary_columns_stay_as_they_are():
 
 
 @given(seeds, st.integers(8, 60), st.integers(1, 4))
-def test_no_row_counts_in_two_stand_ins(seed, count, most_visits):
+def test_each_row_counts_in_one_stand_in(seed, count, most_visits):
     random = np.random.default_rng(seed)
     units = np.repeat(np.arange(count), random.integers(1, most_visits + 1, count))
     values = 1.0 * random.permutation(len(units))
     nudged = values + 1e-3 * (np.arange(len(units)) == random.integers(len(units)))
     before, after = (np.unique(anonymity.shared_values(x, units)) for x in (values, nudged))
-    assert np.sum(before != after) <= 1 and np.abs(before - after).max() < 1.001e-3 / 8
+    assert np.sum(before != after) == 1 and np.abs(before - after).max() < 1.001e-3 / 8
+    assert anonymity.shared_values(values).sum() == pytest.approx(values.sum())
+
+
+@given(seeds, st.integers(8, 100), st.sampled_from([0.0, np.nan]))
+def test_a_sparse_column_is_learnt_from_means_and_summarised_without_them(seed, count, rest):
+    column = np.r_[np.random.default_rng(seed).uniform(5000, 9000, count), np.full(300, rest)]
+    learnt = anonymity.without_lone_values(column[:, None])[:, 0]
+    assert anonymity.is_shared(learnt).all() and not np.isin(learnt, column[:count]).any()
+    assert set(population.summarise([Column("bonus")], column[:, None])["borders"][0]) <= {0}
+
+
+def test_no_stand_in_is_a_multiple_of_the_value_that_sets_the_cut_off():
+    column = np.r_[np.zeros(300), 1234.56, 3000, 4100, 5200, 9000, 15000, 22000, 80000]
+    assert not anonymity.shared_values(column).any()
 
 
 def test_an_encoding_is_the_same_for_rows_with_the_same_means():

@@ -111,6 +111,8 @@ def _chance_of(mmd: float, variances: np.ndarray) -> float:
 
 
 def _borders(values: np.ndarray) -> np.ndarray:
+    if anonymity.is_sparse(values):  # the model has means of nearly the same few rows
+        values = values[anonymity.is_shared(values)]
     shared = thinned(anonymity.shared_values(values), _RANGES)
     places = np.linspace(0, 1, _RANGES + 1)
     return np.unique(np.quantile(shared, places, method="nearest")) if len(shared) else shared
