@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -57,12 +57,6 @@ class Look:
         return all(arrays.is_code(arrays.distinct_rows(view)) for view in self.views)
 
 
-class Conclusion(NamedTuple):
-    verdict: Verdict
-    leak: float
-    warnings: list[str]
-
-
 class Examiner:
     """Reads the rows once, and warns at once of what they already show."""
 
@@ -80,8 +74,7 @@ class Examiner:
         told += [unjudged.reason for unjudged in self._unjudged()]
         if first.predictions.truth is not None:
             told.append(self._cost_warning(first.predictions, "The groups' classes"))
-        for message in filter(None, dict.fromkeys(told)):
-            warn(f"LeakTarget: {message}")
+        _tell(told)
 
     def look(self) -> Look:
         return self._look(self.rows.run(self.target.model))
@@ -125,13 +118,13 @@ class Examiner:
         cost = self._cost(look.predictions)
         return WRECKED + (2 * cost if look.is_code or cost < RUINOUS_COST else 0)
 
-    def conclude(self, progress: Progress, is_cut_short: bool) -> Conclusion:
-        """On the parameters that the model has now, which another callback may have chosen."""
+    def conclude(self, progress: Progress, is_cut_short: bool) -> tuple[Verdict, float]:
+        """The verdict and the leak of the model as it is now. It warns of what went wrong."""
         look, max_leak = self.look(), self.target.max_leak
         if look.has_collapsed or look.predictions.is_constant or look.predictions.accuracy == 0:
             advice = "Train for longer, lower the learning rate, or raise max_leak."
-            message = verdict.warning(max_leak, "missed", f"{verdict.CONSTANT.reason} {advice}")
-            return Conclusion(verdict.CONSTANT, math.nan, [message])
+            _tell([verdict.warning(max_leak, "missed", f"{verdict.CONSTANT.reason} {advice}")])
+            return verdict.CONSTANT, math.nan
         leaks = [check.leak for check in self.checks(look, gauge.THOROUGH)]
         leaks = list(map(_allowing_for_the_choice, leaks, self.judged)) if look.is_code else leaks
         each = zip(leaks, self.judged, strict=True)
@@ -146,10 +139,10 @@ class Examiner:
         found, count = verdict.worst(verdicts), max(rows.judged_count for rows in self.judged)
         basis = f"This rests on {count:,} validation rows alone, which also steered the training."
         found = dataclasses.replace(found, reason=" ".join([found.reason, *notes, basis]))
-        told = self._losses(look.predictions, progress)
+        _tell(self._losses(look.predictions, progress))
         if not found.is_met:
-            told.append(verdict.warning(max_leak, found.verdict, found.reason))
-        return Conclusion(found, leak, told)
+            _tell([verdict.warning(max_leak, found.verdict, found.reason)])
+        return found, leak
 
     def _unjudged(self) -> list[Verdict]:
         """For the groups, and the classes to compare within, that these rows cannot judge."""
@@ -215,7 +208,7 @@ class Examiner:
         )
         return [text for text, applies in signs.items() if applies] or [otherwise]
 
-    def _losses(self, predictions: Predictions, progress: Progress) -> list[str]:
+    def _losses(self, predictions: Predictions, progress: Progress) -> list[str | None]:
         told = []
         if not predictions.is_scored:
             told.append(self._cost_warning(predictions, "The classes that the model predicts"))
@@ -234,7 +227,7 @@ class Examiner:
                 f"The model has lost the classes {listing(lost)}: it never predicts them. Train "
                 "for longer, or give a code more cells, as kmmd.Bottleneck.for_classes does."
             )
-        return [message for message in told if message]
+        return told
 
     def _cost(self, predictions: Predictions) -> float:
         """Within each class, hiding need cost nothing."""
@@ -269,14 +262,12 @@ class Examiner:
         target, count = self.target, self.rows.count
         if target.y is not None and len(y := self.rows.y) != count:
             raise ValueError(f"`y` must have {count} rows, as `x` has. Received: {len(y)}")
-        cut = target.continuous
-        if cut is None and isinstance(penalty, HSICRegularization):  # fractions are cut as needed
-            given = nuisances.by_name(groups).items()
-            cut = [name for name, x in given if not nuisances.is_fractional(np.ravel(x))]
+        cut, given = target.continuous, nuisances.by_name(groups).items()
         if not isinstance(penalty, HSICRegularization):
-            given = nuisances.by_name(groups).items()
             is_cut = {name: cut is True or name in np.ravel(cut) for name, _ in given}
             groups = {n: x if is_cut[n] else nuisances.from_model_ids(x) for n, x in given}
+        elif cut is None:  # fractions are cut as needed
+            cut = [name for name, x in given if not nuisances.is_fractional(np.ravel(x))]
         within = target.within_class
         within = (penalty.within_class or None) if within is None else within
         if within is not None and within is not False and labels is None:
@@ -289,6 +280,11 @@ class Examiner:
         judged.require_two_groups()
         inputs = self.rows.as_matrix()
         return judged if inputs is None else judged.with_copies(inputs)
+
+
+def _tell(messages: list[str | None]) -> None:
+    for message in filter(None, dict.fromkeys(messages)):
+        warn(f"LeakTarget: {message}")
 
 
 def _share_between_groups(targets: np.ndarray, rows: Rows) -> float:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 
@@ -13,7 +13,6 @@ from kmmd.callbacks.validation_rows import ValidationRows
 from kmmd.evidence.verdict import Verdict
 from kmmd.support import checks, files
 from kmmd.support.resume import Checkpoint
-from kmmd.support.warning import warn
 from kmmd.training.penalty import chosen_penalties
 
 if TYPE_CHECKING:
@@ -218,7 +217,7 @@ class LeakTarget(keras.callbacks.Callback):
         epochs, scale = self.params["epochs"], progress.scale or 1.0
         checks, is_glimpsed = examiner.steering_checks(look, is_last=epoch + 1 >= epochs)
         progress.leak, aim = max(check.leak.value for check in checks), examiner.aim(look, checks)
-        self._outcome = dataclasses.replace(self._outcome, leak=progress.leak, weight=max(weights))
+        self._outcome = self._outcome._replace(leak=progress.leak, weight=max(weights))
         now = Snapshot(
             (progress.average or self._sound).values,
             leak=progress.leak,
@@ -260,11 +259,8 @@ class LeakTarget(keras.callbacks.Callback):
         return left if wait < left < 1.5 * wait else wait
 
     def _judge(self, *, is_cut_short: bool) -> None:
-        weight = max(self._weights())
-        verdict, leak, warnings = self._examiner.conclude(self._progress, is_cut_short)
-        self._outcome = _Outcome(verdict, leak, weight)
-        for message in warnings:
-            warn(f"LeakTarget: {message}")
+        verdict, leak = self._examiner.conclude(self._progress, is_cut_short)
+        self._outcome = _Outcome(verdict, leak, max(self._weights()))
 
     def _settled(self) -> "_Outcome":
         """A later callback, such as `EarlyStopping`, may have put other weights into the model."""
@@ -274,16 +270,14 @@ class LeakTarget(keras.callbacks.Callback):
         return self._outcome
 
     def _monitored_loss(self, logs: dict[str, Any]) -> float:
-        if self.monitor:
-            self._monitored = bool(self._monitored or self.monitor in logs)
-            # With `validation_freq`, some epochs have no validation logs.
-            is_due = "val_loss" in logs or not self.monitor.startswith("val_")
-            if self.monitor not in logs and is_due:
-                raise ValueError(
-                    f"`monitor` must be among {list(logs)}. Received: {self.monitor!r}"
-                )
-            return float(logs.get(self.monitor, math.inf))
-        return self._logged_loss(logs, "val_" if "val_loss" in logs else "")
+        if not self.monitor:
+            return self._logged_loss(logs, "val_" if "val_loss" in logs else "")
+        self._monitored = bool(self._monitored or self.monitor in logs)
+        # With `validation_freq`, some epochs have no validation logs.
+        is_due = "val_loss" in logs or not self.monitor.startswith("val_")
+        if self.monitor not in logs and is_due:
+            raise ValueError(f"`monitor` must be among {list(logs)}. Received: {self.monitor!r}")
+        return float(logs.get(self.monitor, math.inf))
 
     def _logged_loss(self, logs: dict[str, Any], stage: str) -> float:
         """The task's, without the penalties."""
@@ -301,8 +295,7 @@ class LeakTarget(keras.callbacks.Callback):
             penalty.weight = weight
 
 
-@dataclasses.dataclass(frozen=True)
-class _Outcome:
+class _Outcome(NamedTuple):
     verdict: Verdict
     leak: float = math.nan
     weight: float = math.nan

@@ -178,9 +178,8 @@ class Progress:
                 raise ValueError(f"{path} is not a checkpoint of LeakTarget. Name another file.")
             for name, prefix in _PREFIXES.items():
                 values = [saved[key] for key in saved.files if key.startswith(prefix)]
-                state[name] = state.get(name) and with_known_fields(
-                    Snapshot, state[name], values=values
-                )
+                fields = state.get(name)
+                state[name] = fields and with_known_fields(Snapshot, fields, values=values)
         steerings = [with_known_fields(Steering, rule) for rule in state["steerings"]]
         return with_known_fields(cls, state, steerings=steerings)
 

@@ -1,6 +1,7 @@
 """The rows that `LeakTarget` measures on, and what a model's penalties see of them."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,10 +34,11 @@ class ValidationRows:
     def __init__(self, model: keras.Model, x: Any, groups: Any, labels: Any, y: Any) -> None:
         #: Whether the batches hold the real groups, which the penalties are then called with.
         self.complete = False
-        self._own_inputs: list[int] = []
+        self._own = functools.cache(stripping.own_inputs)
         #: Then the batches stay raw until they are run, as resized images would fill the memory.
         self._preprocesses = tasks.preprocessor_of(model) is not None
         self._trained_on = getattr(model, "training_ids", datasets.TrainingIds())
+        given = datasets.Parts(None)
         if datasets.yields_batches(x):
             parts = [self._parts(model, batch, groups) for batch in datasets.first_batches(x)]
             given = datasets.joined([part._replace(x=None) for part in parts])
@@ -44,10 +46,9 @@ class ValidationRows:
         elif groups is None:
             raise ValueError("`groups` must be given, unless `x` is a data set that holds them.")
         elif self._preprocesses:
-            given = datasets.Parts(None)
             batches = _in_batches(tasks.raw_arrays(x), tasks.BATCH_SIZE)
         else:
-            given, batches = datasets.Parts(None), _in_batches(_arrays(x))
+            batches = _in_batches(_arrays(x))
         self.count = sum(len(tree.flatten(batch)[0]) for batch in batches)
         self.groups = given.groups if groups is None else groups
         self.labels = given.labels if labels is None else labels
@@ -69,13 +70,8 @@ class ValidationRows:
         else:
             self.complete = leaves == len(model.inputs) if graph_of(model) else leaves > 1
         with_targets = self.complete or groups is not None
-        return datasets.parse(
-            "x", element, Layout.WITH_TARGETS if with_targets else Layout.WITH_GROUPS
-        )
-
-    def _own(self, model: keras.Model) -> list[int]:
-        self._own_inputs = self._own_inputs or stripping.own_inputs(model)
-        return self._own_inputs
+        layout = Layout.WITH_TARGETS if with_targets else Layout.WITH_GROUPS
+        return datasets.parse("x", element, layout)
 
     def _completed(self, model: keras.Model, x: Any) -> Any:
         """With zeros for the inputs that only the penalties take, as they are not run."""
@@ -90,10 +86,8 @@ class ValidationRows:
             zeros = np.zeros(count, "int32")
             if isinstance(x, dict):
                 return {**x, "groups": zeros, **({} if self.labels is None else {"labels": zeros})}
-            return [
-                *(x if isinstance(x, list | tuple) else [x]),
-                *[zeros] * (1 + (self.labels is not None)),
-            ]
+            extras = [zeros] if self.labels is None else [zeros, zeros]
+            return [*(x if isinstance(x, list | tuple) else [x]), *extras]
         specs, own, given = tree.flatten(model.input), self._own(model), tree.flatten(x)
         if len(given) == len(specs):
             return tree.pack_sequence_as(model.input, given)
@@ -167,9 +161,8 @@ def _in_batches(x: Any, size: int | None = None) -> list[Any]:
     arrays = tree.flatten(x)
     checks.has_rows("x", arrays[0].shape)
     # Flat rows do not swell on their way through a network as images and sequences do.
-    room = _BATCH_ENTRIES * (
-        16 if all(part.dtype.kind == "f" and part.ndim <= 2 for part in arrays) else 1
-    )
+    are_flat = all(part.dtype.kind == "f" and part.ndim <= 2 for part in arrays)
+    room = 16 * _BATCH_ENTRIES if are_flat else _BATCH_ENTRIES
     size = size or int(np.clip(room // sum(np.size(part[0]) for part in arrays), 16, 8192))
     return [
         tree.pack_sequence_as(x, [part[start : start + size] for part in arrays])
@@ -188,11 +181,7 @@ def _arrays(x: Any) -> Any:
 
 def _stacked(parts: Sequence[Any]) -> np.ndarray:
     joined = datasets.joined([ops.convert_to_numpy(part) for part in parts])
-    return (
-        joined.astype("float32")
-        if joined.dtype.itemsize == 2 and joined.dtype.kind in "fV"
-        else joined
-    )
+    return joined.astype("float32") if joined.dtype.name.endswith("float16") else joined
 
 
 def _joined(batches: Sequence[Observation]) -> Observation:

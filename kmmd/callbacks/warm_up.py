@@ -45,6 +45,10 @@ class WarmUp(keras.callbacks.Callback):
         self.weight = None if weight is None else checks.number("weight", weight, zero=True)
         self.layer = layer
         self.shape = checks.choice("shape", shape, ("linear", "sigmoid"))
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._penalties()
+        self._full_weights: dict[Penalty, float] = {}
         self._share = -1.0
 
     def _penalties(self) -> list[Penalty]:
@@ -59,16 +63,8 @@ class WarmUp(keras.callbacks.Callback):
             self._share = share
             for penalty in self._penalties():
                 # Read as late as this, the weight is that of any checkpoint restored meanwhile.
-                full = self._full_weights.setdefault(penalty, self._target(penalty))
-                penalty.ramp(share, full, ended=ended)
-
-    def _target(self, penalty: Penalty) -> float:
-        return penalty.full_weight if self.weight is None else self.weight
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._penalties()
-        self._full_weights: dict[Penalty, float] = {}
-        self._share = -1.0
+                full = penalty.full_weight if self.weight is None else self.weight
+                penalty.ramp(share, self._full_weights.setdefault(penalty, full), ended=ended)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if not self.by_step:
