@@ -74,6 +74,11 @@ class Examiner:
         told += [unjudged.reason for unjudged in self._unjudged()]
         if first.predictions.truth is not None:
             told.append(self._cost_warning(first.predictions, "The groups' classes"))
+        if abs(math.log(ratio := first.predictions.size_ratio)) > math.log(30):
+            told.append(
+                f"`y` is {ratio:.2g} times the size of the outputs. A network learns that poorly, "
+                "and worse under a penalty. Standardise `y`, or end in a Rescaling layer."
+            )
         _tell(told)
 
     def look(self) -> Look:
@@ -216,11 +221,6 @@ class Examiner:
             told.append(
                 f"The accuracy or R² fell from {progress.peak_accuracy:.1%} to "
                 f"{predictions.accuracy:.1%}, far more than the groups' targets explain."
-            )
-        if predictions.is_out_of_scale:
-            told.append(
-                "Rescaling the outputs would lower their squared error by much, so the model may "
-                "not have learnt the units of `y`. Standardise `y`, or end in a Rescaling layer."
             )
         if lost := predictions.lost_classes:
             told.append(

@@ -81,6 +81,14 @@ class Predictions:
         return bool(np.mean(np.square(y - said)) > _OUT_OF_SCALE * least.mean())
 
     @property
+    def size_ratio(self) -> float:
+        """How many times as large as its outputs a regression's targets are, or 1 if unknown."""
+        if self.targets is None or not (self.targets.any() and self.outputs[0].any()):
+            return 1.0
+        y, said = (np.linalg.norm(x.astype(float)) for x in (self.targets, self.outputs[0]))
+        return float(y / said)
+
+    @property
     def lost_classes(self) -> list[int]:
         """Those that are not rare, and never the likeliest. Two classes need only be ranked."""
         found = self.probabilities

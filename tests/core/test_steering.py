@@ -49,7 +49,8 @@ def test_the_penalty_waits_until_a_regression_has_grown_to_its_units():
         return 1 - np.mean(np.square(np.ravel(base(HELD_X)) / 1000 - HELD_X[:, 0]))
 
     target = LeakTarget(HELD_X[:600], HELD_GROUPS[:600], 0.3, y=1000 * HELD_X[:600, 0])
-    assert fit(target) > fit() - 0.05 > 0.85 and target.weight > 0
+    with pytest.warns(kmmd.MMDWarning, match="times the size of the outputs"):
+        assert fit(target) > fit() - 0.05 > 0.85 and target.weight > 0
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1, 0), (0.3, 0), (3, 0), (1, 2)])
