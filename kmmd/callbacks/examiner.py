@@ -74,7 +74,7 @@ class Examiner:
         told += [unjudged.reason for unjudged in self._unjudged()]
         if first.predictions.truth is not None:
             told.append(self._cost_warning(first.predictions, "The groups' classes"))
-        if abs(math.log(ratio := first.predictions.size_ratio)) > math.log(30):
+        if (ratio := first.predictions.size_ratio) > 30 or ratio < 1 / 30:
             told.append(
                 f"`y` is {ratio:.2g} times the size of the outputs. A network learns that poorly, "
                 "and worse under a penalty. Standardise `y`, or end in a Rescaling layer."
