@@ -89,10 +89,7 @@ def _described(column: np.ndarray, index: int) -> tuple[np.ndarray, float]:
         )
     # The mean of some categories is no category.
     kept = column[is_shared] if is_category and is_shared.any() else column
-    values = anonymity.shared_values(kept).astype(float)
-    is_mean, kind = ~np.isin(values, column[is_shared]), FEW_VALUES
-    if is_mean.any():  # the steps from one mean to the next are smoothed
-        means, counts = np.unique(values[is_mean], return_counts=True)
-        values[is_mean] = np.interp(np.arange(counts.sum()), counts.cumsum() - counts / 2, means)
+    values, kind = anonymity.shared_values(kept.astype(float)), FEW_VALUES
+    if not np.isin(values, column[is_shared]).all():
         kind = REAL if np.any(column % 1) else WHOLE
     return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"), kind

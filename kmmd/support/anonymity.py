@@ -78,10 +78,16 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
 
     A value that enough units share stands for itself, and any other for a mean of 8 units or more.
     Where each unit has one row, those are neighbours. No row counts in two means, and no ordinary
-    row in none, or a difference would tell its value.
+    row in none, or a difference would tell its value. Straight lines join the means.
     """
-    stand_ins = _with_stand_ins(values, units)
-    return np.sort(stand_ins[~np.isnan(stand_ins)])
+    shared = np.sort(_with_stand_ins(values, units))
+    shared = shared[~np.isnan(shared)]
+    is_mean = ~np.isin(shared, values[is_shared(values, units)])
+    if is_mean.any():
+        means, counts = np.unique(shared[is_mean], return_counts=True)
+        middles = counts.cumsum() - (counts + 1) / 2
+        shared[is_mean] = np.interp(np.arange(counts.sum()), middles, means)
+    return np.sort(shared)
 
 
 def _with_stand_ins(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
@@ -107,8 +113,8 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     owner = pd.factorize(owners[order])[0]
     hands = [np.flatnonzero(owner % LEAST_UNITS == hand) for hand in range(LEAST_UNITS)]
     block, count = np.empty_like(owner), min(map(len, hands))
-    for hand in hands:
-        block[hand] = np.arange(len(hand)) * count // len(hand)
+    for hand in hands:  # spare rows join the middle block, so that neither tail is drawn in more
+        block[hand] = np.linspace(0, count - 1, len(hand)).round()
     pairs = pd.factorize(owner * count + block)[0]
     weights = 1 / np.bincount(pairs)[pairs]
     means = np.bincount(block, weights * values[order]) / np.bincount(block, weights)

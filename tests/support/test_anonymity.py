@@ -39,7 +39,8 @@ def test_ordinary_columns_stay_as_they_are():
     x = np.random.default_rng(0).normal(size=(200, 20))
     assert anonymity.without_lone_values(x) is x
     neighbours = np.sort(x[:, 0]).reshape(-1, 8).mean(axis=1)
-    assert anonymity.shared_values(x[:, 0]) == pytest.approx(np.repeat(neighbours, 8))
+    joined = np.interp(np.arange(200), np.arange(3.5, 200, 8), neighbours)
+    assert anonymity.shared_values(x[:, 0]) == pytest.approx(joined)
 
 
 @given(seeds, st.integers(8, 60), st.integers(1, 4))
@@ -48,9 +49,9 @@ def test_each_row_counts_in_one_stand_in(seed, count, most_visits):
     units = np.repeat(np.arange(count), random.integers(1, most_visits + 1, count))
     values = 1.0 * random.permutation(len(units))
     nudged = values + 1e-3 * (np.arange(len(units)) == random.integers(len(units)))
-    before, after = (np.unique(anonymity.shared_values(x, units)) for x in (values, nudged))
+    before, after = (np.unique(anonymity._with_stand_ins(x, units)) for x in (values, nudged))
     assert np.sum(before != after) == 1 and np.abs(before - after).max() < 1.001e-3 / 8
-    assert anonymity.shared_values(values).sum() == pytest.approx(values.sum())
+    assert anonymity._with_stand_ins(values, None).sum() == pytest.approx(values.sum())
 
 
 @given(seeds, st.integers(8, 100), st.sampled_from([0.0, np.nan]))

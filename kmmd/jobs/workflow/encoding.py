@@ -39,7 +39,8 @@ def encoding(
         shared = anonymity.shared_values(matrix[:, index], units)
         capped = thinned(shared, pieces)
         if len(np.unique(capped)) > 1:
-            knots = np.quantile(capped, np.linspace(0.002, 0.998, pieces + 1), method="nearest")
+            tail = 0.002 + anonymity.LEAST_UNITS / 2 / len(capped)  # past the outermost mean
+            knots = np.quantile(capped, np.linspace(tail, 1 - tail, pieces + 1), method="nearest")
             knots = _with_tails_split(np.unique(knots), capped, budget)
         else:  # a constant, or so few units that they have only a mean and a spread to give
             reach = 2 * values.std(dtype=float) if np.ptp(values) else 0
