@@ -85,7 +85,7 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
     is_mean = ~np.isin(shared, values[is_shared(values, units)])
     if is_mean.any():
         means, counts = np.unique(shared[is_mean], return_counts=True)
-        middles = counts.cumsum() - (counts + 1) / 2
+        middles = counts.cumsum() - counts // 2
         shared[is_mean] = np.interp(np.arange(counts.sum()), middles, means)
     return np.sort(shared)
 

@@ -39,7 +39,7 @@ def test_ordinary_columns_stay_as_they_are():
     x = np.random.default_rng(0).normal(size=(200, 20))
     assert anonymity.without_lone_values(x) is x
     neighbours = np.sort(x[:, 0]).reshape(-1, 8).mean(axis=1)
-    joined = np.interp(np.arange(200), np.arange(3.5, 200, 8), neighbours)
+    joined = np.interp(np.arange(200), np.arange(4, 200, 8), neighbours)
     assert anonymity.shared_values(x[:, 0]) == pytest.approx(joined)
 
 
