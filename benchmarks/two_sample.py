@@ -13,6 +13,10 @@ from two_sample_peers import LEVEL, mmd_agg, mmd_fuse
 
 import kmmd
 from kmmd.evidence.two_sample import evidence_kernel
+from kmmd.frames.schema import Column
+from kmmd.jobs.adapting import shift
+from kmmd.jobs.adapting.domains import Domain
+from kmmd.jobs.workflow import population
 
 #: Samples with no difference: the rows of both, and how many go to the first.
 NULLS: dict[str, tuple[Callable[[Random], np.ndarray], int]] = {
@@ -35,17 +39,33 @@ TESTS: dict[str, Callable[..., bool]] = {
 }
 
 
-def power(trials: int) -> None:
+def of_adapt(x: np.ndarray, y: np.ndarray, draws: int, seed: int) -> bool:
+    """With one class, the only mixture of the source's classes is the source."""
+    return shift.mixture_test(Domain(x, np.zeros(len(x), int)), Domain(y), seed)[1] <= LEVEL
+
+
+def of_check(x: np.ndarray, y: np.ndarray, draws: int, seed: int) -> bool:
+    """As in `check`, whole rows and single columns have half of the level each."""
+    columns = [Column(str(index)) for index in range(x.shape[1])]
+    drift = population.drift(columns, population.summarise(columns, x), y)
+    return min(drift.pvalue, len(columns) * drift.table.pvalue.min()) <= LEVEL / 2
+
+
+def power(trials: int, tests: dict[str, Callable[..., bool]] = TESTS) -> None:
     def shares(draw: Callable[..., tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         pairs = (draw(np.random.default_rng(seed)) for seed in range(trials))
         rejected = [
-            [test(*p, 499, seed) for test in TESTS.values()] for seed, p in enumerate(pairs)
+            [test(*p, 499, seed) for test in tests.values()] for seed, p in enumerate(pairs)
         ]
         return 100 * np.mean(rejected, axis=0)
 
     rows = {name: shares(draw) for name, draw in DIFFERENCES.items()}
     rows["Mean"] = np.mean(list(rows.values()), axis=0)
-    harness.table(["Power, %", *TESTS], [[x, *(f"{p:.0f}" for p in rows[x])] for x in rows])
+    harness.table(["Power, %", *tests], [[x, *(f"{p:.0f}" for p in rows[x])] for x in rows])
+
+
+def jobs(trials: int) -> None:
+    power(trials, {"adapt": of_adapt, "check": of_check})
 
 
 def level(trials: int) -> None:
@@ -79,10 +99,10 @@ def picture(path: str) -> None:
 
 
 def main() -> None:
-    parts = {"power": (power, 100), "level": (level, 1000), "time": (time, 3)}
+    parts = {"power": (power, 100), "jobs": (jobs, 100), "level": (level, 1000), "time": (time, 3)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--trials", type=int, help="by default 100, 1000 and 3")
+    parser.add_argument("--trials", type=int, help="by default 100, 100, 1000 and 3")
     parser.add_argument("--picture", metavar="FILE", help="draw three of the pairs into it")
     given = parser.parse_args()
     if given.picture:

@@ -24,7 +24,7 @@ def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
     few_codes = len(counts) <= min(100, len(matrix) / 5)
     if few_codes or not (all_copied or agree.mean() >= 0.95):
         return None
-    return same if _too_varied(matrix[np.unique(distinct, return_index=True)[1]]) else None
+    return same if are_too_varied(matrix[np.unique(distinct, return_index=True)[1]]) else None
 
 
 def merged(units: np.ndarray | None, same: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def merged(units: np.ndarray | None, same: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(links, directed=False)[1][units]
 
 
-def _too_varied(rows: np.ndarray) -> bool:
+def are_too_varied(rows: np.ndarray) -> bool:
     """Whether distinct rows, with each column shuffled by itself, would stay distinct."""
     chances = []
     for column in rows.T:

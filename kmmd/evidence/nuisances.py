@@ -120,9 +120,12 @@ def cut_of(values: pd.Series, quarters: Categories) -> dict[str, list[Any]]:
 
 
 def _border(below: Any, above: Any) -> str:
-    """The shortest number that lies between two neighbouring values, or the date between them."""
+    """The shortest number or time that lies between two neighbouring values."""
     if isinstance(below, np.datetime64 | np.timedelta64):
-        return str(below + (above - below) // 2)
+        time = below + (above - below) // 2
+        units = ["Y", "M"] if isinstance(below, np.datetime64) else []
+        times = (time.astype(f"{time.dtype.char}8[{x}]") for x in [*units, "D", "h", "m", "s"])
+        return str(next((x for x in times if below < x < above), time))
     middle = (float(below) + float(above)) / 2
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
     return f"{next((x for x in rounded if below < x < above), middle):.15g}"

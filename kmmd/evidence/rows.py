@@ -215,7 +215,10 @@ class Rows:
     def require_two_groups(self) -> None:
         if not self.strata:
             where = " within some class" if self.classes else ""
-            raise ValueError(f"`groups` must hold at least two groups{where}. Received: fewer")
+            raise ValueError(
+                f"{listing(list(self.named), repr)} must hold at least two groups{where}, in every "
+                "set of rows that is judged. Received: fewer"
+            )
 
     def unjudged(self, others: "Rows | None" = None) -> list[Target]:
         """The groups that these rows cannot judge, though they or the `others` hold them."""

@@ -122,23 +122,36 @@ def permutation_test(
     values = forms.reshape(len(parts), permutations + 1, -1).sum(axis=2)
     statistic = max(float(np.dot([part.weight for part in parts], values[:, 0])), 0.0)
     if is_default(kernel):
-        fine = [kernel_sums.normalised_forms(x, centred, columns) for x in _ladder(centred, seed)]
-        by_column = np.square(_places_and_spreads(centred).T @ columns)
-        fine_values, of_columns = (
-            np.reshape(each, (len(each), permutations + 1, -1)).sum(axis=2)
-            for each in (fine, by_column)
-        )
-        values = np.vstack([values, fine_values, np.sqrt(of_columns.max(axis=0))])
+        values = np.vstack([values, finer_statistics(centred, columns, permutations + 1, seed)])
+    return TwoSampleResult(statistic, pvalue_of_largest(values))
 
-    # A bandwidth under which all labellings agree up to rounding has nothing to say.
+
+def finer_statistics(centred: np.ndarray, columns: np.ndarray, draws: int, seed: int) -> np.ndarray:
+    """For each draw, the MMDs that see what a wide kernel misses: fine structure, and one column.
+
+    Args:
+        centred: Rows on one scale, in a random order.
+        columns: The rows' signed weights, which add up to 0. A draw has one column, or several.
+    """
+    fine = [kernel_sums.normalised_forms(x, centred, columns) for x in _ladder(centred, seed)]
+    by_column = np.square(_places_and_spreads(centred).T @ columns)
+    of_scales, of_columns = (
+        np.reshape(each, (len(each), draws, -1)).sum(axis=2) for each in (fine, by_column)
+    )
+    return np.vstack([of_scales, np.sqrt(of_columns.max(axis=0))])
+
+
+def pvalue_of_largest(values: np.ndarray) -> float:
+    """For a row of each statistic, which holds its true value and then draws with no difference."""
+    # A bandwidth under which all draws agree up to rounding has nothing to say.
     spread = values.std(axis=1, keepdims=True)
     telling = spread[:, 0] > 1e-5 * np.abs(values).max(axis=1)
     if not telling.any():
-        return TwoSampleResult(statistic, 1.0)
+        return 1.0
     scores = (values - values.mean(axis=1, keepdims=True))[telling] / spread[telling]
     scores = scores.max(axis=0)
-    # Labellings that tie with the true one, up to rounding, count against it.
-    return TwoSampleResult(statistic, float(np.mean(scores >= scores[0] - 1e-3)))
+    # Draws that tie with the true value, up to rounding, count against it.
+    return float(np.mean(scores >= scores[0] - 1e-3))
 
 
 def on_one_scale(features: np.ndarray) -> np.ndarray:

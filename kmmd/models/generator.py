@@ -12,13 +12,10 @@ from kmmd.backend import Tensor, backend
 from kmmd.losses import MMDLoss
 from kmmd.models.autoencoder import Autoencoder
 from kmmd.models.base import ImageModel, code_layer
-from kmmd.models.quantiles import Quantiles
+from kmmd.models.quantiles import LEAST_ROWS, Quantiles
 from kmmd.support import checks
 from kmmd.support.registry import register
 from kmmd.training import datasets
-
-#: From fewer rows, the quantiles would describe single ones.
-LEAST_ROWS = 20
 
 
 @register
@@ -120,7 +117,14 @@ class Generator(ImageModel):
             ValueError: If `x` has another shape or range. For rows, also if a value is missing, if
                 there are under 20, or if a later fit has other ranges than the first.
         """
-        self._read_quantiles(x)
+        if self.max_value is None:
+            rows = self._rows(x)
+            if not self.quantiles.is_adapted:
+                self._adapt(rows)
+            elif len(rows) >= LEAST_ROWS:
+                ends, middle = self.quantiles.table.numpy(), np.median(rows.astype("float32"), 0)
+                fault = "lies outside the range of the first fit. Check the columns' order"
+                _refuse((middle < ends[0]) | (middle > ends[-1]), fault)
         return super().fit(x, *args, **kwargs)
 
     def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,13 +138,13 @@ class Generator(ImageModel):
         Returns:
             The loss.
         """
-        self._read_quantiles(x, is_whole=False)
+        if self.max_value is None:
+            rows = self._rows(x)
+            if not self.quantiles.is_adapted:
+                self._adapt(rows)
         return super().train_on_batch(x, *args, **kwargs)
 
-    def _read_quantiles(self, x: Any, *, is_whole: bool = True) -> None:
-        """Check the rows, and learn from the first ones that come. One batch may lie anywhere."""
-        if self.max_value is not None:
-            return
+    def _rows(self, x: Any) -> np.ndarray:
         if datasets.yields_batches(x):
             x = np.concatenate([keras.tree.flatten(each)[0] for each in datasets.first_batches(x)])
         rows = checks.numeric("x", x).astype(float)
@@ -148,17 +152,15 @@ class Generator(ImageModel):
             shape = f"(rows, {self.image_shape[0]})"
             raise ValueError(f"`x` must have the shape {shape}. Received: {rows.shape}")
         checks.every_row("x", np.abs(rows) < 1e38, "finite numbers", rows)
-        if not self.quantiles.is_adapted:
-            if len(rows) < LEAST_ROWS:
-                raise ValueError(f"`x` must have {LEAST_ROWS} rows or more. Received: {len(rows)}")
-            sizes = np.abs(rows).max(axis=0)
-            is_lost = (rows.std(axis=0) < 1e-6 * sizes) & (np.ptp(rows, axis=0) > 1e-12 * sizes)
-            _refuse(is_lost, "varies too little for float32 to tell. Subtract its mean first")
-            self.quantiles.adapt(rows.astype("float32"))
-        elif is_whole and len(rows) >= LEAST_ROWS:
-            table, middle = self.quantiles.table.numpy(), np.median(rows.astype("float32"), axis=0)
-            is_outside = (middle < table[0]) | (middle > table[-1])
-            _refuse(is_outside, "lies outside the range of the first fit. Check the columns' order")
+        return rows
+
+    def _adapt(self, rows: np.ndarray) -> None:
+        if len(rows) < LEAST_ROWS:
+            raise ValueError(f"`x` must have {LEAST_ROWS} rows or more. Received: {len(rows)}")
+        sizes = np.abs(rows).max(axis=0)
+        is_lost = (rows.std(axis=0) < 1e-6 * sizes) & (np.ptp(rows, axis=0) > 1e-12 * sizes)
+        _refuse(is_lost, "varies too little for float32 to tell. Subtract its mean first")
+        self.quantiles.adapt(rows.astype("float32"))
 
     def call(self, h: Tensor) -> Tensor:
         """Makes an image of each draw.

@@ -12,6 +12,8 @@ from kmmd.support.warning import warn
 
 #: The quantiles that are kept of each column. It is a power of 2, for the bisection.
 QUANTILES = 512
+#: From fewer rows, the quantiles would describe single ones.
+LEAST_ROWS = 20
 #: The kinds of column: any real number, a whole one, or only a value that many rows have.
 REAL, WHOLE, FEW_VALUES = 1.0, 2.0, 3.0
 #: A column with at most this many values holds categories. Losing this share of its rows is told.
@@ -41,7 +43,14 @@ class Quantiles(keras.layers.Layer):
 
     def adapt(self, rows: np.ndarray) -> None:
         """Keep each column's quantiles, and its kind."""
-        table, kinds = zip(*map(_described, rows.T, range(self.columns)), strict=True)
+        from kmmd.evidence import arrays, copies  # they load pandas
+
+        # One person's repeated row must not pass for a value that many share.
+        same = arrays.distinct_rows(rows)
+        distinct = rows[np.unique(same, return_index=True)[1]]
+        are_copied = LEAST_ROWS <= len(distinct) < len(rows) and copies.are_too_varied(distinct)
+        units = same if are_copied else None
+        table, kinds = zip(*(_described(x, i, units) for i, x in enumerate(rows.T)), strict=True)
         self.table.assign(np.transpose(table))
         self.kinds.assign(np.array(kinds, "float32"))
 
@@ -50,8 +59,17 @@ class Quantiles(keras.layers.Layer):
         shares = (1 + ops.erf(ops.cast(scores, "float32") / 2**0.5)) / 2
         place = ops.clip(shares * QUANTILES - 0.5, 0, QUANTILES - 1)
         below = ops.cast(ops.minimum(ops.floor(place), QUANTILES - 2), "int32")
-        low, high = (ops.take_along_axis(self.table, below + i, axis=0) for i in (0, 1))
-        rows = low + (place - ops.cast(below, "float32")) * (high - low)
+        before, low, high, after = (
+            ops.take_along_axis(self.table, ops.clip(below + i, 0, QUANTILES - 1), axis=0)
+            for i in (-1, 0, 1, 2)
+        )
+        # No row may lie in the gap beside a value that many have, such as an amount of 0.
+        is_gap = ops.logical_or(
+            ops.logical_and(below > 0, ops.equal(before, low)),
+            ops.logical_and(below < QUANTILES - 2, ops.equal(high, after)),
+        )
+        share = place - ops.cast(below, "float32")
+        rows = ops.where(is_gap, ops.where(share < 0.5, low, high), low + share * (high - low))
         rows = ops.where(ops.equal(self.kinds, WHOLE), ops.round(rows), rows)
         return ops.where(ops.equal(self.kinds, FEW_VALUES), low, rows)
 
@@ -76,20 +94,21 @@ class Quantiles(keras.layers.Layer):
         return {**super().get_config(), "columns": self.columns}
 
 
-def _described(column: np.ndarray, index: int) -> tuple[np.ndarray, float]:
+def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, float]:
     """Quantiles from which no row's value can be worked out, and the column's kind."""
     from kmmd.support import anonymity  # it loads pandas
 
-    is_shared, distinct = anonymity.is_shared(column), len(np.unique(column))
-    is_category = distinct <= min(_MOST_CATEGORIES, len(column) / 2)
+    is_shared, distinct = anonymity.is_shared(column, units), len(np.unique(column))
+    is_whole = not np.any(column % 1)
+    is_category = is_whole and distinct <= min(_MOST_CATEGORIES, len(column) / 2)
     if is_category and (lost := 1 - is_shared.mean()) > _NOTABLE_LOSS:
         warn(
             f"In the column {index}, {lost:.0%} of the rows have a value that under "
             f"{anonymity.LEAST_UNITS} rows share. Such values are not kept, so give more rows."
         )
     # The mean of some categories is no category.
-    kept = column[is_shared] if is_category and is_shared.any() else column
-    values, kind = anonymity.shared_values(kept.astype(float)), FEW_VALUES
+    kept = np.where(is_shared, column, np.nan) if is_category and is_shared.any() else column
+    values, kind = anonymity.shared_values(kept.astype(float), units), FEW_VALUES
     if not np.isin(values, column[is_shared]).all():
-        kind = REAL if np.any(column % 1) else WHOLE
+        kind = WHOLE if is_whole else REAL
     return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"), kind

@@ -11,6 +11,7 @@ import pandas as pd
 LEAST_UNITS = 8
 #: With fewer units in a column, those that a split sets aside may number under 8.
 _SPARSE_UNITS = 16 * LEAST_UNITS
+_FAR = 3
 
 
 def is_shared(values: Any, units: np.ndarray | None = None) -> np.ndarray:
@@ -36,18 +37,38 @@ def are_enough(is_chosen: np.ndarray, units: np.ndarray | None = None) -> bool:
     return bool(count >= min(LEAST_UNITS, len(is_chosen)))
 
 
+def rounded(values: Any, spreads: Any, toward: Any = np.round) -> np.ndarray:
+    """On a grid whose step is the largest power of 2 within `spreads`. A spread of 0 has none."""
+    steps = 2 ** np.floor(np.log2(np.where(spreads > 0, spreads, 1.0)))
+    return np.where(spreads > 0, toward(values / steps) * steps, values)
+
+
+def without_heavy_units(units: np.ndarray) -> np.ndarray:
+    """The places of rows among which no unit has over an eighth, so that a mean is not its own."""
+    _, owners, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    most = sizes.max()
+    if len(sizes) >= LEAST_UNITS:
+        # Where k units are cut, all the others share the remaining 8 - k eighths.
+        others = len(units) - np.r_[0, np.sort(sizes)[::-1][: LEAST_UNITS - 1].cumsum()]
+        most = np.min(others // np.arange(LEAST_UNITS, 0, -1))
+    order = np.random.default_rng(0).permutation(len(units))
+    return np.sort(order[pd.Series(order).groupby(owners[order]).cumcount() < most])
+
+
 def without_lone_values(matrix: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
     """The numbers to learn from: those in which no mean or spread can give one unit's value away.
 
     A sum gives a value away if the value dwarfs all others, or if all others are known, as in a
     column of zeros with one income. So does the difference of two sums over a sparse column, which
-    therefore holds only its `shared_values`. Most columns have no such value, and stay as they are.
+    therefore holds only means of 8 units. Most columns have no such value, and stay as they are.
     """
     result = matrix
     for index in range(matrix.shape[1]):
         values = np.ascontiguousarray(matrix[:, index])
-        tame = _with_stand_ins if is_sparse(values, units) else _clipped
-        if not np.array_equal(tamed := tame(values, units), values, equal_nan=True):
+        tamed, is_rare = _top_coded(values, units)
+        if _is_sparse(tamed, is_rare, units):
+            tamed = _with_stand_ins(tamed, is_rare, units)
+        if not np.array_equal(tamed, values, equal_nan=True):
             result = matrix.copy() if result is matrix else result
             result[:, index] = tamed
     return result
@@ -62,17 +83,6 @@ def without_rare_columns(matrix: Any, units: np.ndarray | None = None) -> Any:
     return entries.tocsr()
 
 
-def is_sparse(values: np.ndarray, units: np.ndarray | None = None) -> bool:
-    """Whether a few units have values of their own, and what the others add to a sum is known."""
-    is_known = ~np.isnan(values)
-    is_rare = is_known & ~is_shared(values, units)
-    if not are_enough(is_rare, units):
-        return True
-    count = is_rare.sum() if units is None else len(pd.unique(units[is_rare]))
-    common = np.unique(values[is_known & ~is_rare])
-    return bool(count < _SPARSE_UNITS and len(common) <= 1 and is_rare.mean() < 0.5)
-
-
 def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
     """Sorted numbers with a column's distribution, of which any may be saved.
 
@@ -80,9 +90,10 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
     Where each unit has one row, those are neighbours. No row counts in two means, and no ordinary
     row in none, or a difference would tell its value. Straight lines join the means.
     """
-    shared = np.sort(_with_stand_ins(values, units))
+    values, is_rare = _top_coded(values, units)
+    shared = np.sort(_with_stand_ins(values, is_rare, units))
     shared = shared[~np.isnan(shared)]
-    is_mean = ~np.isin(shared, values[is_shared(values, units)])
+    is_mean = ~np.isin(shared, values[~is_rare])
     if is_mean.any():
         means, counts = np.unique(shared[is_mean], return_counts=True)
         middles = counts.cumsum() - counts // 2
@@ -90,11 +101,17 @@ def shared_values(values: np.ndarray, units: np.ndarray | None = None) -> np.nda
     return np.sort(shared)
 
 
-def _with_stand_ins(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    is_rare = ~np.isnan(values) & ~is_shared(values, units)
-    result = np.where(is_rare, np.nan, values)
-    # A far value would dwarf its mean, and its cut-off is a multiple of one unit's value.
-    rows = np.flatnonzero(is_rare & (_clipped(values, units) == values))
+def _is_sparse(values: np.ndarray, is_rare: np.ndarray, units: np.ndarray | None) -> bool:
+    """Whether a few units have values of their own, and what the others add to a sum is known."""
+    owners = np.arange(len(values)) if units is None else units
+    holders, common = len(pd.unique(owners[is_rare])), values[~is_rare & ~np.isnan(values)]
+    if holders < min(LEAST_UNITS, len(values)):
+        return holders > 0
+    return holders < min(_SPARSE_UNITS, len(pd.unique(owners)) / 2) and len(np.unique(common)) <= 1
+
+
+def _with_stand_ins(values: np.ndarray, is_rare: np.ndarray, units: np.ndarray | None) -> Any:
+    result, rows = np.where(is_rare, np.nan, values), np.flatnonzero(is_rare)
     owners = rows if units is None else units[rows]
     if len(pd.unique(owners)) >= LEAST_UNITS:
         result[rows] = _means(values[rows], owners)
@@ -121,15 +138,30 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return means[block][np.argsort(order)]
 
 
-def _clipped(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+def _top_coded(values: np.ndarray, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The values with no far one, which would dwarf any mean, and which of them are rare.
+
+    A value is far if it lies beyond the range whose ends enough units reach, by several times that
+    range's width. That side of the column is then cut off at a round number inside the range.
+    """
     is_known = ~np.isnan(values)
     if not are_enough(is_known, units):
-        return np.full_like(values, np.nan)
-    # Values are cut off one width beyond the range whose ends enough units reach.
-    lows = highs = values[is_known]
+        return np.full_like(values, np.nan), np.zeros_like(is_known)
+    lows = highs = known = values[is_known]
     if units is not None:
-        by_unit = pd.Series(lows).groupby(units[is_known])
+        by_unit = pd.Series(known).groupby(units[is_known])
         lows, highs = by_unit.min().to_numpy(), by_unit.max().to_numpy()
     rank = np.clip(len(lows) // 4, 1, LEAST_UNITS) - 1
     low, high = np.partition(lows, rank)[rank], -np.partition(-highs, rank)[rank]
-    return np.clip(values, low - (high - low), high + (high - low))
+    width, is_rare = float(high) - float(low), is_known & ~is_shared(values, units)
+
+    def cut_off(end: float, last: float, inward: Any) -> Any:
+        if abs(float(last) - float(end)) <= _FAR * width:
+            return last
+        return rounded(end, width / 32 if is_rare[values == end].any() else 0.0, inward)
+
+    cuts = cut_off(low, known.min(), np.ceil), cut_off(high, known.max(), np.floor)
+    if cuts == (known.min(), known.max()):
+        return values, is_rare
+    values = np.clip(values, *cuts).astype(values.dtype)
+    return values, is_known & ~is_shared(values, units)

@@ -149,8 +149,8 @@ def test_where_nothing_leaks_nothing_is_lost_and_few_rows_are_told():
         model.fit(x, x[:, 0] + 0.3 * x[:, 1] > 1.3, nuisance=status)
     scores = model.candidates_.score
     assert model.verdict_ == "undecided" and "would settle it" in model.reason_
-    assert scores[model.candidates_.chosen].item() >= scores[0]
-    new = random.normal(size=(100_000, 3))  # 495 validation rows have an error of 0.008
+    assert scores[model.candidates_.chosen].item() >= scores[0] > 0.97
+    new = random.normal(size=(100_000, 3))
     assert model.score(new, new[:, 0] + 0.3 * new[:, 1] > 1.3) > 0.97
 
 

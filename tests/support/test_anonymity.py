@@ -49,22 +49,52 @@ def test_each_row_counts_in_one_stand_in(seed, count, most_visits):
     units = np.repeat(np.arange(count), random.integers(1, most_visits + 1, count))
     values = 1.0 * random.permutation(len(units))
     nudged = values + 1e-3 * (np.arange(len(units)) == random.integers(len(units)))
-    before, after = (np.unique(anonymity._with_stand_ins(x, units)) for x in (values, nudged))
+    is_rare = np.ones(len(units), bool)
+    before, after = (
+        np.unique(anonymity._with_stand_ins(x, is_rare, units)) for x in (values, nudged)
+    )
     assert np.sum(before != after) == 1 and np.abs(before - after).max() < 1.001e-3 / 8
-    assert anonymity._with_stand_ins(values, None).sum() == pytest.approx(values.sum())
+    assert anonymity._with_stand_ins(values, is_rare, None).sum() == pytest.approx(values.sum())
 
 
 @given(seeds, st.integers(8, 100), st.sampled_from([0.0, np.nan]))
-def test_a_sparse_column_is_learnt_from_means_and_summarised_without_them(seed, count, rest):
+def test_a_sparse_column_is_learnt_from_means_and_summarised_in_round_numbers(seed, count, rest):
     column = np.r_[np.random.default_rng(seed).uniform(5000, 9000, count), np.full(300, rest)]
     learnt = anonymity.without_lone_values(column[:, None])[:, 0]
     assert anonymity.is_shared(learnt).all() and not np.isin(learnt, column[:count]).any()
-    assert set(population.summarise([Column("bonus")], column[:, None])["borders"][0]) <= {0}
+    borders = np.setdiff1d(population.summarise([Column("x")], column[:, None])["borders"][0], 0)
+    assert len(borders) and not np.any(borders % 8) and not np.isin(borders, learnt).any()
 
 
-def test_no_stand_in_is_a_multiple_of_the_value_that_sets_the_cut_off():
-    column = np.r_[np.zeros(300), 1234.56, 3000, 4100, 5200, 9000, 15000, 22000, 80000]
-    assert not anonymity.shared_values(column).any()
+@pytest.mark.parametrize("rest", [[0], [0, 100], np.linspace(0, 1, 300)])
+@pytest.mark.parametrize("more", [[], [500.5, 700.25]])
+def test_nothing_depends_on_the_exact_value_that_sets_the_cut_off(rest, more):
+    first, second = (
+        np.r_[np.resize(rest, 300), more, eighth, 3000, 4100, 5200, 9000, 15000, 22000, 80000]
+        for eighth in (1234.56, 1233.21)
+    )
+    learnt = [anonymity.without_lone_values(x[:, None])[:, 0] for x in (first, second)]
+    np.testing.assert_array_equal(*learnt)
+    np.testing.assert_array_equal(*map(anonymity.shared_values, (first, second)))
+    assert learnt[0].max() == 1216
+    np.testing.assert_array_equal(
+        anonymity.without_lone_values(learnt[0][:, None])[:, 0], learnt[0]
+    )
+
+
+def test_a_column_that_every_unit_has_now_and_then_is_not_sparse():
+    random, units = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    values = random.normal(100, 20, 20)[units] + random.normal(0, 3, len(units))
+    matrix = np.where(random.random(len(units)) < 0.6, np.nan, values)[:, None]
+    assert anonymity.without_lone_values(matrix, units) is matrix
+
+
+@given(st.lists(st.integers(1, 5) | st.integers(1, 500), min_size=8, max_size=40))
+def test_no_unit_keeps_over_an_eighth_of_the_rows_and_no_more_are_lost(sizes):
+    units = np.repeat(np.arange(len(sizes)), sizes)
+    most = max(x for x in range(1, 501) if 8 * x <= np.minimum(sizes, x).sum())
+    kept = np.bincount(units[anonymity.without_heavy_units(units)])
+    assert kept.tolist() == np.minimum(sizes, most).tolist()
 
 
 def test_an_encoding_is_the_same_for_rows_with_the_same_means():

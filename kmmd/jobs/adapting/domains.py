@@ -237,6 +237,8 @@ def _without_blank_columns(columns: list[Column], source: Any, target: Any) -> l
 
 
 def _to_learn_from(columns: list[Column], rows: Domain) -> Domain:
+    if rows.units is not None:
+        rows = rows.take(anonymity.without_heavy_units(rows.units))
     if columns:
         return rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
     return rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))

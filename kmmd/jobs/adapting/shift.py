@@ -4,9 +4,10 @@ import dataclasses
 
 import numpy as np
 from scipy import linalg, optimize, sparse, stats
+from sklearn.decomposition import TruncatedSVD
 from sklearn.metrics.pairwise import euclidean_distances
 
-from kmmd.evidence import arrays, splitting
+from kmmd.evidence import arrays, splitting, two_sample
 from kmmd.jobs.adapting import inputs, source_model
 from kmmd.jobs.adapting.domains import Domain
 
@@ -14,6 +15,8 @@ from kmmd.jobs.adapting.domains import Domain
 LEVEL = 0.01
 #: The test of the features takes this many rows of each domain at most, and this many draws.
 MOST_ROWS, DRAWS = 1000, 499
+#: Of wider inputs, the finer scales are tested on this many leading components.
+MOST_COLUMNS = 128
 #: A model may be too sure by this much on its own domain, so that is no sign of a shift.
 SURE_BY = 0.05
 
@@ -25,6 +28,8 @@ def features_test(source: Domain, target: Domain, ridge: float, seed: int) -> tu
     the source trains a model, whose outputs for the other half and the target are tested too.
     """
     mmd, of_inputs = mixture_test(source, target, seed)
+    if of_inputs <= 1 / (DRAWS + 1):  # no test can give less
+        return mmd, 2 * of_inputs
     source, target = source.sample(2 * MOST_ROWS, seed), target.sample(MOST_ROWS, seed)
     folds = splitting.folds([source.classes], source.units, 2, seed)
     seen, held = (source.take(np.flatnonzero(folds == fold)) for fold in (0, 1))
@@ -47,6 +52,7 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     If the target is such a mixture, what remains is a weighted sum of each row's deviation from its
     class's or the target's mean embedding, less the part that other shares can explain. The null
     distribution gives each unit's deviations a random sign, which is the wild bootstrap.
+    Those draws take the place of the permutations in `two_sample_test`.
     """
     # A sample may lack some class, so those that it has are numbered anew.
     source = dataclasses.replace(source, classes=np.unique(source.classes, return_inverse=True)[1])
@@ -55,11 +61,14 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     target = target.sample(MOST_ROWS, seed)
     sets = np.r_[source.classes, np.full(len(target), count)]
     units = np.unique(np.r_[source.unit_ids, -1 - target.unit_ids], return_inverse=True)[1]
-    gram, sizes = _gram(source, target), np.bincount(sets)
+    pooled = inputs.stacked(source.x, target.x)
+    scaled = pooled @ sparse.diags(inputs.scales(inputs.moments(pooled)[1]))
+    sizes = np.bincount(sets)
     means = np.eye(count + 1)[sets] / sizes  # each column averages over one set
     # Pairs of rows from one unit are left out, which makes the products unbiased.
     are_apart = units[:, None] != units
-    products = means.T @ (gram * are_apart) @ means / (means.T @ are_apart @ means + 1e-12)
+    gram = _gram(scaled) * are_apart
+    products = means.T @ gram @ means / (means.T @ are_apart @ means + 1e-12)
     shares = _nearest_mixture(products)
     contrast = np.r_[-shares, 1]
 
@@ -69,11 +78,14 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     signs -= means @ (sizes[:, None] * (means.T @ signs))
     weights = (means @ contrast)[:, None]
     inflation = np.sqrt(sizes / np.maximum(sizes - 1, 1))[sets, None]
-    sums = np.hstack([weights, weights * inflation * signs])
-    sums -= others @ linalg.lstsq(others.T @ gram @ others, others.T @ gram @ sums)[0]
-    squares = np.sum(sums * (gram @ sums), axis=0)
-    pvalue = np.mean(squares >= squares[0] * (1 - 1e-6))
-    return float(contrast @ products @ contrast), float(pvalue)
+    draws, toward = weights * inflation * signs, others.T @ gram
+    draws -= others @ linalg.lstsq(toward @ others, toward @ draws)[0]
+    sums = np.hstack([weights, draws]).astype("float32")
+    wide = np.sum(sums * (gram @ sums), axis=0)
+    order = random.permutation(len(sets))
+    finer = two_sample.finer_statistics(_points(scaled, seed)[order], sums[order], DRAWS + 1, seed)
+    pvalue = two_sample.pvalue_of_largest(np.vstack([wide, finer]))
+    return float(contrast @ products @ contrast), pvalue
 
 
 def shares_differ(of_source: np.ndarray, of_target: np.ndarray) -> bool:
@@ -97,13 +109,16 @@ def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
     return shares
 
 
-def _gram(source: Domain, target: Domain) -> np.ndarray:
-    """A Gaussian kernel on the standardised inputs, whose bandwidth is the usual distance."""
-    pooled = inputs.stacked(source.x, target.x)
-    squares = euclidean_distances(
-        pooled @ sparse.diags(inputs.scales(inputs.moments(pooled)[1])), squared=True
-    )
+def _gram(scaled: inputs.Matrix) -> np.ndarray:
+    """A Gaussian kernel whose bandwidth is the usual distance."""
+    squares = euclidean_distances(scaled, squared=True)
     return np.exp(-squares / (squares.mean() or 1), dtype=float)
+
+
+def _points(scaled: inputs.Matrix, seed: int) -> np.ndarray:
+    if scaled.shape[1] > MOST_COLUMNS:
+        scaled = TruncatedSVD(MOST_COLUMNS, n_iter=1, random_state=seed).fit_transform(scaled)
+    return arrays.centred(two_sample.on_one_scale(inputs.dense(scaled)))
 
 
 def _nearest_mixture(products: np.ndarray) -> np.ndarray:

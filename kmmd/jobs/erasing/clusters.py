@@ -43,7 +43,9 @@ def find(training: Rows, components: Encoder, seed: int) -> Clusters:
     if not (is_kept := anonymity.is_shared(cells, units)).any():
         cells, is_kept = 0 * cells, ~is_kept
     distinct, numbers = np.unique(cells[is_kept], axis=0, return_inverse=True)
-    return {"centres": means(matrix[rows[is_kept]], numbers), "ids": distinct[:, 0]}
+    owners = rows if units is None else units
+    centres = _centres(matrix[rows[is_kept]], numbers, owners[is_kept])
+    return {"centres": centres, "ids": distinct[:, 0]}
 
 
 def assign(clusters: Clusters, matrix: np.ndarray, groups: np.ndarray) -> Categories:
@@ -72,6 +74,14 @@ def main_ones(clusters: Clusters, rows: Rows) -> Clusters | None:
     is_kept = (is_shared | (shares >= LARGE))[clusters["ids"]]
     distinct, numbers = np.unique(clusters["ids"][is_kept], return_inverse=True)
     return {"centres": clusters["centres"][is_kept], "ids": numbers} if len(distinct) > 1 else None
+
+
+def _centres(matrix: np.ndarray, cells: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Each cell's mean over its units. It is rounded, since one row alone may use some column."""
+    pairs, numbers = np.unique(np.c_[cells, units], axis=0, return_inverse=True)
+    of_units = means(matrix, numbers)
+    centres = means(of_units, pairs[:, 0])
+    return anonymity.rounded(centres, (of_units - centres[pairs[:, 0]]).std(axis=0) / 2)
 
 
 def _aligned(points: np.ndarray, groups: np.ndarray) -> np.ndarray:

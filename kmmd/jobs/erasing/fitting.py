@@ -128,6 +128,7 @@ def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -
         require_groups(rows, list(are_numbers), "The rows")
         share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows)) if share is None else share
         parts = splitting.split(splitting.in_own_order(splitting.with_copies(rows)), share, seed)
+    parts = [splitting.without_heavy_units(parts[0]), *parts[1:]]
     if len(parts[0]) <= columns:
         raise ValueError(
             f"X has too few rows for its {columns:,} columns: {len(rows):,} "

@@ -72,7 +72,8 @@ def fit(options: Any, rows: Rows, task_of: Callable[[Rows], tuple[Task, Rows]], 
     if share is None:
         usual = min(np.clip(4000 / len(rows), 0.2, 0.33), MOST_VALIDATION_ROWS / len(rows))
         share = usual if rows.named else 0.15
-    parts = splitting.split(rows, share, seed)
+    seen, held = splitting.split(rows, share, seed)
+    parts = splitting.without_heavy_units(seen), held
     columns = schema.infer(parts[0].features, parts[0].units)
     seen, held = (each.replace(features=schema.as_matrix(columns, each.features)) for each in parts)
     for each in (seen, held) if rows.named else ():

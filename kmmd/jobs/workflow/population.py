@@ -1,11 +1,11 @@
 """A summary of the rows that a model expects, and a test of new rows against it.
 
 The summary holds no row. It has counts of each column's ranges or categories, and the rows' mean
-embedding under a Gaussian kernel, in random Fourier features. The squared distance between two such
-means is the squared MMD.
+embedding under a wide Gaussian kernel and a fine one, in random Fourier features. The squared
+distance between two such means is the squared MMD.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ from kmmd.support import anonymity
 #: The chance that unchanged rows seem to have moved. The MMD and the columns each get half of it.
 FALSE_ALARMS = 0.02
 _RANGES, _FREQUENCIES = 10, 128
+#: The bandwidths of the wide kernel and of the fine one, over the usual distance between rows.
+#: A finer one would see no more, since a number counts only by its range.
+_BANDWIDTHS = np.array([[1, 1 / 2], [1 / 4, 1 / 8]])
 _MOST_SUMMARISED = 10**7  # cells
 _BATCH = 20_000
 #: A value lies on a border if it is within this share of the way to the next one.
@@ -32,8 +35,8 @@ class Drift(NamedTuple):
 
     Attributes:
         found: Whether chance cannot explain the MMD, or some column's change.
-        mmd: The squared MMD between the two sets of rows.
-        pvalue: The chance of so large a one with no difference.
+        mmd: The squared MMD between the two sets of rows, under a wide kernel.
+        pvalue: The chance that like rows would seem to differ as much, at some scale.
         columns: The names of the columns that moved, with the largest change first.
         table: For every column, its `change`, `pvalue` and whether it `moved`. The change is the
             largest difference in the share of rows under a value, in a category, or with no value.
@@ -63,23 +66,25 @@ def summarise(columns: Sequence[Column], matrix: np.ndarray) -> dict[str, Any]:
     ]
     summary: dict[str, Any] = {"rows": len(matrix), "borders": borders}
     summary["counts"] = _counts(columns, borders, matrix)
-    total, products = np.zeros(2 * _FREQUENCIES), np.zeros((2 * _FREQUENCIES,) * 2)
-    for start in range(0, len(matrix), _BATCH):
-        embedded = _embedded(summary, matrix[start : start + _BATCH]).astype(float)
-        total, products = total + embedded.sum(axis=0), products + embedded.T @ embedded
-    mean = total / len(matrix)
-    variances = np.linalg.eigvalsh(products / len(matrix) - np.outer(mean, mean))
-    return summary | {"mean": mean, "variances": variances.clip(0)}
+    total, products = np.zeros((2, 2 * _FREQUENCIES)), np.zeros((2, *(2 * _FREQUENCIES,) * 2))
+    for batch in _embedded(summary, matrix, len(_BANDWIDTHS)):
+        batch = batch.astype(float)
+        total, products = total + batch.sum(axis=1), products + batch.transpose(0, 2, 1) @ batch
+    means = total / len(matrix)
+    variances = np.linalg.eigvalsh(products / len(matrix) - means[:, None] * means[..., None])
+    # A kernel under which a row has few neighbours would describe single rows, and see nothing.
+    kernels = 2 if len(matrix) * np.square(means[1]).sum() >= anonymity.LEAST_UNITS else 1
+    return summary | {"mean": means[:kernels], "variances": variances[:kernels].clip(0)}
 
 
 def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray) -> Drift:
     """For independent new rows, as `schema.as_matrix` gives them."""
-    batches = (matrix[start : start + _BATCH] for start in range(0, len(matrix), _BATCH))
-    mean = sum(_embedded(summary, batch).sum(axis=0, dtype=float) for batch in batches) / len(
-        matrix
-    )
-    mmd = float(np.square(mean - summary["mean"]).sum())
-    pvalue = _chance_of(mmd, summary["variances"] * (1 / summary["rows"] + 1 / len(matrix)))
+    # A summary of format 4 or earlier has the wide kernel alone.
+    means, variances = np.atleast_2d(summary["mean"], summary["variances"])
+    total = sum(batch.sum(axis=1, dtype=float) for batch in _embedded(summary, matrix, len(means)))
+    mmds = np.square(total / len(matrix) - means).sum(axis=1)
+    chances = map(_chance_of, mmds, variances * (1 / summary["rows"] + 1 / len(matrix)))
+    mmd, pvalue = float(mmds[0]), min(len(means) * min(chances), 1.0)
 
     counts = zip(summary["counts"], _counts(columns, summary["borders"], matrix), strict=True)
     changes = [_change(*each, column) for each, column in zip(counts, columns, strict=True)]
@@ -111,11 +116,23 @@ def _chance_of(mmd: float, variances: np.ndarray) -> float:
 
 
 def _borders(values: np.ndarray) -> np.ndarray:
-    if anonymity.is_sparse(values):  # the model has means of nearly the same few rows
-        values = values[anonymity.is_shared(values)]
+    """Quantiles, of which those that are means are rounded to a fraction of the way to the next.
+
+    The model holds means of nearly the same rows, and an exact difference would tell one's value.
+    """
     shared = thinned(anonymity.shared_values(values), _RANGES)
-    places = np.linspace(0, 1, _RANGES + 1)
-    return np.unique(np.quantile(shared, places, method="nearest")) if len(shared) else shared
+    if not len(shared):
+        return shared
+    borders = np.unique(np.quantile(shared, np.linspace(0, 1, _RANGES + 1), method="nearest"))
+    gaps = _gaps(borders) if len(borders) > 1 else np.abs(borders)
+    is_exact = np.isin(borders, values[anonymity.is_shared(values)])
+    return anonymity.rounded(borders, np.where(is_exact, 0, gaps / 2))
+
+
+def _gaps(borders: np.ndarray) -> np.ndarray:
+    """From each border to the nearest other."""
+    gaps = np.diff(borders.astype(float), prepend=-np.inf, append=np.inf)
+    return np.minimum(gaps[:-1], gaps[1:])
 
 
 def _bins(values: np.ndarray, borders: np.ndarray | None) -> np.ndarray:
@@ -123,10 +140,7 @@ def _bins(values: np.ndarray, borders: np.ndarray | None) -> np.ndarray:
     if borders is None:
         return np.nan_to_num(values).astype(int)
     borders = borders.astype(float)
-    gaps = np.diff(borders, prepend=-np.inf, append=np.inf)
-    reach = _ROUNDING * np.minimum(gaps[:-1], gaps[1:])
-    if len(borders) == 1:
-        reach = 1e-5 * (1 + np.abs(borders))
+    reach = _ROUNDING * _gaps(borders) if len(borders) > 1 else 1e-5 * (1 + np.abs(borders))
     return np.where(np.isnan(values), 0, 1 + arrays.bins(values, borders, reach))
 
 
@@ -138,8 +152,16 @@ def _counts(columns: Sequence[Column], borders: list[Any], matrix: np.ndarray) -
     return counts
 
 
-def _embedded(summary: dict[str, Any], matrix: np.ndarray) -> np.ndarray:
-    """The Fourier features of each row, with a number as its rank and a category as one-hot."""
+def _embedded(summary: dict[str, Any], matrix: np.ndarray, kernels: int) -> Iterator[np.ndarray]:
+    """For each batch of rows, their Fourier features under each kernel."""
+    widths = np.tile(_BANDWIDTHS[:kernels, None], _FREQUENCIES // 2).astype("float32")
+    for start in range(0, len(matrix), _BATCH):
+        phases = _phases(summary, matrix[start : start + _BATCH]) / widths
+        yield np.dstack([np.cos(phases), np.sin(phases)]) / np.float32(_FREQUENCIES**0.5)
+
+
+def _phases(summary: dict[str, Any], matrix: np.ndarray) -> np.ndarray:
+    """Random projections of each row, with a number as its rank and a category as one-hot."""
     random = np.random.RandomState(0)  # its numbers are the same in every release of NumPy
     columns = matrix.shape[1]
     ranks, phases = (
@@ -156,9 +178,7 @@ def _embedded(summary: dict[str, Any], matrix: np.ndarray) -> np.ndarray:
             middles = (np.cumsum(counts) - counts / 2) / counts.sum()
             ranks[:, index] = 12**0.5 * middles[bins]
     phases += ranks @ random.normal(size=(columns, _FREQUENCIES)).astype("float32")
-    # Two bandwidths: the usual distance between rows, and half of it.
-    phases *= np.resize([1, 2], _FREQUENCIES) / np.sqrt(2 * columns)
-    return np.hstack([np.cos(phases), np.sin(phases)]) / np.float32(_FREQUENCIES**0.5)
+    return phases / np.float32(2 * columns) ** 0.5
 
 
 def _change(old: np.ndarray, new: np.ndarray, column: Column) -> tuple[float, float]:

@@ -48,6 +48,11 @@ def split(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
     return rows.take(kept), rows.take(held)
 
 
+def without_heavy_units(rows: Rows) -> Rows:
+    """The rows to learn from, of which no unit has so many that the model would describe it."""
+    return rows if rows.units is None else rows.take(anonymity.without_heavy_units(rows.units))
+
+
 def with_copies(rows: Rows) -> Rows:
     """The same rows, with each set of copies as one unit."""
     if rows.copies is not None or not pd.Series(digests(rows.features)).duplicated().any():
