@@ -55,18 +55,26 @@ def without_heavy_units(units: np.ndarray) -> np.ndarray:
     return np.sort(order[pd.Series(order).groupby(owners[order]).cumcount() < most])
 
 
-def without_lone_values(matrix: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
+def without_lone_values(
+    matrix: np.ndarray, units: np.ndarray | None = None, *, to_judge: bool = False
+) -> np.ndarray:
     """The numbers to learn from: those in which no mean or spread can give one unit's value away.
 
     A sum gives a value away if the value dwarfs all others, or if all others are known, as in a
     column of zeros with one income. So does the difference of two sums over a sparse column, which
     therefore holds only means of 8 units. Most columns have no such value, and stay as they are.
+
+    Args:
+        to_judge: Whether the rows only judge a model. Means could hide its leak, so a sparse
+            column then keeps its values, if 8 units have such.
     """
     result = matrix
     for index in range(matrix.shape[1]):
         values = np.ascontiguousarray(matrix[:, index])
         tamed, is_rare = _top_coded(values, units)
-        if _is_sparse(tamed, is_rare, units):
+        if is_rare.any() and (
+            not are_enough(is_rare, units) or (not to_judge and _is_sparse(tamed, is_rare, units))
+        ):
             tamed = _with_stand_ins(tamed, is_rare, units)
         if not np.array_equal(tamed, values, equal_nan=True):
             result = matrix.copy() if result is matrix else result
@@ -105,8 +113,6 @@ def _is_sparse(values: np.ndarray, is_rare: np.ndarray, units: np.ndarray | None
     """Whether a few units have values of their own, and what the others add to a sum is known."""
     owners = np.arange(len(values)) if units is None else units
     holders, common = len(pd.unique(owners[is_rare])), values[~is_rare & ~np.isnan(values)]
-    if holders < min(LEAST_UNITS, len(values)):
-        return holders > 0
     return holders < min(_SPARSE_UNITS, len(pd.unique(owners)) / 2) and len(np.unique(common)) <= 1
 
 

@@ -158,10 +158,12 @@ def _uncompared(rows: Rows) -> set[Any]:
 
 
 def _matrices(columns: list[Column], parts: Sequence[Rows]) -> list[np.ndarray]:
-    """The numbers to learn from, with the first part's means for missing values."""
-    matrix = np.concatenate([schema.as_matrix(columns, part.features) for part in parts])
+    """The numbers to learn from and to judge by, with the first part's means for missing values."""
+    given = np.concatenate([schema.as_matrix(columns, part.features) for part in parts])
     units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
-    matrix, seen = schema.to_learn_from(columns, matrix, units), len(parts[0])
+    matrix, seen = anonymity.without_lone_values(given, units), len(parts[0])
+    if matrix is not given:
+        matrix[seen:] = anonymity.without_lone_values(given, units, to_judge=True)[seen:]
     for column in np.flatnonzero(np.isnan(matrix).any(axis=0)):
         is_blank = np.isnan(matrix[:, column])
         if anonymity.are_enough(~is_blank[:seen], parts[0].units):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kmmd.evidence import gauge
-from kmmd.evidence.leak import Leak
 from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
 from kmmd.jobs.erasing import fitting, neighbours, preserving, search
@@ -114,27 +113,25 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> t
         training, test = training.over_all_classes(), test.over_all_classes()
     fitting.require_groups(test, list(known), "The test rows")
     test.warn_of_small_groups()
+    # The figures and the pictures would show a lone value. One that training shares is not lone.
+    matrix = np.concatenate([training.features, test.features])
+    units = None if test.units is None else np.r_[training.units, test.units]
+    matrix = np.nan_to_num(without_lone_values(matrix, units, to_judge=True), copy=False)
+    training = training.replace(features=matrix[: len(training)])
+    test = test.replace(features=matrix[len(training) :])
+    encoder = model.autoencoder().encoder
     leak = search.measure(model.autoencoder(), test, training)
     judged = search.judge(leak, model.max_leak, test, training, model.lost_, not model.preserved_)
     if not judged.is_met:
         judged = dataclasses.replace(judged, reason=judged.reason + model.advice_)
 
-    # The leak is that of the rows as they are. A lone value would dominate the other figures.
-    seen, shown = (
-        rows.replace(features=np.nan_to_num(without_lone_values(rows.features)))
-        for rows in (training, test)
-    )
+    def measured(seen: Any, new: Any, own: Any) -> Measured:
+        overall = test.classes and gauge.measure(new, test.over_all_classes(), search.SCREENING)
+        near = neighbours.share_kept(test.features, new, finest_groups(test))
+        return Measured(new, own, overall, near, preserving.scores(seen, known, new, truth))
 
-    def measured(coded: Any, own: Leak) -> Measured:
-        overall = test.classes and gauge.measure(
-            coded(test.features), test.over_all_classes(), search.SCREENING
-        )
-        new = coded(shown.features)
-        near = neighbours.share_kept(shown.features, new, finest_groups(test))
-        scores = preserving.scores(coded(seen.features), known, new, truth)
-        return Measured(new, own, overall, near, scores)
-
-    before = measured(np.asarray, gauge.measure(test.features, test, search.SCREENING))
-    after = measured(model.autoencoder().encoder, leak)
-    alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(shown)
+    given = gauge.measure(test.features, test, search.SCREENING)
+    before = measured(training.features, test.features, given)
+    after = measured(encoder(training.features), encoder(test.features), leak)
+    alone, kept = preserving.only_in_one_group(training, known), model.autoencoder().kept(test)
     return Report(model, test, before, after, kept, alone, judged, warnings), known_groups(training)

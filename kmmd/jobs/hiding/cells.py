@@ -64,6 +64,13 @@ class Scorers(keras.layers.Layer):
         parts = [ops.softmax(task) if self.outputs > 1 else task]
         return ops.concatenate([*parts, ops.softmax(groups)], axis=-1) if self.groups else parts[0]
 
+    def rescale(self, factor: float, offsets: np.ndarray) -> None:
+        """Multiply the task's logits by `factor`, and add an offset to each."""
+        factors = np.r_[np.full(self.outputs, factor), np.ones(self.groups)].astype("float32")
+        offsets = np.pad(offsets, (0, self.groups)).astype("float32")
+        self.head.assign(self.head * factors)
+        self.head_bias.assign(self.head_bias * factors + offsets)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.towers, self.outputs + self.groups
 

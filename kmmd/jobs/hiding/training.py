@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from keras import ops
+from scipy import optimize, special
 
 from kmmd.backend import Tensor
 from kmmd.evidence import verdict
@@ -74,6 +75,9 @@ def train(problem: Problem, label: str | None) -> Trained:
     scoring = network.chain(rows.features.shape[1], [problem.encoding, scorers], "scoring")
     known = np.c_[rows.target, joint, folds].astype("float32")
     history = _fit(problem, scoring, known, _loss(problem.task, possible), label)
+    if problem.task.outputs > 1:
+        unseen = scores_of(scoring, rows.features)[np.arange(count), folds, : problem.task.outputs]
+        scorers.rescale(*_calibration(unseen, rows))
     return Trained(scoring, folds, history)
 
 
@@ -113,6 +117,25 @@ def _fit(
             shuffle=False,
             verbose=0,
         ).history
+
+
+def _calibration(chances: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
+    """The factor on the logits, and each class's offset, under which the labels are likeliest.
+
+    The decay leaves the scorers of a small table too unsure, so they would miss a rare class.
+    """
+    logits, weights = np.log(chances.astype(float) + 1e-12), rows.sample_weight[:, None]
+    truth = np.arange(logits.shape[1]) == rows.target[:, None]
+
+    def cost(change: np.ndarray) -> tuple[float, np.ndarray]:
+        """With a normal prior on each change, which keeps it finite where the classes lie apart."""
+        logs = special.log_softmax((1 + change[0]) * logits + change[1:], axis=1)
+        errors = weights * (np.exp(logs) - truth)
+        gradient = np.r_[np.sum(errors * logits), errors.sum(axis=0)]
+        return change @ change / 2 - np.sum(weights * truth * logs), gradient + change
+
+    change = optimize.minimize(cost, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").x
+    return 1 + change[0], change[1:]
 
 
 def _loss(task: Task, possible: np.ndarray) -> Any:
