@@ -151,7 +151,7 @@ def test_where_nothing_leaks_nothing_is_lost_and_few_rows_are_told():
     assert model.verdict_ == "undecided" and "would settle it" in model.reason_
     assert scores[model.candidates_.chosen].item() >= scores[0] > 0.97
     new = random.normal(size=(100_000, 3))
-    assert model.score(new, new[:, 0] + 0.3 * new[:, 1] > 1.3) > 0.97
+    assert model.score(new, new[:, 0] + 0.3 * new[:, 1] > 1.3) > 0.985
 
 
 def test_a_fitted_estimator_keeps_no_rows_and_displays_at_once(fitted):

@@ -122,7 +122,8 @@ def _fit(
 def _calibration(chances: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
     """The factor on the logits, and each class's offset, under which the labels are likeliest.
 
-    The decay leaves the scorers of a small table too unsure, so they would miss a rare class.
+    The decay leaves the scorers of a small table too unsure, so they would miss a rare class. They
+    stay as they are unless the change mends more decisions than chance explains.
     """
     logits, weights = np.log(chances.astype(float) + 1e-12), rows.sample_weight[:, None]
     truth = np.arange(logits.shape[1]) == rows.target[:, None]
@@ -135,6 +136,12 @@ def _calibration(chances: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
         return change @ change / 2 - np.sum(weights * truth * logs), gradient + change
 
     change = optimize.minimize(cost, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").x
+    before, after = (
+        each.argmax(axis=1) == rows.target
+        for each in (logits, (1 + change[0]) * logits + change[1:])
+    )
+    if after.sum() - before.sum() <= 2 * np.sum(after != before) ** 0.5:
+        change[:] = 0
     return 1 + change[0], change[1:]
 
 
