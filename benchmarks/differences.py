@@ -11,8 +11,8 @@ Pair = tuple[np.ndarray, np.ndarray]
 ROWS = 200
 
 
-def normal(random: Random, columns: int) -> Pair:
-    return random.normal(size=(ROWS, columns)), random.normal(size=(ROWS, columns))
+def normal(random: Random, columns: int, rows: int = ROWS) -> Pair:
+    return random.normal(size=(rows, columns)), random.normal(size=(rows, columns))
 
 
 def mixture(random: Random) -> Pair:
@@ -53,9 +53,9 @@ def ripples(random: Random) -> Pair:
     return x, y[2 * random.random(len(y)) < 1 + np.sin(12 * np.pi * y).prod(axis=1)][:ROWS]
 
 
-def blobs(random: Random) -> Pair:
+def blobs(random: Random, rows: int = ROWS) -> Pair:
     """Nine clusters, within which the second sample's columns are correlated."""
-    (x, y), centres = normal(random, 2), 10 * random.integers(3, size=(2, ROWS, 2))
+    (x, y), centres = normal(random, 2, rows), 10 * random.integers(3, size=(2, rows, 2))
     return x + centres[0], y @ np.linalg.cholesky([[1, 0.85], [0.85, 1]]).T + centres[1]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import harness
 import numpy as np
-from differences import DIFFERENCES, Random
+from differences import DIFFERENCES, Random, blobs
 from matplotlib.figure import Figure
 from samples import two_samples
 from two_sample_peers import LEVEL, mmd_agg, mmd_fuse
@@ -66,6 +66,9 @@ def power(trials: int, tests: dict[str, Callable[..., bool]] = TESTS) -> None:
 
 def jobs(trials: int) -> None:
     power(trials, {"adapt": of_adapt, "check": of_check})
+    pairs = (blobs(np.random.default_rng(seed), 3000) for seed in range(trials))
+    found = [of_check(x, y, 0, 0) for x, y in pairs]
+    print(f"\nWith 3000 rows, check finds the correlation within clusters in {np.mean(found):.0%}.")
 
 
 def level(trials: int) -> None:

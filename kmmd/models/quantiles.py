@@ -18,6 +18,8 @@ LEAST_ROWS = 20
 REAL, WHOLE, FEW_VALUES = 1.0, 2.0, 3.0
 #: A column with at most this many values holds categories. Losing this share of its rows is told.
 _MOST_CATEGORIES, _NOTABLE_LOSS = 20, 0.05
+#: A row that makes up this share of a table, such as one of zeros, is nobody's own.
+_USUAL = 0.05
 
 
 @register
@@ -43,13 +45,7 @@ class Quantiles(keras.layers.Layer):
 
     def adapt(self, rows: np.ndarray) -> None:
         """Keep each column's quantiles, and its kind."""
-        from kmmd.evidence import arrays, copies  # they load pandas
-
-        # One person's repeated row must not pass for a value that many share.
-        same = arrays.distinct_rows(rows)
-        distinct = rows[np.unique(same, return_index=True)[1]]
-        are_copied = LEAST_ROWS <= len(distinct) < len(rows) and copies.are_too_varied(distinct)
-        units = same if are_copied else None
+        units = _people(rows)
         table, kinds = zip(*(_described(x, i, units) for i, x in enumerate(rows.T)), strict=True)
         self.table.assign(np.transpose(table))
         self.kinds.assign(np.array(kinds, "float32"))
@@ -92,6 +88,19 @@ class Quantiles(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "columns": self.columns}
+
+
+def _people(rows: np.ndarray) -> np.ndarray | None:
+    """A number for each row, which its repeats share, so that they do not pass for many people."""
+    from kmmd.evidence import arrays, copies  # they load pandas
+
+    same = arrays.distinct_rows(rows)
+    distinct = rows[np.unique(same, return_index=True)[1]]
+    may_be_copied = rows.shape[1] > 1 and LEAST_ROWS <= len(distinct) < len(rows)
+    if not (may_be_copied and copies.are_too_varied(distinct)):
+        return None
+    is_usual = np.bincount(same)[same] > _USUAL * len(rows)
+    return np.where(is_usual, len(distinct) + np.arange(len(rows)), same)
 
 
 def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, float]:

@@ -128,3 +128,22 @@ def test_herded_rows_are_nearer_to_all_rows_than_random_ones():
     x, random = blobs(600)[0].astype("float32"), np.random.default_rng(0)
     drawn = [kmmd.mmd(x[random.permutation(600)[:30]], x) for _ in range(20)]
     assert kmmd.mmd(x[suggesting.herded(x, 30, 0)], x) < np.median(drawn) / 2
+
+
+def test_the_mixture_test_sees_fine_structure():
+    """The classes lie far apart, and one of them has grown wider."""
+    random, y = np.random.default_rng(0), np.arange(600) % 3
+    source, target = random.normal(size=(2, 600, 2))
+    target[y == 0] *= 1.8
+    source, target = Domain(source + 40 * y[:, None], y), Domain(target + 40 * y[:, None])
+    assert shift.mixture_test(source, target, 0)[1] < 0.005
+
+
+def test_the_finer_scales_keep_the_level_where_the_shares_are_hard_to_tell():
+    def pvalue(seed):
+        random = np.random.default_rng(seed)
+        y, noise = random.integers(10, size=200), random.normal(size=(260, 30))
+        x = 0.35 * random.normal(size=(10, 30))[np.r_[y, np.zeros(60, int)]] + noise
+        return shift.mixture_test(Domain(x[:200], y), Domain(x[200:]), seed)[1]
+
+    assert np.mean([pvalue(seed) < 0.05 for seed in range(60)]) < 0.1

@@ -151,3 +151,12 @@ def test_the_restored_columns_are_judged_too():
     assert (rotation.encoder, rotation.verdict, rotation.chosen) == ("input", "missed", False)
     restored = eraser.inverse_transform(eraser.transform(x[2000:]))
     assert kmmd.audit(restored, site[2000:]).leak < 0.25 < 0.9 < rotation.leak
+
+
+def test_values_that_few_test_rows_have_count_in_the_leak():
+    """Each tag belongs to one site, and has about four test rows."""
+    random = np.random.default_rng(0)
+    site = random.integers(2, size=1200)
+    tags = np.eye(60)[2 * random.integers(30, size=1200) + site]
+    rows = pd.DataFrame(np.c_[tags, random.normal(size=1200)]).add_prefix("x").assign(site=site)
+    assert kmmd.erase(rows, "site", 1).metrics["plain_leak"] > 0.8

@@ -124,3 +124,23 @@ def test_bad_rows_are_named(rows, message):
 def test_an_autoencoder_still_needs_its_max_value():
     with pytest.raises(ValueError, match="`max_value`"):
         kmmd.models.Autoencoder((8, 8), max_value=None)
+
+
+def drawn(rows):
+    """What the quantiles of those rows make of normal scores."""
+    layer = Quantiles(rows.shape[1])
+    layer.adapt(rows.astype("float32"))
+    return np.asarray(layer(np.random.default_rng(0).normal(size=(20_000, rows.shape[1]))))
+
+
+def test_a_repeated_row_is_one_person():
+    people = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
+    assert not np.isin(drawn(np.repeat(people, 10, axis=0)), people).any()
+
+
+@pytest.mark.parametrize("holders", [17, 40, 300])
+def test_an_amount_is_0_or_like_the_real_ones(holders):
+    amounts = np.random.default_rng(0).uniform(40_000, 90_000, holders)
+    made = drawn(np.outer(np.r_[amounts, np.zeros(2000 - holders)], [1, 2]))
+    assert made[made > 0].min() > 40_000
+    assert np.mean(made > 0) == pytest.approx(holders / 2000, abs=0.005)

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from kmmd.evidence import nuisances
 from kmmd.frames.schema import Column
+from kmmd.jobs.erasing import clusters
 from kmmd.jobs.workflow import population
 from kmmd.jobs.workflow.encoding import encoding
 from kmmd.support import anonymity
@@ -116,3 +118,17 @@ def test_a_word_of_a_few_documents_is_dropped():
     assert anonymity.without_rare_columns(sparse.csr_matrix(counts)).sum(axis=0).tolist() == [
         [16, 0]
     ]
+
+
+def test_a_centre_counts_each_unit_once_and_hides_a_lone_value():
+    random, units = np.random.default_rng(0), np.r_[np.zeros(500, int), np.arange(400)]
+    matrix, cells = np.c_[random.normal(size=400), np.zeros(400)], units // 200
+    matrix[0], matrix[200:, 1] = [3, 2.718], random.uniform(0, 3, 200)
+    first = clusters._centres(matrix[units], cells, units)[0]
+    assert abs(first[0]) < 0.3 and first[1] == 0
+
+
+def test_the_border_between_two_times_tells_neither():
+    times = np.array(["1900-01-01"] * 90 + ["2001-09-14T15:37:43"] * 10, "datetime64[us]")
+    assert nuisances.quartiles("day", times).names == ["under 1950", "over 1950"]
+    assert nuisances.quartiles("stay", times - times[0]).names[0] == "under 18573 days"

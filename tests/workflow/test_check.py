@@ -45,6 +45,30 @@ def test_the_mmd_sees_what_no_single_column_shows():
     assert found.found and found.pvalue < 0.001 and found.columns == []
 
 
+def test_the_fine_kernel_sees_a_change_within_clusters_and_keeps_the_level():
+    def clusters(seed, correlation=0.0):
+        random = np.random.default_rng(seed)
+        x = random.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 3000)
+        return pd.DataFrame(x + 10 * random.integers(3, size=x.shape), columns=["a", "b"])
+
+    found = drift(clusters(0), clusters(1, 0.85))
+    assert found.found and found.columns == []
+    assert (
+        np.mean([drift(clusters(2 * i), clusters(2 * i + 1)).pvalue < 0.1 for i in range(40)]) < 0.2
+    )
+
+
+def test_a_summary_has_no_kernel_under_which_rows_stand_alone():
+    x, columns = np.random.default_rng(0).normal(size=(1000, 12)), [schema.Column("x")] * 12
+    assert len(population.summarise(columns, x)["mean"]) == 1
+
+
+def test_a_change_of_size_shows_in_a_sparse_column():
+    random = np.random.default_rng(0)
+    old, new = np.c_[random.uniform(500, 900, (2, 100)), np.zeros((2, 2900))]
+    assert drift(pd.DataFrame({"bonus": old}), pd.DataFrame({"bonus": 100 * new})).columns
+
+
 @pytest.mark.parametrize(
     "change",
     [
