@@ -6,6 +6,8 @@ from scipy.sparse import csgraph
 
 from kmmd.evidence import arrays
 
+_USUAL_ROWS, _USUAL_SHARE = 50, 0.05
+
 
 def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
     """For each row a number that its copies share, or None if no rows look copied.
@@ -24,7 +26,17 @@ def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
     few_codes = len(counts) <= min(100, len(matrix) / 5)
     if few_codes or not (all_copied or agree.mean() >= 0.95):
         return None
-    return same if are_too_varied(matrix[np.unique(distinct, return_index=True)[1]]) else None
+    if not are_too_varied(matrix[np.unique(distinct, return_index=True)[1]]):
+        return None
+    same = with_usual_rows_apart(same)
+    return same if same.max() + 1 < len(same) else None
+
+
+def with_usual_rows_apart(same: np.ndarray) -> np.ndarray:
+    """New numbers for sets of equal rows. A large set, as of rows of zeros, is nobody's copies."""
+    is_usual = np.bincount(same)[same] > max(_USUAL_ROWS, _USUAL_SHARE * len(same))
+    apart = np.where(is_usual, len(same) + np.arange(len(same)), same)
+    return np.unique(apart, return_inverse=True)[1]
 
 
 def merged(units: np.ndarray | None, same: np.ndarray) -> np.ndarray:

@@ -14,12 +14,11 @@ from kmmd.support.warning import warn
 QUANTILES = 512
 #: From fewer rows, the quantiles would describe single ones.
 LEAST_ROWS = 20
-#: The kinds of column: any real number, a whole one, or only a value that many rows have.
-REAL, WHOLE, FEW_VALUES = 1.0, 2.0, 3.0
+#: The kinds of quantile: one that stands for any real number nearby, for a whole one, or only for
+#: itself, as a value that many rows have does.
+REAL, WHOLE, COMMON = 1.0, 2.0, 3.0
 #: A column with at most this many values holds categories. Losing this share of its rows is told.
 _MOST_CATEGORIES, _NOTABLE_LOSS = 20, 0.05
-#: A row that makes up this share of a table, such as one of zeros, is nobody's own.
-_USUAL = 0.05
 
 
 @register
@@ -37,37 +36,36 @@ class Quantiles(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.columns, self.built = columns, True
         self.table = self.add_weight((QUANTILES, columns), "zeros", trainable=False, name="table")
-        self.kinds = self.add_weight((columns,), "zeros", trainable=False, name="kinds")
+        self.kinds = self.add_weight((QUANTILES, columns), "zeros", trainable=False, name="kinds")
 
     @property
     def is_adapted(self) -> bool:
         return bool(np.all(self.kinds.numpy()))
 
     def adapt(self, rows: np.ndarray) -> None:
-        """Keep each column's quantiles, and its kind."""
+        """Keep each column's quantiles, and their kinds."""
         units = _people(rows)
         table, kinds = zip(*(_described(x, i, units) for i, x in enumerate(rows.T)), strict=True)
         self.table.assign(np.transpose(table))
-        self.kinds.assign(np.array(kinds, "float32"))
+        self.kinds.assign(np.transpose(kinds).astype("float32"))
 
     def call(self, scores: Tensor) -> Tensor:
         """The values at those scores."""
         shares = (1 + ops.erf(ops.cast(scores, "float32") / 2**0.5)) / 2
         place = ops.clip(shares * QUANTILES - 0.5, 0, QUANTILES - 1)
         below = ops.cast(ops.minimum(ops.floor(place), QUANTILES - 2), "int32")
-        before, low, high, after = (
-            ops.take_along_axis(self.table, ops.clip(below + i, 0, QUANTILES - 1), axis=0)
-            for i in (-1, 0, 1, 2)
-        )
-        # No row may lie in the gap beside a value that many have, such as an amount of 0.
-        is_gap = ops.logical_or(
-            ops.logical_and(below > 0, ops.equal(before, low)),
-            ops.logical_and(below < QUANTILES - 2, ops.equal(high, after)),
+        low, high, kind, next_kind = (
+            ops.take_along_axis(x, below + i, axis=0)
+            for x in (self.table, self.kinds)
+            for i in (0, 1)
         )
         share = place - ops.cast(below, "float32")
-        rows = ops.where(is_gap, ops.where(share < 0.5, low, high), low + share * (high - low))
-        rows = ops.where(ops.equal(self.kinds, WHOLE), ops.round(rows), rows)
-        return ops.where(ops.equal(self.kinds, FEW_VALUES), low, rows)
+        rows = low + share * (high - low)
+        rows = ops.where(ops.equal(kind, WHOLE), ops.round(rows), rows)
+        # No row may lie in the gap beside a common value, such as an amount of 0.
+        is_gap = ops.equal(ops.maximum(kind, next_kind), COMMON)
+        nearest = ops.where(share < 0.5, low, high)
+        return ops.where(is_gap, nearest, rows)
 
     def scores(self, rows: Tensor, draws: Tensor) -> Tensor:
         """The inverse. `draws` are uniform, and spread equal values over their ranks."""
@@ -96,15 +94,25 @@ def _people(rows: np.ndarray) -> np.ndarray | None:
 
     same = arrays.distinct_rows(rows)
     distinct = rows[np.unique(same, return_index=True)[1]]
-    may_be_copied = rows.shape[1] > 1 and LEAST_ROWS <= len(distinct) < len(rows)
-    if not (may_be_copied and copies.are_too_varied(distinct)):
+    if rows.shape[1] < 2 or not LEAST_ROWS <= len(distinct) < len(rows):
         return None
-    is_usual = np.bincount(same)[same] > _USUAL * len(rows)
-    return np.where(is_usual, len(distinct) + np.arange(len(rows)), same)
+    has_measurement = any(
+        len(set(x)) > 0.9 * len(x) and (np.any(x % 1) or np.ptp(x) > 10 * len(x))
+        for x in distinct.T
+    )
+    if not (has_measurement or copies.are_too_varied(distinct)):
+        return None
+    same = copies.with_usual_rows_apart(same)
+    if (repeats := 1 - (same.max() + 1) / len(rows)) > 0.5:
+        warn(
+            f"{repeats:.0%} of the rows repeat an earlier one, and may be one person's. So a value "
+            "is generated exactly only if 8 different rows have it."
+        )
+    return same
 
 
-def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, float]:
-    """Quantiles from which no row's value can be worked out, and the column's kind."""
+def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Quantiles from which no row's value can be worked out, and their kinds."""
     from kmmd.support import anonymity  # it loads pandas
 
     is_shared, distinct = anonymity.is_shared(column, units), len(np.unique(column))
@@ -117,7 +125,8 @@ def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, 
         )
     # The mean of some categories is no category.
     kept = np.where(is_shared, column, np.nan) if is_category and is_shared.any() else column
-    values, kind = anonymity.shared_values(kept.astype(float), units), FEW_VALUES
-    if not np.isin(values, column[is_shared]).all():
-        kind = WHOLE if is_whole else REAL
-    return np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"), kind
+    values = anonymity.shared_values(kept.astype(float), units)
+    table = np.quantile(values, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest")
+    table = table.round() if is_whole else table
+    is_common = np.isin(table, column[is_shared])
+    return table, np.where(is_common, COMMON, WHOLE if is_whole else REAL)

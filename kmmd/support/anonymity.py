@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kmmd.support.warning import warn
+
 LEAST_UNITS = 8
 #: With fewer units in a column, those that a split sets aside may number under 8.
 _SPARSE_UNITS = 16 * LEAST_UNITS
+#: A value is far if it lies this many widths beyond the range whose ends enough units reach.
 _FAR = 3
 
 
@@ -37,22 +40,27 @@ def are_enough(is_chosen: np.ndarray, units: np.ndarray | None = None) -> bool:
     return bool(count >= min(LEAST_UNITS, len(is_chosen)))
 
 
-def rounded(values: Any, spreads: Any, toward: Any = np.round) -> np.ndarray:
+def rounded(values: Any, spreads: Any) -> np.ndarray:
     """On a grid whose step is the largest power of 2 within `spreads`. A spread of 0 has none."""
     steps = 2 ** np.floor(np.log2(np.where(spreads > 0, spreads, 1.0)))
-    return np.where(spreads > 0, toward(values / steps) * steps, values)
+    return np.where(spreads > 0, np.round(values / steps) * steps, values)
 
 
 def without_heavy_units(units: np.ndarray) -> np.ndarray:
-    """The places of rows among which no unit has over an eighth, so that a mean is not its own."""
+    """The places of rows among which no unit has over a quarter, so that a mean is not its own."""
     _, owners, sizes = np.unique(units, return_inverse=True, return_counts=True)
-    most = sizes.max()
-    if len(sizes) >= LEAST_UNITS:
-        # Where k units are cut, all the others share the remaining 8 - k eighths.
-        others = len(units) - np.r_[0, np.sort(sizes)[::-1][: LEAST_UNITS - 1].cumsum()]
-        most = np.min(others // np.arange(LEAST_UNITS, 0, -1))
+    if len(sizes) < LEAST_UNITS or 4 * sizes.max() <= len(units):
+        return np.arange(len(units))
+    # Where k units are cut, all the others share the remaining 4 - k quarters.
+    others = len(units) - np.sort(sizes)[::-1][:3].cumsum()
+    most = np.min(others // [3, 2, 1])
     order = np.random.default_rng(0).permutation(len(units))
-    return np.sort(order[pd.Series(order).groupby(owners[order]).cumcount() < most])
+    kept = np.sort(order[pd.Series(order).groupby(owners[order]).cumcount() < most])
+    warn(
+        f"Training sees only {len(kept):,} of {len(units):,} rows. One unit has over a quarter of "
+        "them, and the model would describe it. Give more rows of other units."
+    )
+    return kept
 
 
 def without_lone_values(
@@ -65,13 +73,13 @@ def without_lone_values(
     therefore holds only means of 8 units. Most columns have no such value, and stay as they are.
 
     Args:
-        to_judge: Whether the rows only judge a model. Means could hide its leak, so a sparse
-            column then keeps its values, if 8 units have such.
+        to_judge: Whether the rows only judge a model. Means could hide its leak, so far values
+            then stay far, and a sparse column keeps its values if 8 units have such.
     """
     result = matrix
     for index in range(matrix.shape[1]):
         values = np.ascontiguousarray(matrix[:, index])
-        tamed, is_rare = _top_coded(values, units)
+        tamed, is_rare = _top_coded(values, units, to_judge=to_judge)
         if is_rare.any() and (
             not are_enough(is_rare, units) or (not to_judge and _is_sparse(tamed, is_rare, units))
         ):
@@ -144,30 +152,38 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return means[block][np.argsort(order)]
 
 
-def _top_coded(values: np.ndarray, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _top_coded(
+    values: np.ndarray, units: np.ndarray | None, *, to_judge: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The values with no far one, which would dwarf any mean, and which of them are rare.
 
-    A value is far if it lies beyond the range whose ends enough units reach, by several times that
-    range's width. That side of the column is then cut off at a round number inside the range.
+    Far values are moved to where they begin to be far. The 8 outermost units on that side then get
+    their mean. Both are rounded, or they would be multiples of the value at the range's end.
     """
     is_known = ~np.isnan(values)
     if not are_enough(is_known, units):
         return np.full_like(values, np.nan), np.zeros_like(is_known)
-    lows = highs = known = values[is_known]
+    lows = highs = values[is_known]
     if units is not None:
-        by_unit = pd.Series(known).groupby(units[is_known])
+        by_unit = pd.Series(lows).groupby(units[is_known])
         lows, highs = by_unit.min().to_numpy(), by_unit.max().to_numpy()
-    rank = np.clip(len(lows) // 4, 1, LEAST_UNITS) - 1
-    low, high = np.partition(lows, rank)[rank], -np.partition(-highs, rank)[rank]
-    width, is_rare = float(high) - float(low), is_known & ~is_shared(values, units)
-
-    def cut_off(end: float, last: float, inward: Any) -> Any:
-        if abs(float(last) - float(end)) <= _FAR * width:
-            return last
-        return rounded(end, width / 32 if is_rare[values == end].any() else 0.0, inward)
-
-    cuts = cut_off(low, known.min(), np.ceil), cut_off(high, known.max(), np.floor)
-    if cuts == (known.min(), known.max()):
-        return values, is_rare
-    values = np.clip(values, *cuts).astype(values.dtype)
-    return values, is_known & ~is_shared(values, units)
+    count = np.clip(len(lows) // 4, 1, LEAST_UNITS)
+    # For each side, its outermost values with the sign that makes them the largest.
+    tails = {-1: np.partition(-lows, -count)[-count:], 1: np.partition(highs, -count)[-count:]}
+    width = float(tails[1][0]) + float(tails[-1][0])
+    result, is_rare = values, is_known & ~is_shared(values, units)
+    for sign, tail in tails.items():
+        end, outward = float(tail[0]), sign * values.astype(float)
+        fence = float(rounded(end + _FAR * width, width / 32))
+        if tail.max() <= fence:
+            continue
+        if to_judge:
+            is_moved, place = outward > fence, fence
+        elif is_rare[outward == end].any():
+            mean = np.minimum(tail.astype(float), fence).mean()
+            is_moved, place = outward >= end, float(rounded(mean, width / 32))
+        else:
+            is_moved, place = outward > end, end
+        result = np.where(is_moved, sign * place, result).astype(values.dtype)
+        is_rare = is_rare & ~(is_moved if to_judge else is_shared(result, units))
+    return result, is_rare

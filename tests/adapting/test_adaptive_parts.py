@@ -147,3 +147,9 @@ def test_the_finer_scales_keep_the_level_where_the_shares_are_hard_to_tell():
         return shift.mixture_test(Domain(x[:200], y), Domain(x[200:]), seed)[1]
 
     assert np.mean([pvalue(seed) < 0.05 for seed in range(60)]) < 0.1
+
+
+def test_rows_of_zeros_in_both_domains_are_no_shift():
+    (source, y), (target, _) = blobs(400), blobs(400, seed=1)
+    source[:120], target[:120], y[:120] = 0, 0, 0
+    assert kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target).shift_ == "none"

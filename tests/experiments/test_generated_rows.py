@@ -134,8 +134,14 @@ def drawn(rows):
 
 
 def test_a_repeated_row_is_one_person():
-    people = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
-    assert not np.isin(drawn(np.repeat(people, 10, axis=0)), people).any()
+    people = table(40, 0)[["income", "dose"]].to_numpy("float32")
+    with pytest.warns(kmmd.MMDWarning, match="90% of the rows repeat"):
+        assert not np.isin(drawn(np.repeat(people, 10, axis=0)), people).any()
+    assert not np.isin(drawn(people[np.r_[:40, [0] * 8]]), people).any()
+
+
+def test_a_column_of_few_rows_stays_continuous():
+    assert len(np.unique(drawn(table(150, 0)[["income"]].to_numpy()))) > 15_000
 
 
 @pytest.mark.parametrize("holders", [17, 40, 300])

@@ -78,7 +78,7 @@ def test_nothing_depends_on_the_exact_value_that_sets_the_cut_off(rest, more):
     learnt = [anonymity.without_lone_values(x[:, None])[:, 0] for x in (first, second)]
     np.testing.assert_array_equal(*learnt)
     np.testing.assert_array_equal(*map(anonymity.shared_values, (first, second)))
-    assert learnt[0].max() == 1216
+    assert np.unique(learnt[0][-8:]).tolist() == [4128]  # the five beyond 4928 count as that
     np.testing.assert_array_equal(
         anonymity.without_lone_values(learnt[0][:, None])[:, 0], learnt[0]
     )
@@ -91,12 +91,26 @@ def test_a_column_that_every_unit_has_now_and_then_is_not_sparse():
     assert anonymity.without_lone_values(matrix, units) is matrix
 
 
+@pytest.mark.filterwarnings("ignore:Training sees only")
 @given(st.lists(st.integers(1, 5) | st.integers(1, 500), min_size=8, max_size=40))
-def test_no_unit_keeps_over_an_eighth_of_the_rows_and_no_more_are_lost(sizes):
+def test_no_unit_keeps_over_a_quarter_of_the_rows_and_no_more_are_lost(sizes):
     units = np.repeat(np.arange(len(sizes)), sizes)
-    most = max(x for x in range(1, 501) if 8 * x <= np.minimum(sizes, x).sum())
+    most = max(x for x in range(1, 501) if 4 * x <= np.minimum(sizes, x).sum())
     kept = np.bincount(units[anonymity.without_heavy_units(units)])
     assert kept.tolist() == np.minimum(sizes, most).tolist()
+
+
+def test_the_loss_of_a_heavy_units_rows_is_told():
+    with pytest.warns(UserWarning, match="only 40 of 230 rows"):
+        anonymity.without_heavy_units(np.r_[np.zeros(200, int), 1:31])
+
+
+@pytest.mark.parametrize("rest", [[0, 1], np.linspace(0, 1, 33)])
+def test_rows_that_judge_a_model_keep_their_far_values_far(rest):
+    first, second = (np.r_[np.resize(rest, 33), far + np.arange(7)][:, None] for far in (60, 900))
+    judged = [anonymity.without_lone_values(x, to_judge=True)[:, 0] for x in (first, second)]
+    np.testing.assert_array_equal(*judged)
+    assert judged[0][33:].min() > 3 and np.array_equal(judged[0][:33], first[:33, 0])
 
 
 def test_an_encoding_is_the_same_for_rows_with_the_same_means():

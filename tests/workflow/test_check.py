@@ -58,6 +58,15 @@ def test_the_fine_kernel_sees_a_change_within_clusters_and_keeps_the_level():
     )
 
 
+def test_rare_flags_in_few_new_rows_raise_no_more_false_alarms():
+    random, columns = np.random.default_rng(0), [schema.Column(name) for name in "abcd"]
+    found = []
+    for old in 1.0 * (random.random((20, 200, 4)) < 0.01):
+        summary, batches = population.summarise(columns, old), random.random((15, 20, 4)) < 0.01
+        found += [population.drift(columns, summary, 1.0 * new).found for new in batches]
+    assert np.mean(found) <= 0.02
+
+
 def test_a_summary_has_no_kernel_under_which_rows_stand_alone():
     x, columns = np.random.default_rng(0).normal(size=(1000, 12)), [schema.Column("x")] * 12
     assert len(population.summarise(columns, x)["mean"]) == 1

@@ -83,6 +83,10 @@ def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray
     means, variances = np.atleast_2d(summary["mean"], summary["variances"])
     total = sum(batch.sum(axis=1, dtype=float) for batch in _embedded(summary, matrix, len(means)))
     mmds = np.square(total / len(matrix) - means).sum(axis=1)
+    # A few rare values make the new rows' mean vary far more than the old rows lead one to expect.
+    spreads = 1 + mmds - np.square(total / len(matrix)).sum(axis=1)
+    variances = variances + 1e-12
+    variances *= np.maximum(spreads / variances.sum(axis=1), 1)[:, None]
     chances = map(_chance_of, mmds, variances * (1 / summary["rows"] + 1 / len(matrix)))
     mmd, pvalue = float(mmds[0]), min(len(means) * min(chances), 1.0)
 
