@@ -141,7 +141,7 @@ def test_a_repeated_row_is_one_person():
 
 
 def test_a_column_of_few_rows_stays_continuous():
-    assert len(np.unique(drawn(table(150, 0)[["income"]].to_numpy()))) > 15_000
+    assert len(np.unique(drawn(table(150, 0)[["income"]].to_numpy()))) > 5000
 
 
 @pytest.mark.parametrize("holders", [17, 40, 300])

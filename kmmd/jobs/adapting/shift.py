@@ -77,7 +77,10 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     signs = random.choice([-1.0, 1.0], (units.max() + 1, DRAWS))[units]
     signs -= means @ (sizes[:, None] * (means.T @ signs))
     weights = (means @ contrast)[:, None]
-    inflation = np.sqrt(sizes / np.maximum(sizes - 1, 1))[sets, None]
+    # A set of few units may have less spread than its class, which is allowed for as in a t-test.
+    counts = np.bincount(np.unique(np.c_[sets, units], axis=0)[:, 0])[:, None]
+    squares = random.chisquare(np.maximum(counts - 1, 2), (count + 1, DRAWS))
+    inflation = np.sqrt(counts / squares)[sets]
     draws, toward = weights * inflation * signs, others.T @ gram
     draws -= others @ linalg.lstsq(toward @ others, toward @ draws)[0]
     sums = np.hstack([weights, draws]).astype("float32")
