@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 
 from kmmd.evidence import arrays
 
+#: A row is common by nature if it occurs more often than this, and is over this share of all.
 _USUAL_ROWS, _USUAL_SHARE = 50, 0.05
 
 

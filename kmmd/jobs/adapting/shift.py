@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse, stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.preprocessing import KernelCenterer
 
 from kmmd.evidence import arrays, splitting, two_sample
 from kmmd.jobs.adapting import inputs, source_model
@@ -67,7 +68,8 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     means = np.eye(count + 1)[sets] / sizes  # each column averages over one set
     # Pairs of rows from one unit are left out, which makes the products unbiased.
     are_apart = units[:, None] != units
-    gram = _gram(scaled) * are_apart
+    kernel = _gram(scaled)
+    gram = kernel * are_apart
     products = means.T @ gram @ means / (means.T @ are_apart @ means + 1e-12)
     shares = _nearest_mixture(products)
     contrast = np.r_[-shares, 1]
@@ -77,14 +79,12 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     signs = random.choice([-1.0, 1.0], (units.max() + 1, DRAWS))[units]
     signs -= means @ (sizes[:, None] * (means.T @ signs))
     weights = (means @ contrast)[:, None]
-    # A set of few units may have less spread than its class, which is allowed for as in a t-test.
-    counts = np.bincount(np.unique(np.c_[sets, units], axis=0)[:, 0])[:, None]
-    squares = random.chisquare(np.maximum(counts - 1, 2), (count + 1, DRAWS))
-    inflation = np.sqrt(counts / squares)[sets]
-    draws, toward = weights * inflation * signs, others.T @ gram
-    draws -= others @ linalg.lstsq(toward @ others, toward @ draws)[0]
-    sums = np.hstack([weights, draws]).astype("float32")
-    wide = np.sum(sums * (gram @ sums), axis=0)
+    inflations = np.array([_inflation(kernel, units, sets == x, random) for x in range(count + 1)])
+    draws = weights * inflations[sets] * signs
+    sums = _unexplained(np.hstack([weights, draws]), others, kernel)
+    wide = np.sum(sums * (kernel @ sums), axis=0)
+    # The other kernels did not choose the shares, so each draw errs in them as the rows may have.
+    sums = np.hstack([weights, _unexplained(draws, others, gram)]).astype("float32")
     order = random.permutation(len(sets))
     finer = two_sample.finer_statistics(_points(scaled, seed)[order], sums[order], DRAWS + 1, seed)
     pvalue = two_sample.pvalue_of_largest(np.vstack([wide, finer]))
@@ -110,6 +110,26 @@ def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
         counts = (1 / posterior.sum(axis=1)) @ posterior + len(before) * before
         shares = counts / counts.sum()
     return shares
+
+
+def _inflation(
+    kernel: np.ndarray, units: np.ndarray, is_in_set: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """For each draw a factor on a set's deviations, since a few units may show too little spread.
+
+    This is a t-test's allowance. The degrees of freedom grow with the directions of that spread.
+    """
+    count = len(np.unique(units[is_in_set]))
+    centred = KernelCenterer().fit_transform(kernel[np.ix_(is_in_set, is_in_set)])
+    directions = max(np.trace(centred) ** 2 / (np.square(centred).sum() + 1e-12), 1)
+    squares = random.chisquare(max(count - 1, 2) * directions, DRAWS)
+    return np.sqrt(count * directions / squares)
+
+
+def _unexplained(sums: np.ndarray, others: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """Each column of weights, less the combination of `others` that is nearest under a kernel."""
+    toward = others.T @ gram
+    return sums - others @ linalg.lstsq(toward @ others, toward @ sums)[0]
 
 
 def _gram(scaled: inputs.Matrix) -> np.ndarray:
