@@ -17,7 +17,7 @@ def matrix(name: str, values: Any, kept: np.ndarray | None = None) -> np.ndarray
     """Finite features, one sample in each row. Rows outside `kept` may hold anything."""
     array = checks.numeric(name, values)
     checks.has_rows(name, array.shape)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind in "cmM":
         raise ValueError(f"`{name}` must hold real numbers. Received: {array.dtype}")
     array = array.reshape(len(array), -1)
     array = array.astype(np.promote_types(array.dtype, "float32"), copy=False)

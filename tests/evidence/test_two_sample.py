@@ -115,3 +115,11 @@ def test_bad_input():
     for permutations in (0, 10**9):
         with pytest.raises(ValueError, match="`permutations`"):
             kmmd.two_sample_test(X, Y, permutations=permutations)
+
+
+def test_bfloat16_is_taken_and_dates_are_refused():
+    x, y = (rows[:30].astype("bfloat16") for rows in (X, Y))
+    expected = kmmd.two_sample_test(x.astype("float32"), y.astype("float32"), permutations=9)
+    assert kmmd.two_sample_test(x, y, permutations=9) == expected
+    with pytest.raises(ValueError, match="real numbers"):
+        kmmd.two_sample_test(*np.arange(20).astype("datetime64[D]").reshape(2, 10))
