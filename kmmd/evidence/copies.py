@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 
 from kmmd.evidence import arrays
 
-#: A row is common by nature if it occurs more often than this, and is over this share of all.
+#: A row of zeros is common by nature if it occurs this often, and is this share of all.
 _USUAL_ROWS, _USUAL_SHARE = 50, 0.05
 
 
@@ -29,13 +29,14 @@ def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
         return None
     if not are_too_varied(matrix[np.unique(distinct, return_index=True)[1]]):
         return None
-    same = with_usual_rows_apart(same)
+    same = with_usual_rows_apart(same, matrix)
     return same if same.max() + 1 < len(same) else None
 
 
-def with_usual_rows_apart(same: np.ndarray) -> np.ndarray:
-    """New numbers for sets of equal rows. A large set, as of rows of zeros, is nobody's copies."""
+def with_usual_rows_apart(same: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """New numbers for sets of equal rows. A large set of zeros or blanks is nobody's copies."""
     is_usual = np.bincount(same)[same] > max(_USUAL_ROWS, _USUAL_SHARE * len(same))
+    is_usual[is_usual] = ~np.nan_to_num(matrix[is_usual]).any(axis=1)
     apart = np.where(is_usual, len(same) + np.arange(len(same)), same)
     return np.unique(apart, return_inverse=True)[1]
 

@@ -102,7 +102,7 @@ def _people(rows: np.ndarray) -> np.ndarray | None:
     )
     if not (has_measurement or copies.are_too_varied(distinct)):
         return None
-    same = copies.with_usual_rows_apart(same)
+    same = copies.with_usual_rows_apart(same, rows)
     if (repeats := 1 - (same.max() + 1) / len(rows)) > 0.5:
         warn(
             f"{repeats:.0%} of the rows repeat an earlier one, and may be one person's. So a value "

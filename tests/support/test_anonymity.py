@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from kmmd.evidence import nuisances
+from kmmd.evidence import copies, nuisances
 from kmmd.frames.schema import Column
 from kmmd.jobs.erasing import clusters
 from kmmd.jobs.workflow import population
@@ -146,3 +146,10 @@ def test_the_border_between_two_times_tells_neither():
     times = np.array(["1900-01-01"] * 90 + ["2001-09-14T15:37:43"] * 10, "datetime64[us]")
     assert nuisances.quartiles("day", times).names == ["under 1950", "over 1950"]
     assert nuisances.quartiles("stay", times - times[0]).names[0] == "under 18573 days"
+
+
+def test_a_row_stays_one_persons_however_often_it_is_repeated():
+    people = np.random.default_rng(0).normal(size=(900, 2))
+    matrix = np.vstack([people, people[[0] * 100], np.zeros((100, 2))])
+    units = copies.find(matrix, np.zeros(len(matrix)))
+    assert np.array_equal(anonymity.is_shared(matrix[:, 0], units), matrix[:, 0] == 0)
