@@ -161,13 +161,16 @@ class Rows:
         every = [*self.named.values(), *([self.classes] if self.classes else [])]
         return np.column_stack([each.ids for each in every])
 
+    @property
+    def traits(self) -> np.ndarray:
+        """What the copies of a row would agree in: its groups or, with none, its label."""
+        if self.named:
+            return self.over_all_classes().ids
+        return np.zeros(len(self)) if self.labels is None else self.target
+
     def with_copies(self, matrix: np.ndarray) -> Self:
         """The same rows, with each set of copies in `matrix` as one unit, and a warning of them."""
-        if self.named:
-            rows, ids = np.flatnonzero(self.kept), self.over_all_classes().ids
-        else:
-            rows = np.arange(len(self))
-            ids = np.zeros(len(self)) if self.labels is None else self.target
+        rows, ids = np.flatnonzero(self.kept) if self.named else np.arange(len(self)), self.traits
         is_whole = len(rows) == len(self)
         copy_ids = (
             copies.find(matrix if is_whole else matrix[rows], ids[rows]) if len(rows) else None

@@ -116,6 +116,11 @@ def metrics(stored: dict[str, Any]) -> dict[str, Any]:
     return {**stored, "roles": {**roles, "cuts": {}}, "groups": groups, "predictions": shares}
 
 
+def population(stored: dict[str, Any]) -> dict[str, Any]:
+    """A folder's `population.npz`. Up to format 4 it had one kernel, and so no axis for them."""
+    return stored | {key: np.atleast_2d(stored[key]) for key in ("mean", "variances")}
+
+
 def lacks_its_cuts(metrics: dict[str, Any], name: str, values: Any) -> bool:
     """Whether a nuisance was cut at unrecorded borders. With no groups recorded, its values say."""
     from kmmd.evidence.nuisances import FEW_VALUES

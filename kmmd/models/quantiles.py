@@ -89,7 +89,11 @@ class Quantiles(keras.layers.Layer):
 
 
 def _people(rows: np.ndarray) -> np.ndarray | None:
-    """A number for each row, which its repeats share, so that they do not pass for many people."""
+    """A number for each row, which its repeats share, so that they do not pass for many people.
+
+    This is stricter than `copies.people` with a small table, since quantiles are handed out as
+    rows, and since no column of names can be lost by it.
+    """
     from kmmd.evidence import arrays, copies  # they load pandas
 
     same = arrays.distinct_rows(rows)
@@ -102,7 +106,7 @@ def _people(rows: np.ndarray) -> np.ndarray | None:
     )
     if not (has_measurement or copies.are_too_varied(distinct)):
         return None
-    same = copies.with_usual_rows_apart(same, rows)
+    same = copies.apart(same, np.count_nonzero(rows, axis=1) == 0)
     if (repeats := 1 - (same.max() + 1) / len(rows)) > 0.5:
         warn(
             f"{repeats:.0%} of the rows repeat an earlier one, and may be one person's. So a value "

@@ -3,7 +3,8 @@
 A unit is a set of related rows, such as a patient's. Where `units` is None, each row is one.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,31 +64,42 @@ def without_heavy_units(units: np.ndarray) -> np.ndarray:
     return kept
 
 
-def without_lone_values(
-    matrix: np.ndarray, units: np.ndarray | None = None, *, to_judge: bool = False
-) -> np.ndarray:
+def without_lone_values(matrix: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
     """The numbers to learn from: those in which no mean or spread can give one unit's value away.
 
     A sum gives a value away if the value dwarfs all others, or if all others are known, as in a
     column of zeros with one income. So does the difference of two sums over a sparse column, which
     therefore holds only means of 8 units. Most columns have no such value, and stay as they are.
-
-    Args:
-        to_judge: Whether the rows only judge a model. Means could hide its leak, so far values
-            then stay far, and a sparse column keeps its values if 8 units have such.
     """
-    result = matrix
-    for index in range(matrix.shape[1]):
-        values = np.ascontiguousarray(matrix[:, index])
-        tamed, is_rare = _top_coded(values, units, to_judge=to_judge)
-        if is_rare.any() and (
-            not are_enough(is_rare, units) or (not to_judge and _is_sparse(tamed, is_rare, units))
-        ):
-            tamed = _with_stand_ins(tamed, is_rare, units)
-        if not np.array_equal(tamed, values, equal_nan=True):
-            result = matrix.copy() if result is matrix else result
-            result[:, index] = tamed
-    return result
+
+    def tamed(column: np.ndarray) -> np.ndarray:
+        values, is_rare = _top_coded(column, units)
+        if is_rare.any() and (not are_enough(is_rare, units) or _is_sparse(values, is_rare, units)):
+            return _with_stand_ins(values, is_rare, units)
+        return values
+
+    return _with_columns(matrix, tamed)
+
+
+def to_judge_by(matrix: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
+    """The same for rows that only judge a model, where means could hide its leak.
+
+    Far values stay far, and a sparse column keeps its values if 8 units have such.
+    """
+
+    def tamed(column: np.ndarray) -> np.ndarray:
+        if not are_enough(is_known := ~np.isnan(column), units):
+            return np.full_like(column, np.nan)
+        values, is_rare = column, is_known & ~is_shared(column, units)
+        for side in _far_sides(column, units):
+            is_far = side.sign * column.astype(float) > side.fence
+            values = np.where(is_far, side.sign * side.fence, values).astype(column.dtype)
+            is_rare &= ~is_far
+        if is_rare.any() and not are_enough(is_rare, units):
+            return _with_stand_ins(values, is_rare, units)
+        return values
+
+    return _with_columns(matrix, tamed)
 
 
 def without_rare_columns(matrix: Any, units: np.ndarray | None = None) -> Any:
@@ -152,38 +164,60 @@ def _means(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return means[block][np.argsort(order)]
 
 
-def _top_coded(
-    values: np.ndarray, units: np.ndarray | None, *, to_judge: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
+def _top_coded(values: np.ndarray, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The values with no far one, which would dwarf any mean, and which of them are rare.
 
-    Far values are moved to where they begin to be far. The 8 outermost units on that side then get
-    their mean. Both are rounded, or they would be multiples of the value at the range's end.
+    On a side with far values, the 8 outermost units get one round number. Where the range ends at a
+    value that enough units share, that value serves instead.
     """
     is_known = ~np.isnan(values)
     if not are_enough(is_known, units):
         return np.full_like(values, np.nan), np.zeros_like(is_known)
+    result, is_rare = values, is_known & ~is_shared(values, units)
+    for side in _far_sides(values, units):
+        outward = side.sign * values.astype(float)
+        place = side.mean if is_rare[outward == side.end].any() else side.end
+        result = np.where(outward >= side.end, side.sign * place, result).astype(values.dtype)
+        is_rare = is_rare & ~is_shared(result, units)
+    return result, is_rare
+
+
+class _Side(NamedTuple):
+    """One side of a column. Its numbers are values times `sign`, so that outer ones are larger.
+
+    The fence and the mean are rounded, or they would be multiples of the value at the end.
+    """
+
+    sign: int
+    end: float  # which 8 units reach
+    fence: float  # beyond which a value is far
+    mean: float  # of those 8, with the far ones at the fence
+
+
+def _far_sides(values: np.ndarray, units: np.ndarray | None) -> Iterator[_Side]:
+    """The sides of a column that have far values."""
+    is_known = ~np.isnan(values)
     lows = highs = values[is_known]
     if units is not None:
         by_unit = pd.Series(lows).groupby(units[is_known])
         lows, highs = by_unit.min().to_numpy(), by_unit.max().to_numpy()
     count = np.clip(len(lows) // 4, 1, LEAST_UNITS)
-    # For each side, its outermost values with the sign that makes them the largest.
     tails = {-1: np.partition(-lows, -count)[-count:], 1: np.partition(highs, -count)[-count:]}
     width = float(tails[1][0]) + float(tails[-1][0])
-    result, is_rare = values, is_known & ~is_shared(values, units)
     for sign, tail in tails.items():
-        end, outward = float(tail[0]), sign * values.astype(float)
+        end = float(tail[0])
         fence = float(rounded(end + _FAR * width, width / 32))
-        if tail.max() <= fence:
-            continue
-        if to_judge:
-            is_moved, place = outward > fence, fence
-        elif is_rare[outward == end].any():
+        if tail.max() > fence:
             mean = np.minimum(tail.astype(float), fence).mean()
-            is_moved, place = outward >= end, float(rounded(mean, width / 32))
-        else:
-            is_moved, place = outward > end, end
-        result = np.where(is_moved, sign * place, result).astype(values.dtype)
-        is_rare = is_rare & ~(is_moved if to_judge else is_shared(result, units))
-    return result, is_rare
+            yield _Side(sign, end, fence, float(rounded(mean, width / 32)))
+
+
+def _with_columns(matrix: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The matrix with each column changed. It is copied only if that alters a value."""
+    result = matrix
+    for index in range(matrix.shape[1]):
+        column = np.ascontiguousarray(matrix[:, index])
+        if not np.array_equal(changed := change(column), column, equal_nan=True):
+            result = matrix.copy() if result is matrix else result
+            result[:, index] = changed
+    return result

@@ -108,7 +108,7 @@ def test_the_loss_of_a_heavy_units_rows_is_told():
 @pytest.mark.parametrize("rest", [[0, 1], np.linspace(0, 1, 33)])
 def test_rows_that_judge_a_model_keep_their_far_values_far(rest):
     first, second = (np.r_[np.resize(rest, 33), far + np.arange(7)][:, None] for far in (60, 900))
-    judged = [anonymity.without_lone_values(x, to_judge=True)[:, 0] for x in (first, second)]
+    judged = [anonymity.to_judge_by(x)[:, 0] for x in (first, second)]
     np.testing.assert_array_equal(*judged)
     assert judged[0][33:].min() > 3 and np.array_equal(judged[0][:33], first[:33, 0])
 
@@ -151,5 +151,5 @@ def test_the_border_between_two_times_tells_neither():
 def test_a_row_stays_one_persons_however_often_it_is_repeated():
     people = np.random.default_rng(0).normal(size=(900, 2))
     matrix = np.vstack([people, people[[0] * 100], np.zeros((100, 2))])
-    units = copies.find(matrix, np.zeros(len(matrix)))
+    units = copies.people(matrix)
     assert np.array_equal(anonymity.is_shared(matrix[:, 0], units), matrix[:, 0] == 0)

@@ -1,6 +1,7 @@
 """The arguments of a fit, as the matrices of a source and a target."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, column_or_1d
 
-from kmmd.evidence import nuisances
+from kmmd.evidence import copies, nuisances
 from kmmd.evidence.leak import listing
 from kmmd.evidence.rows import Rows
 from kmmd.frames import schema, selecting
@@ -119,30 +120,32 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
         warn("There are no target rows, so nothing is adapted. Pass them as `target`.")
     elif not len(target):
         raise ValueError("The target has no rows, so there is nothing to adapt to.")
-    layout, columns, units = Layout([], [], by_name=False), [], source.units
+    layout, columns = Layout([], [], by_name=False), []
+    units = people = source.units
     if sparse.issparse(source.x):
         matrix = as_sparse("X", source.x)
     else:
         rows, layout = reading.read(source.x, y=source.classes, units=units)
-        units = splitting.with_copies(rows).units
-        columns = schema.infer(rows.features, units)
+        units, people = splitting.with_copies(rows).units, splitting.people(rows)
+        columns = schema.infer(rows.features, people)
         matrix = schema.as_matrix(columns, rows.features)
     checks.same_rows("y", len(labels.ids), matrix.shape[0])
-    kept = reading.with_own_classes(Rows({}, labels, units, features=np.arange(len(labels.ids))))
+    kept = reading.with_own_classes(Rows({}, labels, features=np.arange(len(labels.ids))), people)
     source = dataclasses.replace(source, x=matrix, classes=None, units=units)
     source = source if len(kept) == len(source) else source.take(kept.features)
     source = dataclasses.replace(source, classes=kept.target)
 
-    if target is not None:
-        target = target.with_x(_matrix(layout, columns, matrix.shape[1], target.x))
+    if target is None:
+        (source,) = _to_learn_from(columns, [source])
+    else:
+        target = _with_copies(target.with_x(_matrix(layout, columns, matrix.shape[1], target.x)))
         if (least := min(len(source), len(target))) < LEAST_ROWS:
             raise ValueError(
                 f"The source and the target must each have {LEAST_ROWS} rows at least. "
                 f"Received: one with {least}"
             )
         columns = _without_blank_columns(columns, source.x, target.x)
-        target = _to_learn_from(columns, target)
-    source = _to_learn_from(columns, source)
+        source, target = _to_learn_from(columns, [source, target])
     if labelled is not None and target is not None:
         numbers = _numbers(kept.labels.names, labelled)
         rows = _matrix(layout, columns, matrix.shape[1], labelled.x)
@@ -236,12 +239,35 @@ def _without_blank_columns(columns: list[Column], source: Any, target: Any) -> l
     return columns
 
 
-def _to_learn_from(columns: list[Column], rows: Domain) -> Domain:
-    if rows.units is not None:
-        rows = rows.take(anonymity.without_heavy_units(rows.units))
-    if columns:
-        return rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
-    return rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
+def _with_copies(domain: Domain) -> Domain:
+    """The same rows, with each set of copies as one unit."""
+    if sparse.issparse(domain.x):
+        return domain
+    rows = Rows({}, units=domain.units, features=domain.x).with_copies(domain.x)
+    return dataclasses.replace(domain, units=rows.units)
+
+
+def _to_learn_from(columns: list[Column], domains: list[Domain]) -> Iterator[Domain]:
+    """Each domain without the rows and values that would give a person away."""
+    for rows, people in zip(domains, _people(domains), strict=True):
+        if people is not None:
+            kept = anonymity.without_heavy_units(people)
+            rows, people = rows.take(kept), people[kept]
+        if columns:
+            yield rows.with_x(schema.to_learn_from(columns, rows.x, people))
+        else:
+            yield rows.with_x(anonymity.without_rare_columns(rows.x, people))
+
+
+def _people(domains: list[Domain]) -> list[np.ndarray | None]:
+    """A row that both domains have is nobody's. Changed in each by itself, it would be a shift."""
+    ids = np.repeat(np.arange(len(domains)), [len(rows) for rows in domains])
+    matrices = [rows.x for rows in domains]
+    same = None if sparse.issparse(matrices[0]) else copies.people(np.vstack(matrices), ids=ids)
+    return [
+        rows.units if same is None else copies.merged(rows.units, same[ids == index])
+        for index, rows in enumerate(domains)
+    ]
 
 
 def _require_same_width(source: int, target: int) -> None:

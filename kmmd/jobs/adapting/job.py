@@ -117,7 +117,7 @@ def _source(roles: Roles) -> Domain:
     whole = Domain(rows.features, labels.to_numpy(), rows.units, sources)
     if rows.target.max() > len(rows) / 2 or not rows.target.any():
         return whole  # the estimator says what is wrong with such labels
-    return whole.take(reading.rows_of_shared_classes(rows.labels, rows.units))
+    return whole.take(reading.rows_of_shared_classes(rows.labels, splitting.people(rows)))
 
 
 def _of_target(name: str, frame: Any, roles: Roles, source: Domain) -> Domain:

@@ -66,7 +66,9 @@ class Saved:
         with folders.reported_as_damaged(folder):
             self.metrics = migrations.metrics(files.read_json(folder / "metrics.json"))
             summary = folder / "population.npz"
-            self.population = stored.read(summary) if summary.exists() else None
+            self.population = (
+                migrations.population(stored.read(summary)) if summary.exists() else None
+            )
         self.roles = self.metrics["roles"]
         self.label, self.named_label = label or self.roles.get("label"), label
 
@@ -86,8 +88,9 @@ class Saved:
             schema.warn_of_unknowns(schema.unknowns(columns, matrix), len(matrix), "the new table")
             rows = self._rows(matrix, others)
             independent = rows.one_of_each_unit().features
-            drift = self.population and population.drift(columns, self.population, independent)
-            blank = task.blank_columns(columns, self.population, independent)
+            summary = self.population
+            drift = population.drift(columns, summary, independent) if summary else None
+            blank = task.blank_columns(columns, summary, independent)
             labels = task.labels_of(self.model, others.get(self.label))
             verdicts, figures = task.judge(self.model, self.metrics, rows, labels)
             if self.roles["hide"]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmmd.evidence import gauge, verdict
+from kmmd.evidence import copies, gauge, verdict
 from kmmd.evidence.leak import Leak
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.verdict import Verdict
@@ -43,7 +43,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     if names and options.preserve_clusters:
         raise ValueError("`preserve_clusters` is for rows with no label. Give it or `preserve`.")
     are_numbers = {name: preserving.holds_numbers(rows.features[name]) for name in names}
-    columns = _numeric_columns(rows.features.drop(columns=names), rows.units)
+    columns = _numeric_columns(rows.features.drop(columns=names), splitting.people(rows))
     parts = _parts(rows, are_numbers, options.validation_fraction, seed)
     matrices = _matrices(columns, parts)
     candidates = Candidates(parts[0].replace(features=matrices[0]), weight, seed)
@@ -157,16 +157,24 @@ def _uncompared(rows: Rows) -> set[Any]:
     return rows.named.keys() - {stratum.nuisance for stratum in rows.strata}
 
 
+def pooled(parts: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The parts' matrices as one, and its people. A value that one part shares is then not lone."""
+    matrix = np.concatenate([part.features for part in parts])
+    units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
+    return matrix, copies.people(matrix, units, np.concatenate([part.traits for part in parts]))
+
+
 def _matrices(columns: list[Column], parts: Sequence[Rows]) -> list[np.ndarray]:
     """The numbers to learn from and to judge by, with the first part's means for missing values."""
-    given = np.concatenate([schema.as_matrix(columns, part.features) for part in parts])
-    units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
-    matrix, seen = anonymity.without_lone_values(given, units), len(parts[0])
+    given, people = pooled(
+        [x.replace(features=schema.as_matrix(columns, x.features)) for x in parts]
+    )
+    matrix, seen = anonymity.without_lone_values(given, people), len(parts[0])
     if matrix is not given:
-        matrix[seen:] = anonymity.without_lone_values(given, units, to_judge=True)[seen:]
+        matrix[seen:] = anonymity.to_judge_by(given, people)[seen:]
     for column in np.flatnonzero(np.isnan(matrix).any(axis=0)):
         is_blank = np.isnan(matrix[:, column])
-        if anonymity.are_enough(~is_blank[:seen], parts[0].units):
+        if anonymity.are_enough(~is_blank[:seen], None if people is None else people[:seen]):
             matrix[is_blank, column] = np.nanmean(matrix[:seen, column])
         else:
             matrix[:, column] = 0

@@ -16,7 +16,7 @@ from kmmd.jobs.erasing.training import finest_groups
 from kmmd.jobs.workflow.result import Result
 from kmmd.jobs.workflow.roles import Names, Roles, known_groups
 from kmmd.support import checks
-from kmmd.support.anonymity import without_lone_values
+from kmmd.support.anonymity import to_judge_by
 from kmmd.support.warning import collected
 
 MOST_TEST_ROWS = 5000
@@ -113,10 +113,8 @@ def _tested(model: Eraser, training: Rows, test: Rows, warnings: list[str]) -> t
         training, test = training.over_all_classes(), test.over_all_classes()
     fitting.require_groups(test, list(known), "The test rows")
     test.warn_of_small_groups()
-    # The figures and the pictures would show a lone value. One that training shares is not lone.
-    matrix = np.concatenate([training.features, test.features])
-    units = None if test.units is None else np.r_[training.units, test.units]
-    matrix = np.nan_to_num(without_lone_values(matrix, units, to_judge=True), copy=False)
+    # The figures and the pictures would show a lone value. Under 8 units, every value is one.
+    matrix = np.nan_to_num(to_judge_by(*fitting.pooled([training, test])), copy=False)
     training = training.replace(features=matrix[: len(training)])
     test = test.replace(features=matrix[len(training) :])
     encoder = model.autoencoder().encoder

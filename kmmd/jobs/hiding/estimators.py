@@ -22,7 +22,7 @@ from kmmd.frames.columns import as_text, to_pandas
 from kmmd.jobs.hiding import fitting, network, tasks
 from kmmd.jobs.hiding.fitting import Fit
 from kmmd.jobs.hiding.tasks import Classes, Flagging, Numbers, Task
-from kmmd.jobs.workflow import reading, serving
+from kmmd.jobs.workflow import reading, serving, splitting
 from kmmd.jobs.workflow.estimator import Estimator, class_columns
 from kmmd.jobs.workflow.reading import Layout
 from kmmd.support import anonymity, checks, files
@@ -391,7 +391,7 @@ class InvariantClassifier(ClassifierMixin, _Invariant):
 
     def _task(self, rows: Rows) -> tuple[Task, Rows]:
         objective = checks.choice("objective", self.objective, OBJECTIVES)
-        rows = reading.with_own_classes(rows)
+        rows = reading.with_own_classes(rows, splitting.people(rows))
         names = rows.labels.names
         if len(names) > 2 and (objective == "ranking" or self.rate is not None):
             needs = 'The objective "ranking"' if self.rate is None else "`rate`"
@@ -459,7 +459,7 @@ class InvariantRegressor(RegressorMixin, _Invariant):
     def _task(self, rows: Rows) -> tuple[Task, Rows]:
         if self.within_class is not False:
             raise ValueError("`within_class` needs classes, and a regressor has none.")
-        y = anonymity.without_lone_values(rows.target[:, None], rows.units)[:, 0]
+        y = anonymity.without_lone_values(rows.target[:, None], splitting.people(rows))[:, 0]
         task = Numbers(float(y.mean()), float(y.std()) or 1.0)
         return task, rows.replace(labels=((y - task.centre) / task.spread).astype("float32"))
 

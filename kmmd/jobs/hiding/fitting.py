@@ -74,12 +74,13 @@ def fit(options: Any, rows: Rows, task_of: Callable[[Rows], tuple[Task, Rows]], 
         share = usual if rows.named else 0.15
     seen, held = splitting.split(rows, share, seed)
     parts = splitting.without_heavy_units(seen), held
-    columns = schema.infer(parts[0].features, parts[0].units)
+    people = splitting.people(parts[0])
+    columns = schema.infer(parts[0].features, people)
     seen, held = (each.replace(features=schema.as_matrix(columns, each.features)) for each in parts)
     for each in (seen, held) if rows.named else ():
         each.require_two_groups()
-    seen = seen.replace(features=schema.to_learn_from(columns, seen.features, seen.units))
-    layer = encoding(columns, seen.features, seen.units)
+    seen = seen.replace(features=schema.to_learn_from(columns, seen.features, people))
+    layer = encoding(columns, seen.features, people)
     problem = Problem(seen, held, layer, task, _shape(options, task, seen), max_leak, seed)
 
     label = "hiding" if problem.hides else "training"

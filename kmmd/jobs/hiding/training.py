@@ -77,7 +77,7 @@ def train(problem: Problem, label: str | None) -> Trained:
     history = _fit(problem, scoring, known, _loss(problem.task, possible), label)
     if problem.task.outputs > 1:
         unseen = scores_of(scoring, rows.features)[np.arange(count), folds, : problem.task.outputs]
-        scorers.rescale(*_calibration(unseen, rows))
+        scorers.rescale(*_calibration(unseen, problem.task.truth(rows.target), rows))
     return Trained(scoring, folds, history)
 
 
@@ -119,14 +119,13 @@ def _fit(
         ).history
 
 
-def _calibration(chances: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
+def _calibration(chances: np.ndarray, truth: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
     """The factor on the logits, and each class's offset, under which the labels are likeliest.
 
     The decay leaves the scorers of a small table too unsure, so they would miss a rare class. They
     stay as they are unless the change mends more decisions than chance explains.
     """
     logits, weights = np.log(chances.astype(float) + 1e-12), rows.sample_weight[:, None]
-    truth = np.arange(logits.shape[1]) == rows.target[:, None]
 
     def cost(change: np.ndarray) -> tuple[float, np.ndarray]:
         """With a normal prior on each change, which keeps it finite where the classes lie apart."""

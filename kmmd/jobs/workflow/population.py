@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kmmd.evidence import arrays
+from kmmd.evidence import arrays, copies
 from kmmd.frames import schema
 from kmmd.frames.schema import Column
 from kmmd.jobs.workflow.encoding import thinned
@@ -60,8 +60,9 @@ def sample(columns: Sequence[Column], features: pd.DataFrame) -> np.ndarray:
 
 def summarise(columns: Sequence[Column], matrix: np.ndarray) -> dict[str, Any]:
     """For independent rows."""
+    people = copies.people(matrix)
     borders = [
-        _borders(values) if column.vocabulary is None else None
+        _borders(values, people) if column.vocabulary is None else None
         for column, values in zip(columns, matrix.T, strict=True)
     ]
     summary: dict[str, Any] = {"rows": len(matrix), "borders": borders}
@@ -79,13 +80,11 @@ def summarise(columns: Sequence[Column], matrix: np.ndarray) -> dict[str, Any]:
 
 def drift(columns: Sequence[Column], summary: dict[str, Any], matrix: np.ndarray) -> Drift:
     """For independent new rows, as `schema.as_matrix` gives them."""
-    # A summary of format 4 or earlier has the wide kernel alone.
-    means, variances = np.atleast_2d(summary["mean"], summary["variances"])
+    means, variances = summary["mean"], summary["variances"] + 1e-12
     total = sum(batch.sum(axis=1, dtype=float) for batch in _embedded(summary, matrix, len(means)))
     mmds = np.square(total / len(matrix) - means).sum(axis=1)
     # A few rare values make the new rows' mean vary far more than the old rows lead one to expect.
     spreads = 1 + mmds - np.square(total / len(matrix)).sum(axis=1)
-    variances = variances + 1e-12
     variances *= np.maximum(spreads / variances.sum(axis=1), 1)[:, None]
     chances = map(_chance_of, mmds, variances * (1 / summary["rows"] + 1 / len(matrix)))
     mmd, pvalue = float(mmds[0]), min(len(means) * min(chances), 1.0)
@@ -114,22 +113,22 @@ def _chance_of(mmd: float, variances: np.ndarray) -> float:
 
     One chi-square with the same mean, variance and skew stands for that sum (Pearson's rule).
     """
-    mean, second, third = (np.sum((variances + 1e-12) ** power) for power in (1, 2, 3))
+    mean, second, third = (np.sum(variances**power) for power in (1, 2, 3))
     degrees = second**3 / third**2
     return float(stats.chi2.sf((mmd - mean) * (degrees / second) ** 0.5 + degrees, degrees))
 
 
-def _borders(values: np.ndarray) -> np.ndarray:
+def _borders(values: np.ndarray, people: np.ndarray | None) -> np.ndarray:
     """Quantiles, of which those that are means are rounded to a fraction of the way to the next.
 
     The model holds means of nearly the same rows, and an exact difference would tell one's value.
     """
-    shared = thinned(anonymity.shared_values(values), _RANGES)
+    shared = thinned(anonymity.shared_values(values, people), _RANGES)
     if not len(shared):
         return shared
     borders = np.unique(np.quantile(shared, np.linspace(0, 1, _RANGES + 1), method="nearest"))
     gaps = _gaps(borders) if len(borders) > 1 else np.abs(borders)
-    is_exact = np.isin(borders, values[anonymity.is_shared(values)])
+    is_exact = np.isin(borders, values[anonymity.is_shared(values, people)])
     return anonymity.rounded(borders, np.where(is_exact, 0, gaps / 2))
 
 

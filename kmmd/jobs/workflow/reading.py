@@ -118,13 +118,13 @@ def spelling(name: Any) -> str:
     return {"true": "1", "false": "0"}.get(plain, plain)
 
 
-def with_own_classes(rows: Rows) -> Rows:
+def with_own_classes(rows: Rows, people: np.ndarray | None) -> Rows:
     """The rows with only the classes that a model may learn, numbered anew.
 
     An estimator also takes a toy of under 50 rows, as scikit-learn demands, with all its classes.
     """
     if len(rows) >= screening.LEAST_ROWS:
-        rows = rows.take(rows_of_shared_classes(rows.labels, rows.units))
+        rows = rows.take(rows_of_shared_classes(rows.labels, people))
     present, ids = np.unique(rows.target, return_inverse=True)
     if len(present) < 2:
         raise ValueError("The label must have two classes at least. Received: one class")

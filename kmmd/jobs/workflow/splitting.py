@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from kmmd.engine.inputs.categories import Categories
-from kmmd.evidence import arrays
+from kmmd.evidence import arrays, copies
 from kmmd.evidence.rows import Rows
 from kmmd.evidence.splitting import hold_out
 from kmmd.frames.columns import numbers_or_text
@@ -50,14 +50,22 @@ def split(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
 
 def without_heavy_units(rows: Rows) -> Rows:
     """The rows to learn from, of which no unit has so many that the model would describe it."""
-    return rows if rows.units is None else rows.take(anonymity.without_heavy_units(rows.units))
+    units = people(rows)
+    return rows if units is None else rows.take(anonymity.without_heavy_units(units))
+
+
+def people(rows: Rows) -> np.ndarray | None:
+    """The units by which to tell what may be saved, in which a repeated row is one person's."""
+    if not _has_repeats(rows.features):
+        return rows.units
+    return copies.people(_matrix(rows.features), rows.units, rows.traits)
 
 
 def with_copies(rows: Rows) -> Rows:
     """The same rows, with each set of copies as one unit."""
-    if rows.copies is not None or not pd.Series(digests(rows.features)).duplicated().any():
+    if rows.copies is not None or not _has_repeats(rows.features):
         return rows
-    return rows.with_copies(np.column_stack([_numbers(x) for _, x in rows.features.items()]))
+    return rows.with_copies(_matrix(rows.features))
 
 
 def in_own_order(rows: Rows) -> Rows:
@@ -73,7 +81,8 @@ def with_copies_as_weights(rows: Rows) -> Rows:
     rows = with_copies(rows)
     if rows.copies is None:
         return in_own_order(rows)
-    kinds = _kinds(rows)
+    # Equal rows that are no copies, as a placeholder's are, stay rows of their own.
+    kinds = np.unique(np.c_[_kinds(rows), rows.copies], axis=0, return_inverse=True)[1]
     merged = rows.take(np.unique(kinds, return_index=True)[1])
     assert merged.units is not None
     are_related = len(np.unique(merged.units)) < len(merged)
@@ -92,7 +101,9 @@ def without_training_rows(test: Rows, training: Rows, training_copies: Rows) -> 
     """
     seen, new = (digests(rows.features.assign(_label=rows.target)) for rows in (training, test))
     is_shared = np.isin(new, seen)
-    is_natural = pd.Series(seen).duplicated(keep=False) & (training_copies.copies is None)
+    if training_copies.copies is not None:
+        seen = seen[np.unique(training_copies.copies, return_index=True)[1]]
+    is_natural = pd.Series(seen).duplicated(keep=False)
     natural = min(is_natural.mean() + 4 * is_natural.sem(ddof=0), 1)
     is_shared &= stats.binom.sf(is_shared.sum() - 1, len(new), natural) < 0.001
     if training.units is not None and test.units is not None:
@@ -125,6 +136,14 @@ def digests(features: pd.DataFrame) -> np.ndarray:
     for _, values in features.items():
         hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(_numbers(values) + 0.0))
     return hashes
+
+
+def _has_repeats(features: pd.DataFrame) -> bool:
+    return bool(pd.Series(digests(features)).duplicated().any())
+
+
+def _matrix(features: pd.DataFrame) -> np.ndarray:
+    return np.column_stack([_numbers(values) for _, values in features.items()])
 
 
 def _numbers(values: pd.Series) -> np.ndarray:
