@@ -118,10 +118,8 @@ class Generator(ImageModel):
                 there are under 20, or if a later fit has other ranges than the first.
         """
         if self.max_value is None:
-            rows = self._rows(x)
-            if not self.quantiles.is_adapted:
-                self._adapt(rows)
-            elif len(rows) >= LEAST_ROWS:
+            is_later, rows = self.quantiles.is_adapted, self._take_rows(x)
+            if is_later and len(rows) >= LEAST_ROWS:
                 ends, middle = self.quantiles.table.numpy(), np.median(rows.astype("float32"), 0)
                 fault = "lies outside the range of the first fit. Check the columns' order"
                 _refuse((middle < ends[0]) | (middle > ends[-1]), fault)
@@ -139,12 +137,11 @@ class Generator(ImageModel):
             The loss.
         """
         if self.max_value is None:
-            rows = self._rows(x)
-            if not self.quantiles.is_adapted:
-                self._adapt(rows)
+            self._take_rows(x)
         return super().train_on_batch(x, *args, **kwargs)
 
-    def _rows(self, x: Any) -> np.ndarray:
+    def _take_rows(self, x: Any) -> np.ndarray:
+        """Checks the rows. The first that the model is given set its quantiles."""
         if datasets.yields_batches(x):
             x = np.concatenate([keras.tree.flatten(each)[0] for each in datasets.first_batches(x)])
         rows = checks.numeric("x", x).astype(float)
@@ -152,6 +149,8 @@ class Generator(ImageModel):
             shape = f"(rows, {self.image_shape[0]})"
             raise ValueError(f"`x` must have the shape {shape}. Received: {rows.shape}")
         checks.every_row("x", np.abs(rows) < 1e38, "finite numbers", rows)
+        if not self.quantiles.is_adapted:
+            self._adapt(rows)
         return rows
 
     def _adapt(self, rows: np.ndarray) -> None:

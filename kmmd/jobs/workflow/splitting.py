@@ -50,8 +50,10 @@ def split(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
 
 def without_heavy_units(rows: Rows) -> Rows:
     """The rows to learn from, of which no unit has so many that the model would describe it."""
-    units = people(rows)
-    return rows if units is None else rows.take(anonymity.without_heavy_units(units))
+    if (units := people(rows)) is None:
+        return rows
+    kept = anonymity.without_heavy_units(units)
+    return rows if len(kept) == len(rows) else rows.take(kept)
 
 
 def people(rows: Rows) -> np.ndarray | None:
