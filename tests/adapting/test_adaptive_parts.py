@@ -153,3 +153,30 @@ def test_rows_of_zeros_in_both_domains_are_no_shift():
     (source, y), (target, _) = blobs(400), blobs(400, seed=1)
     source[:120], target[:120], y[:120] = 0, 0, 0
     assert kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target).shift_ == "none"
+
+
+@pytest.mark.parametrize("places", [(200, 1), (200, 5)], ids=["rows", "cells"])
+def test_a_code_for_missing_values_keeps_the_level(places):
+    def pvalue(seed):
+        random, domains = np.random.default_rng(seed), []
+        for share in (0.5, 0.7):
+            y = (random.random(200) < share).astype(int)
+            x = random.normal(size=(200, 5)) + 2 * np.outer(y, np.eye(5)[0])
+            domains.append(Domain(np.where(random.random(places) < 0.04, -999, x), y))
+        return shift.mixture_test(*domains, seed)[1]
+
+    assert np.mean([pvalue(seed) < 0.01 for seed in range(40)]) <= 0.05
+
+
+@pytest.mark.parametrize("places", [(600, 1), (600, 8)], ids=["rows", "cells"])
+def test_a_code_for_missing_values_is_no_shift_and_flattens_no_column(places):
+    def outcome(seed):
+        (source, y), (target, truth) = blobs(600, seed=2 * seed), blobs(600, seed=2 * seed + 1)
+        clean = kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target)
+        random = np.random.default_rng(seed)
+        source, coded = (np.where(random.random(places) < 0.04, -999, x) for x in (source, target))
+        model = kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=coded)
+        return model.shift_ != "none", clean.score(target, truth) - model.score(target, truth)
+
+    alarms, losses = np.transpose([outcome(seed) for seed in range(5)])
+    assert alarms.sum() <= 1 and losses.mean() < 0.03

@@ -68,7 +68,7 @@ class Embedding:
 
         # Each source is moved back by as much as its shares of the classes explain of its mean.
         count = source.classes.max() + 1
-        design = np.hstack([np.eye(count)[source.classes], np.eye(len(places))[sources]], dtype="f")
+        design = np.hstack([np.eye(count)[source.classes], np.eye(len(places))[sources]])
         ridge = np.diag(np.repeat([1e-6, 1e-2], [count, len(places)]))
         effects = linalg.solve(design.T @ design + ridge, design.T @ in_order).astype("float32")
         in_order -= effects[count + sources]

@@ -50,66 +50,116 @@ class Fit(NamedTuple):
         return pd.DataFrame(rows, columns=["name", "mmd_weight", "source_accuracy", "chosen"])
 
 
+class _Plain(NamedTuple):
+    """The model of the source alone, with what tuning it showed."""
+
+    line: Linear
+    ridge: float
+    sharpness: float
+    some: Domain  # the rows that it was tuned on, encoded
+    held_out: np.ndarray  # their logits
+
+    @property
+    def candidate(self) -> Candidate:
+        accuracy = float(np.mean(self.held_out.argmax(axis=1) == self.some.classes))
+        return Candidate(self.line._asdict(), accuracy)
+
+
+class _Remedy(NamedTuple):
+    """What suits one kind of shift."""
+
+    control: Candidate
+    adapted: Candidate
+    shares: np.ndarray
+    is_trusted: bool
+    embedded: Sequence[np.ndarray] = ()
+
+
 def fit(domains: Domains, seed: int) -> Fit:
     _, columns, names, source, target, labelled = domains
     offered = inputs.encodings(columns, [x.x for x in (source, target) if x], source.units)
-    some, count = source.sample(MOST_ROWS, seed), len(names)
-    encoding, ridge, held_out = source_model.tune(offered, some, count, seed)
+    tuned_on = source.sample(MOST_ROWS, seed)
+    encoding, ridge, held_out = source_model.tune(offered, tuned_on, len(names), seed)
     source = source.with_x(inputs.encode(encoding, source.x))
     target, labelled = (x and x.with_x(inputs.encode(encoding, x.x)) for x in (target, labelled))
-    accuracy = float(np.mean(held_out.argmax(axis=1) == some.classes))
-    sharpness = source_model.sharpness(held_out, some.classes)
-    plain = Candidate(
-        _scaled(source_model.fit(source, count, ridge), sharpness)._asdict(), accuracy
-    )
+    sharpness = source_model.sharpness(held_out, tuned_on.classes)
+    line = _scaled(source_model.fit(source, len(names), ridge), sharpness)
+    plain = _Plain(line, ridge, sharpness, source.sample(MOST_ROWS, seed), held_out)
     if target is None:
-        return Fit(encoding, {SOURCE_ONLY: plain}, SOURCE_ONLY)
+        return Fit(encoding, {SOURCE_ONLY: plain.candidate}, SOURCE_ONLY)
 
     mmd, pvalue = shift.features_test(source, target, ridge, seed)
-    kind, before, embedded = "none", np.bincount(source.classes) / len(source), []
-    outputs, shares = logits(plain.model, target.x), before
-    if shift.shares_differ(held_out.argmax(1)[some.firsts], outputs.argmax(1)[target.firsts]):
-        kind, shares = "class shares", shift.likeliest_shares(special.softmax(outputs, 1), before)
-    unlabelled = _with_shares(Linear(**plain.model), shares, before)
+    kind, shares = "none", (before := _shares_of(source))
+    if _have_shares_moved(plain, target):
+        kind = "class shares"
+        shares = shift.likeliest_shares(special.softmax(line(target.x), 1), before)
+    line = _with_shares(line, shares, before)
     if pvalue < shift.LEVEL or (
-        labelled
-        and shift.labels_refute(special.softmax(unlabelled(labelled.x), 1), labelled.classes)
+        labelled and shift.labels_refute(special.softmax(line(labelled.x), 1), labelled.classes)
     ):
-        kind, space = "features", Embedding.of(source, target, seed)
-        terms = matching.SPARSE if sparse.issparse(source.x) else matching.DENSE
-        models = []
-        for own in (terms._replace(mmd=0.0), terms):
-            shares, has_moved = class_shares.under_drift(space, source, own, seed)
-            shares = class_shares.with_counts(shares, labelled)
-            models.append(_adapted(space, source, labelled, shares, own, seed))
-        (control, adapted), space = models, space.with_shares(shares)
-        is_explained = class_shares.pvalue(space, source, seed) >= shift.LEVEL
-        rivals = [control] if is_explained else [plain, control]
-        adapted = _calibrated(adapted, rivals, target.sample(MOST_ROWS, seed).x)
-        is_clear = not has_moved or class_shares.are_apart(held_out, some.classes)
-        if is_clear or labelled:
-            outputs = logits(adapted.model, target.x)
-            embedded = [
-                Domain(x).sample(shift.MOST_ROWS, seed).x for x in (space.source, space.target)
-            ]
-        shares = np.bincount(outputs.argmax(axis=1), minlength=count) / len(target)
+        kind, remedy = "features", _for_features(plain, source, target, labelled, seed)
     else:
-
-        def corrected(more: Domain | None) -> Linear:
-            if not more:
-                return unlabelled
-            rows = _joined(source, more)
-            line = _scaled(source_model.fit(rows, count, ridge), sharpness)
-            seen = np.bincount(rows.classes) / len(rows)
-            return _with_shares(line, class_shares.with_counts(shares, more), seen)
-
-        known = _cross_validated(corrected, labelled, seed)
-        control = adapted = Candidate(corrected(labelled)._asdict(), accuracy, known)
-        shares, is_clear = class_shares.with_counts(shares, labelled), kind == "class shares"
-    chosen = ADAPTED if is_clear or labelled else SOURCE_ONLY
-    candidates = {SOURCE_ONLY: plain, CONTROL: control, ADAPTED: adapted}
+        same = _for_shares(plain, source, labelled, shares, seed)
+        shares = class_shares.with_counts(shares, labelled)
+        remedy = _Remedy(same, same, shares, kind != "none" or bool(labelled))
+    chosen = ADAPTED if remedy.is_trusted else SOURCE_ONLY
+    candidates = {SOURCE_ONLY: plain.candidate, CONTROL: remedy.control, ADAPTED: remedy.adapted}
     samples = [x.sample(shift.MOST_ROWS, seed).x for x in (source, target)]
-    return Fit(encoding, candidates, chosen, kind, mmd, pvalue, shares, samples, embedded)
+    return Fit(
+        encoding, candidates, chosen, kind, mmd, pvalue, remedy.shares, samples, remedy.embedded
+    )
+
+
+def _have_shares_moved(plain: _Plain, target: Domain) -> bool:
+    """Whether the target's predicted classes differ from the source's, held out and not.
+
+    The first come from other models, and the second from one that knows its rows. Either alone
+    could differ for that reason.
+    """
+    of_target = plain.line(target.x).argmax(axis=1)[target.firsts]
+    return all(
+        shift.shares_differ(outputs.argmax(axis=1)[plain.some.firsts], of_target)
+        for outputs in (plain.held_out, plain.line(plain.some.x))
+    )
+
+
+def _for_shares(
+    plain: _Plain, source: Domain, labelled: Domain | None, shares: np.ndarray, seed: int
+) -> Candidate:
+    """The plain model under other class shares, which also learns from any labelled rows."""
+
+    def corrected(more: Domain | None) -> Linear:
+        if not more:
+            return _with_shares(plain.line, shares, _shares_of(source))
+        rows = _joined(source, more)
+        line = _scaled(source_model.fit(rows, len(shares), plain.ridge), plain.sharpness)
+        return _with_shares(line, class_shares.with_counts(shares, more), _shares_of(rows))
+
+    known = _cross_validated(corrected, labelled, seed)
+    return plain.candidate._replace(model=corrected(labelled)._asdict(), labelled_accuracy=known)
+
+
+def _for_features(
+    plain: _Plain, source: Domain, target: Domain, labelled: Domain | None, seed: int
+) -> _Remedy:
+    space = Embedding.of(source, target, seed)
+    terms = matching.SPARSE if sparse.issparse(source.x) else matching.DENSE
+    models = []
+    for own in (terms._replace(mmd=0.0), terms):
+        shares, has_moved = class_shares.under_drift(space, source, own, seed)
+        shares = class_shares.with_counts(shares, labelled)
+        models.append(_adapted(space, source, labelled, shares, own, seed))
+    (control, adapted), space = models, space.with_shares(shares)
+    is_explained = class_shares.pvalue(space, source, seed) >= shift.LEVEL
+    rivals = [control] if is_explained else [plain.candidate, control]
+    adapted = _calibrated(adapted, rivals, target.sample(MOST_ROWS, seed).x)
+
+    is_clear = not has_moved or class_shares.are_apart(plain.held_out, plain.some.classes)
+    is_trusted = is_clear or bool(labelled)
+    predicted = logits((adapted if is_trusted else plain.candidate).model, target.x).argmax(axis=1)
+    shares = np.bincount(predicted, minlength=len(shares)) / len(target)
+    embedded = [Domain(x).sample(shift.MOST_ROWS, seed).x for x in (space.source, space.target)]
+    return _Remedy(control, adapted, shares, is_trusted, embedded if is_trusted else [])
 
 
 def _adapted(
@@ -184,6 +234,10 @@ def _cross_validated(
     outputs = source_model.held_out(fitted, labelled, seed, LABELLED_FOLDS)
     is_right = outputs.argmax(axis=1) == labelled.classes
     return Probe.among(is_right, np.ones(len(labelled)), labelled.unit_ids)
+
+
+def _shares_of(rows: Domain) -> np.ndarray:
+    return np.bincount(rows.classes) / len(rows)
 
 
 def _joined(first: Domain, second: Domain) -> Domain:

@@ -70,10 +70,12 @@ def _for_table(
             missing.append(index)
         if np.ptp(known[0]) == 0:
             continue
-        low = min(each.mean() - REACH * each.std() for each in known)
-        high = max(each.mean() + REACH * each.std() for each in known)
-        ramps.append((index, low, high, (known[0].mean() - low) / (high - low)))
-        factors.append((high - low) / (2 * known[0].std()))  # the spread of an even indicator
+        ordinary = [_without_codes(each) for each in known]
+        low = min(each.mean() - REACH * each.std() for each in ordinary)
+        high = max(each.mean() + REACH * each.std() for each in ordinary)
+        seen = known[0].clip(low, high)
+        ramps.append((index, low, high, (seen.mean() - low) / (high - low)))
+        factors.append((high - low) / (2 * seen.std()))  # the spread of an even indicator
     factors += [1.0] * (len(indicators) + len(missing))
     if not factors:
         raise ValueError(
@@ -85,6 +87,14 @@ def _for_table(
         "table": {name: np.array(entries) for name, entries in table.items()},
         "factors": np.array(factors, "float32"),
     }
+
+
+def _without_codes(values: np.ndarray) -> np.ndarray:
+    """Without a least or largest value far from all others. One like -999 would flatten them."""
+    inner = values[(values > values.min()) & (values < values.max())]
+    if not len(inner) or not (reach := REACH * np.ptp(inner)):
+        return values
+    return values[(values > inner.min() - reach) & (values < inner.max() + reach)]
 
 
 def encode(encoding: Encoding, matrix: Matrix) -> Matrix:

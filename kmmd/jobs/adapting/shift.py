@@ -1,6 +1,6 @@
 """What kind of shift lies between the domains: none, the class shares alone, or the features."""
 
-import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse, stats
@@ -55,36 +55,25 @@ def mixture_test(source: Domain, target: Domain, seed: int) -> tuple[float, floa
     distribution gives each unit's deviations a random sign, which is the wild bootstrap.
     Those draws take the place of the permutations in `two_sample_test`.
     """
-    # A sample may lack some class, so those that it has are numbered anew.
-    source = dataclasses.replace(source, classes=np.unique(source.classes, return_inverse=True)[1])
-    random, count = np.random.default_rng(seed), source.classes.max() + 1
-    source = source.take(arrays.subsample(source.classes, max(MOST_ROWS, 8 * count), seed))
-    target = target.sample(MOST_ROWS, seed)
-    sets = np.r_[source.classes, np.full(len(target), count)]
-    units = np.unique(np.r_[source.unit_ids, -1 - target.unit_ids], return_inverse=True)[1]
-    pooled = inputs.stacked(source.x, target.x)
-    scaled = pooled @ sparse.diags(inputs.scales(inputs.moments(pooled)[1]))
-    sizes = np.bincount(sets)
-    means = np.eye(count + 1)[sets] / sizes  # each column averages over one set
+    random = np.random.default_rng(seed)
+    scaled, sets, units = _pooled(source, target, seed)
+    means = np.eye(sets.max() + 1)[sets] / np.bincount(sets)  # each column averages over one set
+    gram = _gram(scaled)
     # Pairs of rows from one unit are left out, which makes the products unbiased.
     are_apart = units[:, None] != units
-    kernel = _gram(scaled)
-    gram = kernel * are_apart
-    products = means.T @ gram @ means / (means.T @ are_apart @ means + 1e-12)
+    unbiased = gram * are_apart
+    products = means.T @ unbiased @ means / (means.T @ are_apart @ means + 1e-12)
     shares = _nearest_mixture(products)
     contrast = np.r_[-shares, 1]
-
-    present = np.flatnonzero(shares > 0)
-    others = means[:, present[1:]] - means[:, present[:1]]  # the ways in which shares can move
-    signs = random.choice([-1.0, 1.0], (units.max() + 1, DRAWS))[units]
-    signs -= means @ (sizes[:, None] * (means.T @ signs))
     weights = (means @ contrast)[:, None]
-    inflations = np.array([_inflation(kernel, units, sets == x, random) for x in range(count + 1)])
-    draws = weights * inflations[sets] * signs
-    sums = _unexplained(np.hstack([weights, draws]), others, kernel)
-    wide = np.sum(sums * (kernel @ sums), axis=0)
-    # The other kernels did not choose the shares, so each draw errs in them as the rows may have.
-    sums = np.hstack([weights, _unexplained(draws, others, gram)]).astype("float32")
+    draws = weights * _wild_signs(gram, sets, units, random)
+
+    classes = means[:, :-1]
+    sums = _unexplained(np.hstack([weights, draws]), classes[:, shares > 0], gram)
+    wide = np.sum(sums * (gram @ sums), axis=0)
+    # The finer kernels did not choose the shares, so each draw errs in them as the rows may have.
+    # That goes for a share of 0 too, since the wide kernel may hardly see the classes.
+    sums = np.hstack([weights, _unexplained(draws, classes, unbiased)]).astype("float32")
     order = random.permutation(len(sets))
     finer = two_sample.finer_statistics(_points(scaled, seed)[order], sums[order], DRAWS + 1, seed)
     pvalue = two_sample.pvalue_of_largest(np.vstack([wide, finer]))
@@ -112,30 +101,50 @@ def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
     return shares
 
 
-def _inflation(
-    kernel: np.ndarray, units: np.ndarray, is_in_set: np.ndarray, random: np.random.Generator
+def _pooled(source: Domain, target: Domain, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Scaled rows of both domains, their sets and their units. The last set is the target."""
+    # A sample may lack some class, so those that it has are numbered anew.
+    names, classes = np.unique(source.classes, return_inverse=True)
+    chosen = arrays.subsample(classes, max(MOST_ROWS, 8 * len(names)), seed)
+    source, target = source.take(chosen), target.sample(MOST_ROWS, seed)
+    sets = np.r_[classes[chosen], np.full(len(target), len(names))]
+    units = np.unique(np.r_[source.unit_ids, -1 - target.unit_ids], return_inverse=True)[1]
+    pooled = inputs.stacked(source.x, target.x)
+    return pooled @ sparse.diags(inputs.scales(inputs.moments(pooled)[1])), sets, units
+
+
+def _wild_signs(
+    gram: np.ndarray, sets: np.ndarray, units: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """For each draw a factor on a set's deviations, since a few units may show too little spread.
+    """For each draw a column of the units' random signs, centred within each set.
 
-    This is a t-test's allowance. The degrees of freedom grow with the directions of that spread.
+    A few units may show too little spread, so each set gets a t-test's allowance. Its degrees of
+    freedom grow with the directions of that spread.
     """
-    count = len(np.unique(units[is_in_set]))
-    centred = KernelCenterer().fit_transform(kernel[np.ix_(is_in_set, is_in_set)])
-    directions = max(np.trace(centred) ** 2 / (np.square(centred).sum() + 1e-12), 1)
-    squares = random.chisquare(max(count - 1, 2) * directions, DRAWS)
-    return np.sqrt(count * directions / squares)
+    signs = random.choice([-1.0, 1.0], (units.max() + 1, DRAWS))[units]
+    for is_in_set in sets == np.unique(sets)[:, None]:
+        count = len(np.unique(units[is_in_set]))
+        centred = KernelCenterer().fit_transform(gram[np.ix_(is_in_set, is_in_set)])
+        directions = max(np.trace(centred) ** 2 / (np.square(centred).sum() + 1e-12), 1)
+        squares = random.chisquare(max(count - 1, 2) * directions, DRAWS)
+        signs[is_in_set] -= signs[is_in_set].mean(axis=0)
+        signs[is_in_set] *= np.sqrt(count * directions / squares)
+    return signs
 
 
-def _unexplained(sums: np.ndarray, others: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    """Each column of weights, less the combination of `others` that is nearest under a kernel."""
-    toward = others.T @ gram
-    return sums - others @ linalg.lstsq(toward @ others, toward @ sums)[0]
+def _unexplained(sums: np.ndarray, classes: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """Each column of weights, less what other shares of these classes explain under a kernel."""
+    moves = classes[:, 1:] - classes[:, :1]
+    toward = moves.T @ gram
+    return sums - moves @ linalg.lstsq(toward @ moves, toward @ sums)[0]
 
 
 def _gram(scaled: inputs.Matrix) -> np.ndarray:
-    """A Gaussian kernel whose bandwidth is the usual distance."""
+    """The mean of two Gaussians. Far values, such as -999, set the width of the first alone."""
     squares = euclidean_distances(scaled, squared=True)
-    return np.exp(-squares / (squares.mean() or 1), dtype=float)
+    apart = squares[squares > 1e-9 * squares.mean()]
+    widths = (squares.mean(), np.quantile(apart, 0.25)) if len(apart) else (1, 1)
+    return (np.exp(-squares / widths[0], dtype=float) + np.exp(-squares / widths[1])) / 2
 
 
 def _points(scaled: inputs.Matrix, seed: int) -> np.ndarray:
