@@ -1,0 +1,79 @@
+"""A row that occurs often may be a placeholder, or one person's. Either must be handled right."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import tensorflow_only
+from test_common_checks import saved_numbers
+
+import kmmd
+from kmmd.evidence import copies
+
+pytestmark = pytest.mark.filterwarnings("ignore::kmmd.MMDWarning")
+
+
+def table(rows, seed, empty=(0, 0)):
+    """Only the share of placeholders differs between the sites."""
+    random = np.random.default_rng(seed)
+    site, y = random.integers(2, size=(2, rows))
+    x = random.normal(size=(rows, 4)) + np.outer(y, [2, 0, 0, 0])
+    x[random.random(rows) < np.take(empty, site)] = [0.3, -0.2, 0.1, 0.4]
+    return pd.DataFrame(x, columns=list("abcd")).assign(site=site, y=y)
+
+
+def test_a_placeholder_is_no_copy_though_the_rows_beside_it_are():
+    people = np.random.default_rng(0).normal(size=(300, 3))
+    matrix = np.vstack([people, people[:100], np.full((200, 3), -999)])
+    same = copies.find(matrix, np.r_[np.arange(400) % 2, np.zeros(200)])
+    assert np.array_equal(same[:100], same[300:400]) and len(set(same)) == 500
+
+
+def test_the_rows_of_an_oversampled_group_are_copies():
+    random = np.random.default_rng(0)
+    again = np.r_[np.arange(1000), 1000 + random.integers(12, size=1000)]
+    assert len(set(copies.find(random.normal(size=(1012, 3))[again], again >= 1000))) == 1012
+
+
+def test_the_audit_sees_a_placeholder_that_one_group_has():
+    rows = table(3000, 0, (0, 0.3))
+    result = kmmd.audit(rows[list("abcd")], rows.site, max_leak=0.1)
+    assert result.verdict == "missed" and result.leak == pytest.approx(0.3, abs=0.06)
+
+
+@tensorflow_only
+@pytest.mark.parametrize("job", ["hide", "erase"])
+def test_such_a_placeholder_is_no_false_pass(job):
+    rows, new = table(3000, 0, (0, 0.3)), table(10_000, 1, (0, 0.3))
+    roles = {"label": "y"} if job == "hide" else {"ignore": "y"}
+    result = getattr(kmmd, job)(rows, hide="site", max_leak=0.1, **roles)
+    leak = kmmd.audit(result.model.transform(new[list("abcd")]), new.site).leak
+    assert result.verdict != "met" or leak < 0.12
+
+
+@tensorflow_only
+def test_the_same_share_of_placeholders_is_no_drift(tmp_path):
+    source, target, new = (table(1500, seed, (0.3, 0.3)).drop(columns="site") for seed in range(3))
+    result = kmmd.adapt(source, target.drop(columns="y"), label="y")
+    result.save(tmp_path)
+    assert result.model.shift_ == "none" and not kmmd.check(tmp_path, new).drift
+
+
+@tensorflow_only
+@pytest.mark.parametrize("job", ["hide", "erase", "adapt"])
+def test_no_saved_number_depends_on_a_repeated_persons_value(job, tmp_path, monkeypatch):
+    """Rows are ordered by their hashes, so those must leave the planted column out."""
+    digests = kmmd.jobs.workflow.splitting.digests
+    monkeypatch.setattr(kmmd.jobs.workflow.splitting, "digests", lambda x: digests(x[["a"]]))
+    numbers = []
+    for income in (48213.0, 31337.0):
+        rows = table(600, 0).assign(income=income * (np.arange(600) == 0))
+        rows = pd.concat([rows, rows.iloc[[0] * 60]], ignore_index=True)
+        if job == "adapt":
+            target = table(600, 1).assign(income=0.0)
+            result = kmmd.adapt(rows, target, label="y", ignore="site")
+        else:
+            roles = {"label": "y"} if job == "hide" else {"ignore": "y"}
+            result = getattr(kmmd, job)(rows, hide="site", max_leak=0.5, **roles)
+        result.save(folder := tmp_path / str(income))
+        numbers.append(saved_numbers(folder))
+    np.testing.assert_allclose(*numbers, rtol=1e-6, atol=1e-9)
