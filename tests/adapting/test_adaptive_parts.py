@@ -174,9 +174,31 @@ def test_a_code_for_missing_values_is_no_shift_and_flattens_no_column(places):
         (source, y), (target, truth) = blobs(600, seed=2 * seed), blobs(600, seed=2 * seed + 1)
         clean = kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target)
         random = np.random.default_rng(seed)
-        source, coded = (np.where(random.random(places) < 0.04, -999, x) for x in (source, target))
+        codes = random.choice([-999, -998], places)
+        source, coded = (np.where(random.random(places) < 0.04, codes, x) for x in (source, target))
         model = kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=coded)
         return model.shift_ != "none", clean.score(target, truth) - model.score(target, truth)
 
     alarms, losses = np.transpose([outcome(seed) for seed in range(5)])
     assert alarms.sum() <= 1 and losses.mean() < 0.03
+
+
+def test_heavy_tails_do_not_mislead_the_class_shares():
+    def gain(seed):
+        random = np.random.default_rng(seed)
+        centres = 1.2 * random.normal(size=(3, 6))
+        y, truth = random.integers(3, size=400), random.choice(3, 400, p=[0.7, 0.2, 0.1])
+        source, target = centres[[y, truth]] + random.standard_cauchy((2, 400, 6))
+        model = kmmd.AdaptiveClassifier(random_state=0)
+        adapted = model.fit(source, y, target=target).score(target, truth)
+        with pytest.warns(kmmd.MMDWarning, match="no target rows"):
+            return adapted - model.fit(source, y).score(target, truth)
+
+    gains = [gain(seed) for seed in range(8)]
+    assert np.mean(gains) > 0.03 and min(gains) > -0.1
+
+
+def test_a_far_row_that_is_frequent_in_one_domain_only_just_is_no_shift():
+    (source, y), (target, _) = blobs(400, seed=2), blobs(400, seed=3)
+    source[:6], target[:11] = -999, -999
+    assert kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target).shift_ == "none"

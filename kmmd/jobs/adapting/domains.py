@@ -125,7 +125,7 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
     if sparse.issparse(source.x):
         matrix = as_sparse("X", source.x)
     else:
-        rows, layout = reading.read(source.x, y=source.classes, units=units)
+        rows, layout = reading.read(source.x, labels, y=source.classes, units=source.units)
         units, people = splitting.with_copies(rows).units, splitting.people(rows)
         columns = schema.infer(rows.features, people)
         matrix = schema.as_matrix(columns, rows.features)
@@ -138,7 +138,7 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
     if target is None:
         (source,) = _to_learn_from(columns, [source])
     else:
-        target = _with_copies(target.with_x(_matrix(layout, columns, matrix.shape[1], target.x)))
+        target = target.with_x(_matrix(layout, columns, matrix.shape[1], target.x))
         if (least := min(len(source), len(target))) < LEAST_ROWS:
             raise ValueError(
                 f"The source and the target must each have {LEAST_ROWS} rows at least. "
@@ -239,33 +239,27 @@ def _without_blank_columns(columns: list[Column], source: Any, target: Any) -> l
     return columns
 
 
-def _with_copies(domain: Domain) -> Domain:
-    """The same rows, with each set of copies as one unit."""
-    if sparse.issparse(domain.x):
-        return domain
-    rows = Rows({}, units=domain.units, features=domain.x).with_copies(domain.x)
-    return dataclasses.replace(domain, units=rows.units)
-
-
 def _to_learn_from(columns: list[Column], domains: list[Domain]) -> Iterator[Domain]:
     """Each domain without the rows and values that would give a person away."""
-    for rows, people in zip(domains, _people(domains), strict=True):
-        if people is not None:
-            kept = anonymity.without_heavy_units(people)
-            rows, people = rows.take(kept), people[kept]
+    for rows in _with_people(domains):
+        if rows.units is not None:
+            rows = rows.take(anonymity.without_heavy_units(rows.units))
         if columns:
-            yield rows.with_x(schema.to_learn_from(columns, rows.x, people))
+            yield rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
         else:
-            yield rows.with_x(anonymity.without_rare_columns(rows.x, people))
+            yield rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
 
 
-def _people(domains: list[Domain]) -> list[np.ndarray | None]:
-    """A row that both domains have is nobody's. Changed in each by itself, it would be a shift."""
+def _with_people(domains: list[Domain]) -> list[Domain]:
+    """With a repeated row as one unit, unless the domains share it."""
     ids = np.repeat(np.arange(len(domains)), [len(rows) for rows in domains])
     matrices = [rows.x for rows in domains]
     same = None if sparse.issparse(matrices[0]) else copies.people(np.vstack(matrices), ids=ids)
+    if same is None:
+        return domains
+    same = pd.factorize(same)[0]  # in the rows' order, so that no fold depends on a lone value
     return [
-        rows.units if same is None else copies.merged(rows.units, same[ids == index])
+        dataclasses.replace(rows, units=copies.merged(rows.units, same[ids == index]))
         for index, rows in enumerate(domains)
     ]
 

@@ -92,7 +92,8 @@ def fit(domains: Domains, seed: int) -> Fit:
     kind, shares = "none", (before := _shares_of(source))
     if _have_shares_moved(plain, target):
         kind = "class shares"
-        shares = shift.likeliest_shares(special.softmax(line(target.x), 1), before)
+        predicted = held_out.argmax(axis=1), tuned_on.classes, line(target.x).argmax(axis=1)
+        shares = shift.likeliest_shares(shift.chances_by_confusion(*predicted), before)
     line = _with_shares(line, shares, before)
     if pvalue < shift.LEVEL or (
         labelled and shift.labels_refute(special.softmax(line(labelled.x), 1), labelled.classes)

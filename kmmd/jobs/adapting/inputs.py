@@ -30,6 +30,8 @@ MOST_KEPT = 20_000
 LEAST_COUNTED = 32
 #: A number is cut off this many standard deviations from the means of both domains.
 REACH = 6
+#: A value this many interquartile ranges beyond a quartile has no part in those.
+FAR = 12
 #: The rows that are handled at a time, which bounds the memory.
 BLOCK = 4096
 
@@ -70,7 +72,7 @@ def _for_table(
             missing.append(index)
         if np.ptp(known[0]) == 0:
             continue
-        ordinary = [_without_codes(each) for each in known]
+        ordinary = [_without_far_values(each) for each in known]
         low = min(each.mean() - REACH * each.std() for each in ordinary)
         high = max(each.mean() + REACH * each.std() for each in ordinary)
         seen = known[0].clip(low, high)
@@ -89,12 +91,13 @@ def _for_table(
     }
 
 
-def _without_codes(values: np.ndarray) -> np.ndarray:
-    """Without a least or largest value far from all others. One like -999 would flatten them."""
-    inner = values[(values > values.min()) & (values < values.max())]
-    if not len(inner) or not (reach := REACH * np.ptp(inner)):
-        return values
-    return values[(values > inner.min() - reach) & (values < inner.max() + reach)]
+def _without_far_values(values: np.ndarray) -> np.ndarray:
+    """One like -999 would flatten the others. Each value counts once, however often it occurs."""
+    distinct = np.unique(values)
+    quarter = (len(distinct) + 1) // 4
+    low, high = distinct[[quarter, -1 - quarter]]
+    reach = FAR * (high - low)
+    return values[(values >= low - reach) & (values <= high + reach)] if reach else values
 
 
 def encode(encoding: Encoding, matrix: Matrix) -> Matrix:

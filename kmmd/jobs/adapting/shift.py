@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, optimize, sparse, stats
 from sklearn.decomposition import TruncatedSVD
 from sklearn.metrics.pairwise import euclidean_distances
@@ -28,6 +29,7 @@ def features_test(source: Domain, target: Domain, ridge: float, seed: int) -> tu
     A drift toward another class does the most harm, and hardly shows among many columns. So half of
     the source trains a model, whose outputs for the other half and the target are tested too.
     """
+    source, target = _evened(source), _evened(target)
     mmd, of_inputs = mixture_test(source, target, seed)
     if of_inputs <= 1 / (DRAWS + 1):  # no test can give less
         return mmd, 2 * of_inputs
@@ -87,6 +89,17 @@ def shares_differ(of_source: np.ndarray, of_target: np.ndarray) -> bool:
     return bool(table.shape[1] > 1 and stats.chi2_contingency(table).pvalue < LEVEL)
 
 
+def chances_by_confusion(held_out: np.ndarray, truth: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """For each new prediction, the shares of the true classes among the like held-out ones.
+
+    Unlike a model's own probabilities, these hold however wrong the model's form is.
+    """
+    count = truth.max() + 1
+    table = np.tile(np.bincount(truth) / len(truth), (count, 1))  # as one more row of each
+    np.add.at(table, (held_out, truth), 1)
+    return (table / table.sum(axis=1, keepdims=True))[new]
+
+
 def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
     """The target's class shares, from a model's probabilities under the shares `before`.
 
@@ -99,6 +112,13 @@ def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
         counts = (1 / posterior.sum(axis=1)) @ posterior + len(before) * before
         shares = counts / counts.sum()
     return shares
+
+
+def _evened(rows: Domain) -> Domain:
+    """With no unit far larger than the usual one, since its noise would drown any shift."""
+    by_unit = pd.Series(rows.unit_ids).groupby(rows.unit_ids)
+    is_kept = by_unit.cumcount().to_numpy() < 8 * by_unit.size().median()
+    return rows if is_kept.all() else rows.take(np.flatnonzero(is_kept))
 
 
 def _pooled(source: Domain, target: Domain, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:
