@@ -10,13 +10,22 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from kmmd.evidence import arrays
+from kmmd.support.warning import warn
 
-#: A placeholder occurs over 4 times as often as the 8th commonest row of its group, and over 8
-#: times. Oversampling repeats many rows alike, so it makes none.
-_PLACEHOLDER_FACTOR, _PLACEHOLDER_RANK = 4, 8
+#: A row is frequent in a group if it occurs there more often than this.
+_FREQUENT = 8
+#: A placeholder is also this many times as frequent as the usual row of its group and class.
+#: Oversampling repeats all rows of a group or a class alike, so it makes none.
+_PLACEHOLDER_FACTOR = 4
+#: Up to this many distinct rows may be the codes of a model, whatever their values.
+_MOST_CODES = 100
+#: Over this many distinct rows may be people.
+_LEAST_PEOPLE = 20
 
 
-def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
+def find(
+    matrix: np.ndarray, ids: np.ndarray, classes: np.ndarray | None = None
+) -> np.ndarray | None:
     """For each row a number that its copies share, or None if no rows look copied.
 
     Rows look copied if they are too varied to be equal by chance, and equal ones also agree in
@@ -24,16 +33,22 @@ def find(matrix: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
     text, is no copy: counted once, it would hide that one group has it more often.
     """
     distinct = arrays.distinct_rows(matrix)
-    if distinct.max() + 1 == len(distinct) or not _cannot_be_codes(matrix, distinct):
+    if not _repeats_are_no_chance(matrix, distinct, _MOST_CODES):
         return None
     groups = arrays.distinct_rows(ids)
-    distinct = apart(distinct, _is_placeholder(distinct, groups))
-    same = arrays.distinct_rows(np.column_stack([distinct, ids]))
+    agrees = pd.Series(groups).groupby(distinct).nunique().to_numpy() == 1
+    is_repeated = np.bincount(distinct) > 1
+    is_placeholder = _is_placeholder(distinct, groups, classes)
+    if is_placeholder.sum() >= _FREQUENT and agrees[is_repeated].mean() >= 0.95:
+        warn(
+            f"{is_placeholder.sum():,} rows are far commoner than the others. They are taken for "
+            "placeholders, and count as often as they occur. If they are copies, pass `units`."
+        )
+    same = arrays.distinct_rows(np.column_stack([apart(distinct, is_placeholder[distinct]), ids]))
     if same.max() + 1 == len(same):
         return None
-    all_copied = same.max() >= 100 and np.gcd.reduce(np.bincount(same)) > 1
-    agree = _is_of_one_group(distinct, groups)[np.bincount(distinct) > 1]
-    return same if all_copied or agree.mean() >= 0.95 else None
+    all_copied = same.max() >= _MOST_CODES and np.gcd.reduce(np.bincount(same)) > 1
+    return same if all_copied or agrees[is_repeated & ~is_placeholder].mean() >= 0.95 else None
 
 
 def people(
@@ -41,14 +56,15 @@ def people(
 ) -> np.ndarray | None:
     """New units, which also tie together equal rows that may be one person's, however many.
 
-    A row of zeros or blanks is nobody's, and nor is one that occurs under several `ids`.
+    A row of zeros or blanks is nobody's, and nor is one that groups share. `ids` has a column for
+    each nuisance, with -1 for an unknown group.
     """
     distinct = arrays.distinct_rows(matrix)
-    if distinct.max() + 1 == len(distinct) or not _cannot_be_codes(matrix, distinct):
+    if not _repeats_are_no_chance(matrix, distinct, _LEAST_PEOPLE):
         return units
     is_nobodys = ~np.nan_to_num(matrix).any(axis=1)
-    if ids is not None:
-        is_nobodys |= ~_is_of_one_group(distinct, arrays.distinct_rows(ids))[distinct]
+    for groups in () if ids is None else ids.reshape(len(ids), -1).T:
+        is_nobodys |= np.isin(distinct, _shared_by_groups(distinct, groups))
     same = apart(distinct, is_nobodys)
     return merged(units, same) if same.max() + 1 < len(same) else units
 
@@ -73,7 +89,7 @@ def are_too_varied(rows: np.ndarray) -> bool:
     chances = []
     for column in rows.T:
         values, counts = np.unique(column, return_counts=True)
-        if len(values) > max(100, len(rows) / 2) and np.any(np.nan_to_num(values) % 1):
+        if len(values) > max(_LEAST_PEOPLE, len(rows) / 2) and np.any(np.nan_to_num(values) % 1):
             return True  # a measurement
         chances.append(np.sum(np.square(counts / len(rows))))
     # A key such as a postcode fixes the other columns, and many people share one.
@@ -81,18 +97,31 @@ def are_too_varied(rows: np.ndarray) -> bool:
     return bool(len(rows) * np.prod(chances) < 0.1)
 
 
-def _cannot_be_codes(matrix: np.ndarray, distinct: np.ndarray) -> bool:
+def _repeats_are_no_chance(matrix: np.ndarray, distinct: np.ndarray, most_codes: int) -> bool:
     firsts = np.unique(distinct, return_index=True)[1]
-    return len(firsts) > min(100, len(matrix) / 5) and are_too_varied(matrix[firsts])
+    has_enough = min(most_codes, len(matrix) / 5) < len(firsts) < len(matrix)
+    return has_enough and are_too_varied(matrix[firsts])
 
 
-def _is_of_one_group(distinct: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _shared_by_groups(distinct: np.ndarray, groups: np.ndarray) -> pd.Index:
+    """The rows that occur in two groups, where that is usual, or else are frequent in two.
+
+    A rare row in a second group may be a slip in one person's record.
+    """
+    counts = pd.DataFrame({"row": distinct, "group": groups})[groups >= 0].value_counts()
+    rows = counts.index.get_level_values("row")
+    shared, frequent = rows[rows.duplicated()].unique(), rows[counts > _FREQUENT]
+    is_usual = len(shared) > max(np.sum(np.bincount(distinct) > 1) / 4, _FREQUENT)
+    return shared if is_usual else frequent[frequent.duplicated()]
+
+
+def _is_placeholder(
+    distinct: np.ndarray, groups: np.ndarray, classes: np.ndarray | None
+) -> np.ndarray:
     """For each distinct row."""
-    return pd.Series(groups).groupby(distinct).nunique().to_numpy() == 1
-
-
-def _is_placeholder(distinct: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    counts = pd.DataFrame({"group": groups, "row": distinct}).value_counts()  # the commonest first
-    usual = counts.groupby("group").nth(_PLACEHOLDER_RANK - 1).droplevel("row").clip(lower=2)
-    limits = _PLACEHOLDER_FACTOR * usual.reindex(counts.index, level="group")
-    return np.isin(distinct, counts[counts > limits].index.get_level_values("row"))
+    rows = pd.DataFrame({"row": distinct, "group": groups, "class": classes})
+    rows["count"] = rows.groupby(["group", "row"]).row.transform("size")
+    rows = rows.drop_duplicates()
+    usual = rows.groupby(["group", "class"], dropna=False)["count"].transform("median")
+    is_common = rows["count"] > np.maximum(_PLACEHOLDER_FACTOR * usual, _FREQUENT)
+    return is_common.groupby(rows.row).any().to_numpy()

@@ -162,19 +162,20 @@ class Rows:
         return np.column_stack([each.ids for each in every])
 
     @property
-    def traits(self) -> np.ndarray:
-        """What the copies of a row would agree in: its groups or, with none, its label."""
-        if self.named:
-            return self.over_all_classes().ids
-        return np.zeros(len(self)) if self.labels is None else self.target
+    def group_ids(self) -> np.ndarray | None:
+        """A column for each nuisance, if there is any."""
+        return self.over_all_classes().ids if self.named else None
 
     def with_copies(self, matrix: np.ndarray) -> Self:
         """The same rows, with each set of copies in `matrix` as one unit, and a warning of them."""
-        rows, ids = np.flatnonzero(self.kept) if self.named else np.arange(len(self)), self.traits
+        if (ids := self.group_ids) is not None:
+            rows = np.flatnonzero(self.kept)
+        else:
+            rows = np.arange(len(self))
+            ids = np.zeros(len(self)) if self.labels is None else self.target
         is_whole = len(rows) == len(self)
-        copy_ids = (
-            copies.find(matrix if is_whole else matrix[rows], ids[rows]) if len(rows) else None
-        )
+        classes = self.target[rows] if isinstance(self.labels, Categories) else None
+        copy_ids = copies.find(matrix if is_whole else matrix[rows], ids[rows], classes)
         if copy_ids is None:
             return self
         same = len(self) + np.arange(len(self))  # a row that is left out is a copy of none

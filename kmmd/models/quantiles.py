@@ -91,8 +91,8 @@ class Quantiles(keras.layers.Layer):
 def _people(rows: np.ndarray) -> np.ndarray | None:
     """A number for each row, which its repeats share, so that they do not pass for many people.
 
-    This is stricter than `copies.people` with a small table, since quantiles are handed out as
-    rows, and since no column of names can be lost by it.
+    Unlike `copies.people`, it takes large whole numbers for measurements, since quantiles are
+    handed out as rows. The values of one column alone repeat by nature.
     """
     from kmmd.evidence import arrays, copies  # they load pandas
 
@@ -125,7 +125,8 @@ def _described(column: np.ndarray, index: int, units: Any) -> tuple[np.ndarray, 
     if is_category and (lost := 1 - is_shared.mean()) > _NOTABLE_LOSS:
         warn(
             f"In the column {index}, {lost:.0%} of the rows have a value that under "
-            f"{anonymity.LEAST_UNITS} rows share. Such values are not kept, so give more rows."
+            f"{anonymity.LEAST_UNITS} {'rows' if units is None else 'different rows'} share. Such "
+            "values are not kept."
         )
     # The mean of some categories is no category.
     kept = np.where(is_shared, column, np.nan) if is_category and is_shared.any() else column

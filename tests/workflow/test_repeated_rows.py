@@ -34,6 +34,30 @@ def test_the_rows_of_an_oversampled_group_are_copies():
     assert len(set(copies.find(random.normal(size=(1012, 3))[again], again >= 1000))) == 1012
 
 
+@pytest.mark.parametrize("kinds", [8, 30])
+def test_many_kinds_of_placeholder_are_no_copies_and_an_oversampled_class_is(kinds):
+    again = np.r_[np.arange(1000), 1000 + np.arange(600) % kinds]
+    matrix, groups = np.random.default_rng(0).normal(size=(1030, 3))[again], again % 2
+    with pytest.warns(kmmd.MMDWarning, match=f"{kinds} rows are far commoner"):
+        assert copies.find(matrix, groups) is None
+    assert len(set(copies.find(matrix, groups, again >= 1000))) == 1000 + kinds
+
+
+@pytest.mark.parametrize("count", [30, 600])
+@pytest.mark.parametrize("slips", [[-1] * 20, [1] * 5])
+def test_a_blank_or_a_slip_in_the_group_leaves_a_repeated_row_one_persons(count, slips):
+    again = np.r_[np.arange(count), np.zeros(200, int)]
+    groups = np.r_[again[: -len(slips)] % 2, slips]
+    people = copies.people(np.random.default_rng(0).normal(size=(count, 3))[again], ids=groups)
+    assert len(set(people)) == count
+
+
+def test_the_products_that_all_groups_buy_are_nobodys():
+    random = np.random.default_rng(0)
+    products, groups = random.normal(size=(60, 3)), np.arange(600) % 2
+    assert copies.people(products[np.arange(600) // 10], ids=groups) is None
+
+
 def test_the_audit_sees_a_placeholder_that_one_group_has():
     rows = table(3000, 0, (0, 0.3))
     result = kmmd.audit(rows[list("abcd")], rows.site, max_leak=0.1)
@@ -56,6 +80,17 @@ def test_the_same_share_of_placeholders_is_no_drift(tmp_path):
     result = kmmd.adapt(source, target.drop(columns="y"), label="y")
     result.save(tmp_path)
     assert result.model.shift_ == "none" and not kmmd.check(tmp_path, new).drift
+
+
+@tensorflow_only
+def test_placeholders_that_look_like_copies_in_a_small_batch_are_no_drift(tmp_path):
+    def rows(count, seed):
+        frame, kinds = table(count, seed), table(12, 99)[list("abcd")].to_numpy()
+        frame.iloc[: count // 3, :4] = kinds[np.arange(count // 3) % 12]
+        return frame
+
+    kmmd.hide(rows(2400, 0), label="y", hide="site", max_leak=0.5).save(tmp_path)
+    assert not kmmd.check(tmp_path, rows(280, 1)[list("abcd")]).drift
 
 
 @tensorflow_only

@@ -1,5 +1,6 @@
 """`kmmd.check`."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -86,11 +87,11 @@ class Saved:
         columns = self.model.columns_
         with collected() as warnings:
             schema.warn_of_unknowns(schema.unknowns(columns, matrix), len(matrix), "the new table")
-            rows = self._rows(matrix, others)
+            given = self._rows(matrix, others)
+            rows = given.with_copies(matrix)
             independent = rows.one_of_each_unit().features
-            summary = self.population
-            drift = population.drift(columns, summary, independent) if summary else None
-            blank = task.blank_columns(columns, summary, independent)
+            drift = self._drift(rows, given)
+            blank = task.blank_columns(columns, self.population, independent)
             labels = task.labels_of(self.model, others.get(self.label))
             verdicts, figures = task.judge(self.model, self.metrics, rows, labels)
             if self.roles["hide"]:
@@ -133,4 +134,14 @@ class Saved:
             selecting.select(others.assign(_=0), needed)
         units, weights = (others.get(self.roles.get(role)) for role in ("units", "weights"))
         rows = Rows.read(groups or None, len(matrix), cut, None, units, weights)
-        return rows.replace(features=matrix, is_anonymous=True).with_copies(matrix)
+        return rows.replace(features=matrix, is_anonymous=True)
+
+    def _drift(self, rows: Rows, given: Rows) -> population.Drift | None:
+        """Rows that look copied may be placeholders, so a drift must show either way."""
+        if self.population is None:
+            return None
+        test = functools.partial(population.drift, self.model.columns_, self.population)
+        drift = test(rows.one_of_each_unit().features)
+        if drift and rows is not given and not (other := test(given.one_of_each_unit().features)):
+            return other
+        return drift

@@ -161,7 +161,8 @@ def pooled(parts: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray | None]:
     """The parts' matrices as one, and its people. A value that one part shares is then not lone."""
     matrix = np.concatenate([part.features for part in parts])
     units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
-    return matrix, copies.people(matrix, units, np.concatenate([part.traits for part in parts]))
+    ids = np.concatenate([part.over_all_classes().ids for part in parts])
+    return matrix, copies.people(matrix, units, ids)
 
 
 def _matrices(columns: list[Column], parts: Sequence[Rows]) -> list[np.ndarray]:

@@ -60,7 +60,7 @@ def people(rows: Rows) -> np.ndarray | None:
     """The units by which to tell what may be saved, in which a repeated row is one person's."""
     if not _has_repeats(rows.features):
         return rows.units
-    return copies.people(_matrix(rows.features), rows.units, rows.traits)
+    return copies.people(_matrix(rows.features), rows.units, rows.group_ids)
 
 
 def with_copies(rows: Rows) -> Rows:
