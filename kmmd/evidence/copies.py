@@ -17,10 +17,12 @@ _FREQUENT = 8
 #: A placeholder is also this many times as frequent as the usual row of its group and class.
 #: Oversampling repeats all rows of a group or a class alike, so it makes none.
 _PLACEHOLDER_FACTOR = 4
-#: Up to this many distinct rows may be the codes of a model, whatever their values.
+#: Up to this many distinct rows may be codes or products, whatever their values.
 _MOST_CODES = 100
-#: Over this many distinct rows may be people.
-_LEAST_PEOPLE = 20
+#: Under this many are never taken for people.
+_FEWEST_PEOPLE = 20
+#: Repeats are copies if this share of them keep to one group.
+_AGREEMENT = 0.95
 
 
 def find(
@@ -33,38 +35,47 @@ def find(
     text, is no copy: counted once, it would hide that one group has it more often.
     """
     distinct = arrays.distinct_rows(matrix)
-    if not _repeats_are_no_chance(matrix, distinct, _MOST_CODES):
+    if _are_few(distinct) or not _repeats_are_no_chance(matrix, distinct):
         return None
     groups = arrays.distinct_rows(ids)
     agrees = pd.Series(groups).groupby(distinct).nunique().to_numpy() == 1
     is_repeated = np.bincount(distinct) > 1
     is_placeholder = _is_placeholder(distinct, groups, classes)
-    if is_placeholder.sum() >= _FREQUENT and agrees[is_repeated].mean() >= 0.95:
+    if is_placeholder.sum() >= _FREQUENT and agrees[is_repeated].mean() >= _AGREEMENT:
         warn(
-            f"{is_placeholder.sum():,} rows are far commoner than the others. They are taken for "
-            "placeholders, and count as often as they occur. If they are copies, pass `units`."
+            f"{is_placeholder[distinct].sum():,} rows repeat one of {is_placeholder.sum():,} that "
+            "are far commoner than the others. They are taken for placeholders, and count as often "
+            "as they occur. If they are copies, pass `units`."
         )
     same = arrays.distinct_rows(np.column_stack([apart(distinct, is_placeholder[distinct]), ids]))
     if same.max() + 1 == len(same):
         return None
     all_copied = same.max() >= _MOST_CODES and np.gcd.reduce(np.bincount(same)) > 1
-    return same if all_copied or agrees[is_repeated & ~is_placeholder].mean() >= 0.95 else None
+    is_copied = all_copied or agrees[is_repeated & ~is_placeholder].mean() >= _AGREEMENT
+    return same if is_copied else None
 
 
 def people(
-    matrix: np.ndarray, units: np.ndarray | None = None, ids: np.ndarray | None = None
+    matrix: np.ndarray,
+    units: np.ndarray | None = None,
+    ids: np.ndarray | None = None,
+    *,
+    allows_codes: bool = True,
 ) -> np.ndarray | None:
     """New units, which also tie together equal rows that may be one person's, however many.
 
-    A row of zeros or blanks is nobody's, and nor is one that groups share. `ids` has a column for
-    each nuisance, with -1 for an unknown group.
+    A row of zeros or blanks is nobody's. `ids` has a column for each nuisance, with -1 for an
+    unknown group. With `allows_codes`, a few rows that occur unevenly are codes or products.
     """
-    distinct = arrays.distinct_rows(matrix)
-    if not _repeats_are_no_chance(matrix, distinct, _LEAST_PEOPLE):
+    distinct = pd.factorize(arrays.distinct_rows(matrix))[0]  # so no number depends on a value
+    counts = np.bincount(distinct)
+    is_uneven = allows_codes and np.mean(counts == np.median(counts)) < 0.5
+    are_codes = _are_few(distinct) and (is_uneven or len(counts) < _FEWEST_PEOPLE)
+    if are_codes or not _repeats_are_no_chance(matrix, distinct):
         return units
     is_nobodys = ~np.nan_to_num(matrix).any(axis=1)
     for groups in () if ids is None else ids.reshape(len(ids), -1).T:
-        is_nobodys |= np.isin(distinct, _shared_by_groups(distinct, groups))
+        is_nobodys |= _is_common_to_groups(distinct, groups)
     same = apart(distinct, is_nobodys)
     return merged(units, same) if same.max() + 1 < len(same) else units
 
@@ -89,7 +100,7 @@ def are_too_varied(rows: np.ndarray) -> bool:
     chances = []
     for column in rows.T:
         values, counts = np.unique(column, return_counts=True)
-        if len(values) > max(_LEAST_PEOPLE, len(rows) / 2) and np.any(np.nan_to_num(values) % 1):
+        if len(values) > max(_FEWEST_PEOPLE, len(rows) / 2) and np.any(np.nan_to_num(values) % 1):
             return True  # a measurement
         chances.append(np.sum(np.square(counts / len(rows))))
     # A key such as a postcode fixes the other columns, and many people share one.
@@ -97,22 +108,26 @@ def are_too_varied(rows: np.ndarray) -> bool:
     return bool(len(rows) * np.prod(chances) < 0.1)
 
 
-def _repeats_are_no_chance(matrix: np.ndarray, distinct: np.ndarray, most_codes: int) -> bool:
+def _are_few(distinct: np.ndarray) -> bool:
+    return bool(len(np.bincount(distinct)) <= min(_MOST_CODES, len(distinct) / 5))
+
+
+def _repeats_are_no_chance(matrix: np.ndarray, distinct: np.ndarray) -> bool:
     firsts = np.unique(distinct, return_index=True)[1]
-    has_enough = min(most_codes, len(matrix) / 5) < len(firsts) < len(matrix)
-    return has_enough and are_too_varied(matrix[firsts])
+    return len(firsts) < len(matrix) and are_too_varied(matrix[firsts])
 
 
-def _shared_by_groups(distinct: np.ndarray, groups: np.ndarray) -> pd.Index:
-    """The rows that occur in two groups, where that is usual, or else are frequent in two.
-
-    A rare row in a second group may be a slip in one person's record.
-    """
+def _is_common_to_groups(distinct: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, whether its repeats in other groups show that it is nobody's."""
     counts = pd.DataFrame({"row": distinct, "group": groups})[groups >= 0].value_counts()
     rows = counts.index.get_level_values("row")
-    shared, frequent = rows[rows.duplicated()].unique(), rows[counts > _FREQUENT]
-    is_usual = len(shared) > max(np.sum(np.bincount(distinct) > 1) / 4, _FREQUENT)
-    return shared if is_usual else frequent[frequent.duplicated()]
+    shared = rows[rows.duplicated()].nunique()
+    if shared <= (1 - _AGREEMENT) * np.sum(np.bincount(distinct) > 1):
+        return np.zeros(len(distinct), bool)  # repeats are copies here, and a person may move
+    if shared > _FREQUENT:
+        return np.ones(len(distinct), bool)  # rows repeat by nature
+    frequent = rows[counts > _FREQUENT]  # since a rare one may be a slip in a person's record
+    return np.isin(distinct, frequent[frequent.duplicated()])
 
 
 def _is_placeholder(
@@ -121,7 +136,12 @@ def _is_placeholder(
     """For each distinct row."""
     rows = pd.DataFrame({"row": distinct, "group": groups, "class": classes})
     rows["count"] = rows.groupby(["group", "row"]).row.transform("size")
+    rows["half"] = np.bincount(groups)[groups] / 2
     rows = rows.drop_duplicates()
     usual = rows.groupby(["group", "class"], dropna=False)["count"].transform("median")
-    is_common = rows["count"] > np.maximum(_PLACEHOLDER_FACTOR * usual, _FREQUENT)
-    return is_common.groupby(rows.row).any().to_numpy()
+    limits = np.minimum(_PLACEHOLDER_FACTOR * usual, rows.half).clip(lower=_FREQUENT)
+    excess = (rows["count"] / limits).groupby(rows.row).max().to_numpy()
+    # Where many rows fall just short, the commonest are only the tail of uneven copies.
+    if np.sum((excess > 0.5) & (excess <= 1)) > max(np.sum(excess > 1) / 2, _FREQUENT):
+        return excess > max(_PLACEHOLDER_FACTOR * np.sort(excess)[-_FREQUENT], 1)
+    return excess > 1

@@ -34,6 +34,7 @@ class Rows:
     within_class: WithinClass = False
     features: Any = None  # a frame, or a matrix
     copies: np.ndarray | None = None  # a number from 0, which a row's copies share
+    people: np.ndarray | None = None  # wider units, by which to tell what may be saved
     #: Whether what is found will be saved, so that it must describe no small group.
     is_anonymous: bool = False
 
@@ -85,7 +86,7 @@ class Rows:
                 return values.take(rows)
             return None if values is None else values[rows]
 
-        fields = ("labels", "units", "weights", "features", "copies")
+        fields = ("labels", "units", "weights", "features", "copies", "people")
         named = {name: groups.take(rows) for name, groups in self.named.items()}
         return self.replace(named=named, **{name: taken(getattr(self, name)) for name in fields})
 

@@ -168,6 +168,7 @@ def test_a_code_for_missing_values_keeps_the_level(places):
     assert np.mean([pvalue(seed) < 0.01 for seed in range(40)]) <= 0.05
 
 
+@pytest.mark.filterwarnings("ignore:.*repeat an earlier row")
 @pytest.mark.parametrize("places", [(600, 1), (600, 8)], ids=["rows", "cells"])
 def test_a_code_for_missing_values_is_no_shift_and_flattens_no_column(places):
     def outcome(seed):
@@ -198,7 +199,16 @@ def test_heavy_tails_do_not_mislead_the_class_shares():
     assert np.mean(gains) > 0.03 and min(gains) > -0.1
 
 
-def test_a_far_row_that_is_frequent_in_one_domain_only_just_is_no_shift():
+@pytest.mark.filterwarnings("ignore:.*repeat an earlier row")
+def test_a_few_far_placeholders_in_each_domain_are_no_shift():
     (source, y), (target, _) = blobs(400, seed=2), blobs(400, seed=3)
     source[:6], target[:11] = -999, -999
     assert kmmd.AdaptiveClassifier(random_state=0).fit(source, y, target=target).shift_ == "none"
+
+
+def test_far_values_that_tell_rare_classes_apart_are_kept():
+    random = np.random.default_rng(0)
+    y = random.choice(3, 1000, p=[0.8, 0.1, 0.1])
+    x = np.c_[np.array([50, 1000, 3000])[y] + 5 * random.normal(size=1000), random.random(1000)]
+    model = kmmd.AdaptiveClassifier(random_state=0).fit(x[:600], y[:600], target=x[600:])
+    assert model.score(x[600:], y[600:]) > 0.99

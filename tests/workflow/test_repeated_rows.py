@@ -1,5 +1,7 @@
 """A row that occurs often may be a placeholder, or one person's. Either must be handled right."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def test_the_rows_of_an_oversampled_group_are_copies():
 def test_many_kinds_of_placeholder_are_no_copies_and_an_oversampled_class_is(kinds):
     again = np.r_[np.arange(1000), 1000 + np.arange(600) % kinds]
     matrix, groups = np.random.default_rng(0).normal(size=(1030, 3))[again], again % 2
-    with pytest.warns(kmmd.MMDWarning, match=f"{kinds} rows are far commoner"):
+    with pytest.warns(kmmd.MMDWarning, match=f"600 rows repeat one of {kinds} "):
         assert copies.find(matrix, groups) is None
     assert len(set(copies.find(matrix, groups, again >= 1000))) == 1000 + kinds
 
@@ -50,6 +52,26 @@ def test_a_blank_or_a_slip_in_the_group_leaves_a_repeated_row_one_persons(count,
     groups = np.r_[again[: -len(slips)] % 2, slips]
     people = copies.people(np.random.default_rng(0).normal(size=(count, 3))[again], ids=groups)
     assert len(set(people)) == count
+
+
+def test_the_commonest_people_of_an_uneven_panel_are_copies_and_people():
+    random = np.random.default_rng(0)
+    again = np.r_[np.repeat(np.arange(400), random.zipf(1.8, 400).clip(1, 60)), [0] * 80]
+    matrix, groups = random.normal(size=(400, 3))[again], np.r_[again[:-40] % 2, [1] * 40]
+    assert len(set(copies.find(matrix, groups))) == 401
+    assert len(set(copies.people(matrix, ids=groups))) == 400
+
+
+def test_a_group_of_nothing_but_one_row_counts_whole():
+    matrix = np.vstack([np.random.default_rng(0).normal(size=(500, 3)), np.zeros((200, 3))])
+    assert copies.find(matrix, np.arange(700) >= 500) is None
+
+
+def test_few_rows_are_people_only_if_they_occur_evenly():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(60, 3))
+    assert copies.people(rows[random.integers(60, size=1500)]) is None
+    assert len(set(copies.people(np.tile(rows, (10, 1))))) == 60
 
 
 def test_the_products_that_all_groups_buy_are_nobodys():
@@ -91,6 +113,14 @@ def test_placeholders_that_look_like_copies_in_a_small_batch_are_no_drift(tmp_pa
 
     kmmd.hide(rows(2400, 0), label="y", hide="site", max_leak=0.5).save(tmp_path)
     assert not kmmd.check(tmp_path, rows(280, 1)[list("abcd")]).drift
+
+
+@tensorflow_only
+def test_a_person_of_a_panel_who_is_at_two_sites_is_not_named():
+    rows = table(300, 0).assign(firm=["Quux"] + ["Acme"] * 299)
+    rows = rows.iloc[np.r_[np.repeat(np.arange(300), 3), [0] * 80]].reset_index(drop=True)
+    rows.loc[940:, "site"] = 1 - rows.site[0]
+    assert b"Quux" not in pickle.dumps(kmmd.hide(rows, label="y", hide="site", max_leak=0.5))
 
 
 @tensorflow_only

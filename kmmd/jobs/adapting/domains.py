@@ -1,7 +1,6 @@
 """The arguments of a fit, as the matrices of a source and a target."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -120,24 +119,21 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
         warn("There are no target rows, so nothing is adapted. Pass them as `target`.")
     elif not len(target):
         raise ValueError("The target has no rows, so there is nothing to adapt to.")
-    layout, columns = Layout([], [], by_name=False), []
-    units = people = source.units
+    layout, columns, units = Layout([], [], by_name=False), [], source.units
     if sparse.issparse(source.x):
         matrix = as_sparse("X", source.x)
     else:
-        rows, layout = reading.read(source.x, labels, y=source.classes, units=source.units)
-        units, people = splitting.with_copies(rows).units, splitting.people(rows)
-        columns = schema.infer(rows.features, people)
+        rows, layout = reading.read(source.x, y=source.classes, units=units)
+        units = splitting.people(splitting.with_copies(rows))
+        columns = schema.infer(rows.features, units)
         matrix = schema.as_matrix(columns, rows.features)
     checks.same_rows("y", len(labels.ids), matrix.shape[0])
-    kept = reading.with_own_classes(Rows({}, labels, features=np.arange(len(labels.ids))), people)
+    kept = reading.with_own_classes(Rows({}, labels, features=np.arange(len(labels.ids))), units)
     source = dataclasses.replace(source, x=matrix, classes=None, units=units)
     source = source if len(kept) == len(source) else source.take(kept.features)
     source = dataclasses.replace(source, classes=kept.target)
 
-    if target is None:
-        (source,) = _to_learn_from(columns, [source])
-    else:
+    if target is not None:
         target = target.with_x(_matrix(layout, columns, matrix.shape[1], target.x))
         if (least := min(len(source), len(target))) < LEAST_ROWS:
             raise ValueError(
@@ -145,7 +141,10 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
                 f"Received: one with {least}"
             )
         columns = _without_blank_columns(columns, source.x, target.x)
-        source, target = _to_learn_from(columns, [source, target])
+        if columns:
+            target = dataclasses.replace(target, units=copies.people(target.x, target.units))
+        target = _to_learn_from(columns, target)
+    source = _to_learn_from(columns, source)
     if labelled is not None and target is not None:
         numbers = _numbers(kept.labels.names, labelled)
         rows = _matrix(layout, columns, matrix.shape[1], labelled.x)
@@ -239,29 +238,12 @@ def _without_blank_columns(columns: list[Column], source: Any, target: Any) -> l
     return columns
 
 
-def _to_learn_from(columns: list[Column], domains: list[Domain]) -> Iterator[Domain]:
-    """Each domain without the rows and values that would give a person away."""
-    for rows in _with_people(domains):
-        if rows.units is not None:
-            rows = rows.take(anonymity.without_heavy_units(rows.units))
-        if columns:
-            yield rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
-        else:
-            yield rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
-
-
-def _with_people(domains: list[Domain]) -> list[Domain]:
-    """With a repeated row as one unit, unless the domains share it."""
-    ids = np.repeat(np.arange(len(domains)), [len(rows) for rows in domains])
-    matrices = [rows.x for rows in domains]
-    same = None if sparse.issparse(matrices[0]) else copies.people(np.vstack(matrices), ids=ids)
-    if same is None:
-        return domains
-    same = pd.factorize(same)[0]  # in the rows' order, so that no fold depends on a lone value
-    return [
-        dataclasses.replace(rows, units=copies.merged(rows.units, same[ids == index]))
-        for index, rows in enumerate(domains)
-    ]
+def _to_learn_from(columns: list[Column], rows: Domain) -> Domain:
+    if rows.units is not None:
+        rows = rows.take(anonymity.without_heavy_units(rows.units))
+    if columns:
+        return rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
+    return rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
 
 
 def _require_same_width(source: int, target: int) -> None:

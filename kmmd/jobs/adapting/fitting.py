@@ -91,9 +91,7 @@ def fit(domains: Domains, seed: int) -> Fit:
     mmd, pvalue = shift.features_test(source, target, ridge, seed)
     kind, shares = "none", (before := _shares_of(source))
     if _have_shares_moved(plain, target):
-        kind = "class shares"
-        predicted = held_out.argmax(axis=1), tuned_on.classes, line(target.x).argmax(axis=1)
-        shares = shift.likeliest_shares(shift.chances_by_confusion(*predicted), before)
+        kind, shares = "class shares", shift.likeliest_shares(_chances(plain, target), before)
     line = _with_shares(line, shares, before)
     if pvalue < shift.LEVEL or (
         labelled and shift.labels_refute(special.softmax(line(labelled.x), 1), labelled.classes)
@@ -122,6 +120,19 @@ def _have_shares_moved(plain: _Plain, target: Domain) -> bool:
         shift.shares_differ(outputs.argmax(axis=1)[plain.some.firsts], of_target)
         for outputs in (plain.held_out, plain.line(plain.some.x))
     )
+
+
+def _chances(plain: _Plain, target: Domain) -> np.ndarray:
+    """For each target row, the shares of the classes among the source rows predicted like it.
+
+    Unlike the model's own probabilities, these hold however wrong its form is. Each source row is
+    predicted held out and not, for the same reason as above.
+    """
+    predicted = np.r_[plain.held_out, plain.line(plain.some.x)].argmax(axis=1)
+    count = plain.held_out.shape[1]
+    table = np.full((count, count), 1 / count)  # as one more row of each prediction
+    np.add.at(table, (predicted, np.tile(plain.some.classes, 2)), 1)
+    return (table / table.sum(axis=1, keepdims=True))[plain.line(target.x).argmax(axis=1)]
 
 
 def _for_shares(

@@ -30,8 +30,8 @@ MOST_KEPT = 20_000
 LEAST_COUNTED = 32
 #: A number is cut off this many standard deviations from the means of both domains.
 REACH = 6
-#: A value this many interquartile ranges beyond a quartile has no part in those.
-FAR = 12
+#: On each side, up to this many different far values have no part in those.
+MOST_CODES = 4
 #: The rows that are handled at a time, which bounds the memory.
 BLOCK = 4096
 
@@ -94,9 +94,9 @@ def _for_table(
 def _without_far_values(values: np.ndarray) -> np.ndarray:
     """One like -999 would flatten the others. Each value counts once, however often it occurs."""
     distinct = np.unique(values)
-    quarter = (len(distinct) + 1) // 4
-    low, high = distinct[[quarter, -1 - quarter]]
-    reach = FAR * (high - low)
+    outer = min((len(distinct) + 1) // 4, MOST_CODES)
+    low, high = distinct[[outer, -1 - outer]]
+    reach = REACH * (high - low)
     return values[(values >= low - reach) & (values <= high + reach)] if reach else values
 
 

@@ -89,17 +89,6 @@ def shares_differ(of_source: np.ndarray, of_target: np.ndarray) -> bool:
     return bool(table.shape[1] > 1 and stats.chi2_contingency(table).pvalue < LEVEL)
 
 
-def chances_by_confusion(held_out: np.ndarray, truth: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """For each new prediction, the shares of the true classes among the like held-out ones.
-
-    Unlike a model's own probabilities, these hold however wrong the model's form is.
-    """
-    count = truth.max() + 1
-    table = np.tile(np.bincount(truth) / len(truth), (count, 1))  # as one more row of each
-    np.add.at(table, (held_out, truth), 1)
-    return (table / table.sum(axis=1, keepdims=True))[new]
-
-
 def likeliest_shares(chances: np.ndarray, before: np.ndarray) -> np.ndarray:
     """The target's class shares, from a model's probabilities under the shares `before`.
 

@@ -43,6 +43,7 @@ def fit(options: Any, rows: Rows, names: Sequence[str], seed: int) -> dict[str, 
     if names and options.preserve_clusters:
         raise ValueError("`preserve_clusters` is for rows with no label. Give it or `preserve`.")
     are_numbers = {name: preserving.holds_numbers(rows.features[name]) for name in names}
+    rows = splitting.with_copies(rows)
     columns = _numeric_columns(rows.features.drop(columns=names), splitting.people(rows))
     parts = _parts(rows, are_numbers, options.validation_fraction, seed)
     matrices = _matrices(columns, parts)
@@ -127,7 +128,7 @@ def _parts(rows: Rows, are_numbers: Mapping[str, bool], share: Any, seed: int) -
         rows = preserving.compared_within(rows, preserving.read(rows.features, are_numbers))
         require_groups(rows, list(are_numbers), "The rows")
         share = min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / len(rows)) if share is None else share
-        parts = splitting.split(splitting.in_own_order(splitting.with_copies(rows)), share, seed)
+        parts = splitting.split(splitting.in_own_order(rows), share, seed)
     parts = [splitting.without_heavy_units(parts[0]), *parts[1:]]
     if len(parts[0]) <= columns:
         raise ValueError(
@@ -160,7 +161,13 @@ def _uncompared(rows: Rows) -> set[Any]:
 def pooled(parts: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray | None]:
     """The parts' matrices as one, and its people. A value that one part shares is then not lone."""
     matrix = np.concatenate([part.features for part in parts])
-    units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
+    each = [splitting.people(part) for part in parts]
+    units = None
+    if any(own is not None for own in each):  # parts may number theirs alike
+        numbers = [
+            np.arange(len(x)) if own is None else own for x, own in zip(parts, each, strict=True)
+        ]
+        units = np.concatenate([len(parts) * own + place for place, own in enumerate(numbers)])
     ids = np.concatenate([part.over_all_classes().ids for part in parts])
     return matrix, copies.people(matrix, units, ids)
 

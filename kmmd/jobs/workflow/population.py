@@ -60,7 +60,7 @@ def sample(columns: Sequence[Column], features: pd.DataFrame) -> np.ndarray:
 
 def summarise(columns: Sequence[Column], matrix: np.ndarray) -> dict[str, Any]:
     """For independent rows."""
-    people = copies.people(matrix)
+    people = copies.people(matrix, allows_codes=False)  # a border need not be exact
     borders = [
         _borders(values, people) if column.vocabulary is None else None
         for column, values in zip(columns, matrix.T, strict=True)

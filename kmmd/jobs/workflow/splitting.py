@@ -57,17 +57,19 @@ def without_heavy_units(rows: Rows) -> Rows:
 
 
 def people(rows: Rows) -> np.ndarray | None:
-    """The units by which to tell what may be saved, in which a repeated row is one person's."""
-    if not _has_repeats(rows.features):
-        return rows.units
-    return copies.people(_matrix(rows.features), rows.units, rows.group_ids)
+    """The units by which to tell what may be saved, of rows that `with_copies` gave."""
+    return rows.units if rows.people is None else rows.people
 
 
 def with_copies(rows: Rows) -> Rows:
-    """The same rows, with each set of copies as one unit."""
-    if rows.copies is not None or not _has_repeats(rows.features):
+    """The same rows, with each set of copies as one unit, and with their people.
+
+    Both are found before any split, after which repeats would look otherwise.
+    """
+    if rows.copies is not None or rows.people is not None or not _has_repeats(rows.features):
         return rows
-    return rows.with_copies(_matrix(rows.features))
+    rows = rows.with_copies(matrix := _matrix(rows.features))
+    return rows.replace(people=copies.people(matrix, rows.units, rows.group_ids))
 
 
 def in_own_order(rows: Rows) -> Rows:
