@@ -167,6 +167,13 @@ class Rows:
         """A column for each nuisance, if there is any."""
         return self.over_all_classes().ids if self.named else None
 
+    @property
+    def has_given_units(self) -> bool:
+        """Whether the user named the units. Otherwise they are only sets of copies, if any."""
+        if self.units is None or self.copies is None:
+            return self.units is not None
+        return not np.array_equal(pd.factorize(self.units)[0], pd.factorize(self.copies)[0])
+
     def with_copies(self, matrix: np.ndarray) -> Self:
         """The same rows, with each set of copies in `matrix` as one unit, and a warning of them."""
         if (ids := self.group_ids) is not None:

@@ -141,8 +141,8 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
                 f"Received: one with {least}"
             )
         columns = _without_blank_columns(columns, source.x, target.x)
-        if columns:
-            target = dataclasses.replace(target, units=copies.people(target.x, target.units))
+        if columns and target.units is None:
+            target = dataclasses.replace(target, units=copies.people(target.x))
         target = _to_learn_from(columns, target)
     source = _to_learn_from(columns, source)
     if labelled is not None and target is not None:

@@ -1,6 +1,7 @@
 """`kmmd.adapt`: fit an `AdaptiveClassifier` on two frames, and show what it did."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,11 @@ def adapt(
             raise ValueError(
                 f"{suggest:,} rows cannot be suggested from {len(new):,}. Ask for fewer."
             )
-        fit = model.fit_rows(seen, new, few)
+        # Sets of copies must not pass for the user's word on who is who.
+        source_rows, target_rows = (
+            x if roles.units else replace(x, units=None) for x in (seen, new)
+        )
+        fit = model.fit_rows(source_rows, target_rows, few)
         tested = _on_test_rows(model, fit, _without(held, few)) if held else None
     expected, columns = new.take(new.firsts).x, model.columns_
     summary = population.summarise(columns, population.sample(columns, seen.take(seen.firsts).x))
@@ -110,9 +115,10 @@ def _source(roles: Roles) -> Domain:
     labels = roles.frame[roles.label]
     if labels.isna().all():
         raise ValueError(f"The source has no labels: its column {roles.label!r} is empty.")
-    (rows,) = roles.rows(lambda _: Categories(*pd.factorize(labels)))
+    ids, names = pd.factorize(labels)
+    (rows,) = roles.rows(lambda _: Categories(ids, names.tolist()))
     screening.check_features(rows)
-    rows = splitting.with_copies(rows)
+    rows = _with_units(rows)
     sources = rows.named[roles.hidden[0]].ids if roles.hidden else None
     whole = Domain(rows.features, labels.to_numpy(), rows.units, sources)
     if rows.target.max() > len(rows) / 2 or not rows.target.any():
@@ -120,12 +126,17 @@ def _source(roles: Roles) -> Domain:
     return whole.take(reading.rows_of_shared_classes(rows.labels, splitting.people(rows)))
 
 
+def _with_units(rows: Rows) -> Rows:
+    """With the user's units, or else with sets of copies. A product would chain all customers."""
+    return splitting.with_copies(rows) if rows.units is None else rows
+
+
 def _of_target(name: str, frame: Any, roles: Roles, source: Domain) -> Domain:
     if not len(frame := as_pandas(name, frame).rename(columns=str)):
         raise ValueError(f"The {name} has no rows.")
     features = target_features(roles.layout, list(source.x), frame)
     rows = Rows.read(None, len(frame), units=frame.get(roles.units)).replace(features=features)
-    domain = Domain(features, units=splitting.with_copies(rows).units)
+    domain = Domain(features, units=_with_units(rows).units)
     if len(domain) >= LEAST_ROWS and len(domain.firsts) < LEAST_UNITS:
         raise ValueError(
             f"The rows of the {name} come from under {LEAST_UNITS} units, and what is saved "

@@ -168,6 +168,8 @@ def pooled(parts: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray | None]:
             np.arange(len(x)) if own is None else own for x, own in zip(parts, each, strict=True)
         ]
         units = np.concatenate([len(parts) * own + place for place, own in enumerate(numbers)])
+    if parts[0].has_given_units:
+        return matrix, units
     ids = np.concatenate([part.group_ids for part in parts]) if parts[0].named else None
     return matrix, copies.people(matrix, units, ids)
 

@@ -68,8 +68,18 @@ def with_copies(rows: Rows) -> Rows:
     """
     if rows.copies is not None or rows.people is not None or not _has_repeats(rows.features):
         return rows
-    rows = rows.with_copies(matrix := _matrix(rows.features))
-    return rows.replace(people=copies.people(matrix, rows.units, rows.group_ids))
+    found = rows.with_copies(matrix := _matrix(rows.features))
+    if rows.units is not None:  # they say who is who, so nothing is guessed
+        return found.replace(people=rows.units)
+    persons = copies.people(matrix, found.units, rows.group_ids)
+    if persons is not None and persons.max() < len(rows) / 2:
+        warn(
+            f"The {len(rows):,} rows may be the records of only {persons.max() + 1:,} people, so "
+            f"a value is learnt only if {anonymity.LEAST_UNITS} different rows have it. If equal "
+            "rows are no one person's, as those of a product are, pass `units`: the customer, or "
+            "a number for each row."
+        )
+    return found.replace(people=persons)
 
 
 def in_own_order(rows: Rows) -> Rows:
