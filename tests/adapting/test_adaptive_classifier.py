@@ -273,3 +273,16 @@ def test_a_word_of_one_labelled_row_is_not_kept():
     model = fit(source, y[:200], target=target, labelled=(few, y[200:230]))
     unused, own = model.predict_proba(sparse.csr_matrix(np.eye(22)[-2:]))
     np.testing.assert_array_equal(own, unused)
+
+
+@pytest.mark.parametrize("cells", [1, 5])
+def test_a_code_for_missing_values_costs_no_more_than_blanks(cells):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 5))
+    y, is_missing = x[:, 0] + x[:, 1] > 0, random.random((2000, cells)) < 0.05
+    accuracies = []
+    for code in (-999, np.nan):
+        source, target = np.split(np.where(is_missing, code, x), 2)
+        model = kmmd.AdaptiveClassifier().fit(source, y[:1000], target=target)
+        accuracies.append(model.score(target, y[1000:]))
+    assert accuracies[0] > accuracies[1] - 0.02 > 0.9

@@ -142,3 +142,71 @@ def test_no_saved_number_depends_on_a_repeated_persons_value(job, tmp_path, monk
         result.save(folder := tmp_path / str(income))
         numbers.append(saved_numbers(folder))
     np.testing.assert_allclose(*numbers, rtol=1e-6, atol=1e-9)
+
+
+def failed_labs(rows, seed, code, side):
+    """A fifth of one site's people lack all measurements, which is a true leak of 0.2."""
+    random = np.random.default_rng(seed)
+    site = random.integers(2, size=rows)
+    labs = random.normal(size=(rows, 4)).round(2)
+    is_failed = (site == 1) & (random.random(rows) < 0.2)
+    labs[is_failed] = code
+    sides = {
+        "age": np.c_[random.normal(50, 10, rows).round(), random.integers(2, size=rows)],
+        "dummies": np.hstack([np.eye(n)[random.integers(n, size=rows)] for n in (10, 8)]),
+    }
+    return np.hstack([labs, sides[side]]), site, is_failed
+
+
+@pytest.mark.parametrize("side", ["age", "dummies"])
+@pytest.mark.parametrize("code", [-999, np.nan, 0.01])
+def test_people_who_lack_all_measurements_are_no_copies_of_each_other(code, side):
+    matrix, site, is_failed = failed_labs(6000, 0, code, side)
+    again = np.r_[np.arange(6000), np.flatnonzero(~is_failed)[:300]]
+    same = copies.find(matrix[again], site[again])
+    assert len(set(same[:6000][is_failed])) > 0.95 * is_failed.sum()
+    assert np.array_equal(same[6000:], same[again[6000:]])
+
+
+def test_the_audit_sees_that_one_group_lacks_its_measurements():
+    matrix, site, _ = failed_labs(3000, 1, -999, "age")
+    result = kmmd.audit(matrix, site, max_leak=0.1)
+    assert result.verdict == "missed" and result.leak == pytest.approx(0.2, abs=0.05)
+
+
+def test_a_placeholder_with_a_class_of_its_own_is_no_copy():
+    matrix = np.vstack([np.random.default_rng(0).normal(size=(1000, 3)), np.full((150, 3), 0.5)])
+    groups = np.r_[np.arange(1000) % 2, np.ones(150)]
+    assert copies.find(matrix, groups, np.arange(1150) >= 1000) is None
+    assert copies.people(matrix, ids=groups) is None
+
+
+@pytest.mark.parametrize(("count", "movers"), [(400, 30), (400, 100), (90, 0), (90, 6)])
+def test_people_who_move_between_groups_take_nobodys_protection(count, movers):
+    random = np.random.default_rng(0)
+    again = np.repeat(np.arange(count), random.integers(18, 30, count))
+    groups = np.where(again < movers, np.arange(len(again)), again) % 2
+    assert len(set(copies.people(random.normal(size=(count, 3))[again], ids=groups))) == count
+
+
+def purchases(seed):
+    random = np.random.default_rng(seed)
+    price, is_liked = random.lognormal(3, 0.5, 120).round(2), random.random(120) < 0.5
+    product, customer = random.integers([120, 600], size=(3000, 2)).T
+    names = [f"p{number}" for number in product]
+    columns = {"product": names, "price": price[product], "y": is_liked[product]}
+    return pd.DataFrame(columns).assign(customer=customer)
+
+
+@tensorflow_only
+def test_a_product_that_many_customers_buy_does_not_make_them_one_unit():
+    source, target = purchases(0)[:2000], purchases(0)[2000:]
+    model = kmmd.adapt(source, target.drop(columns="y"), label="y", units="customer").model
+    assert np.mean(model.predict(target[["product", "price"]]) == target.y) > 0.9
+
+
+@tensorflow_only
+def test_a_warning_tells_when_most_rows_are_taken_for_repeated_people():
+    rows = purchases(0).drop(columns="customer")
+    with pytest.warns(kmmd.MMDWarning, match="records of only 120 people.*pass `units`"):
+        kmmd.adapt(rows, rows.drop(columns="y"), label="y")

@@ -143,8 +143,11 @@ def read(source: Domain, target: Domain | None, labelled: Domain | None) -> Doma
         columns = _without_blank_columns(columns, source.x, target.x)
         if columns and target.units is None:
             target = dataclasses.replace(target, units=copies.people(target.x))
-        target = _to_learn_from(columns, target)
-    source = _to_learn_from(columns, source)
+        source, target = (
+            _to_learn_from(columns, *pair) for pair in ((source, target), (target, source))
+        )
+    else:
+        source = _to_learn_from(columns, source)
     if labelled is not None and target is not None:
         numbers = _numbers(kept.labels.names, labelled)
         rows = _matrix(layout, columns, matrix.shape[1], labelled.x)
@@ -238,12 +241,21 @@ def _without_blank_columns(columns: list[Column], source: Any, target: Any) -> l
     return columns
 
 
-def _to_learn_from(columns: list[Column], rows: Domain) -> Domain:
+def _to_learn_from(columns: list[Column], rows: Domain, other: Domain | None = None) -> Domain:
     if rows.units is not None:
         rows = rows.take(anonymity.without_heavy_units(rows.units))
-    if columns:
-        return rows.with_x(schema.to_learn_from(columns, rows.x, rows.units))
-    return rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
+    if not columns:
+        return rows.with_x(anonymity.without_rare_columns(rows.x, rows.units))
+    tamed = schema.to_learn_from(columns, rows.x, rows.units)
+    if other is not None and tamed is not rows.x:
+        # A far code that the other domain shares is nobody's. Replaced here alone, it is a shift.
+        low, high = np.fmin.reduce(tamed), np.fmax.reduce(tamed)
+        is_far = (rows.x < 2 * low - high) | (rows.x > 2 * high - low)
+        for index in np.flatnonzero(is_far.any(axis=0)):
+            codes = other.x[anonymity.is_shared(other.x[:, index], other.units), index]
+            is_code = is_far[:, index] & np.isin(rows.x[:, index], codes)
+            tamed[is_code, index] = rows.x[is_code, index]
+    return rows.with_x(tamed)
 
 
 def _require_same_width(source: int, target: int) -> None:

@@ -76,6 +76,10 @@ def _for_table(
         low = min(each.mean() - REACH * each.std() for each in ordinary)
         high = max(each.mean() + REACH * each.std() for each in ordinary)
         seen = known[0].clip(low, high)
+        is_far = ~np.isin(values[0], ordinary[0]) & ~np.isnan(values[0])
+        if is_far.any():  # a code for "missing" needs an input of its own
+            is_code = is_far & anonymity.is_shared(values[0], units)
+            indicators += [(index, code) for code in np.unique(values[0][is_code])]
         ramps.append((index, low, high, (seen.mean() - low) / (high - low)))
         factors.append((high - low) / (2 * seen.std()))  # the spread of an even indicator
     factors += [1.0] * (len(indicators) + len(missing))
