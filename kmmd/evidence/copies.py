@@ -77,9 +77,9 @@ def people(
 ) -> np.ndarray | None:
     """New units, which also tie together equal rows that may be one person's, however many.
 
-    A row of zeros, of blanks or of one code is nobody's. `ids` has a column for each nuisance, with
-    -1 for an unknown group, and tells products from people. Without it, and with `allows_codes`, a
-    few rows that occur unevenly are taken for products.
+    A row of zeros or blanks is nobody's, as is a frequent one of a single code. `ids` has a column
+    for each nuisance, with -1 for an unknown group, and tells products from people. Without it, and
+    with `allows_codes`, a few rows that occur unevenly are taken for products.
     """
     distinct = pd.factorize(arrays.distinct_rows(matrix))[0]  # so no number depends on a value
     counts = np.bincount(distinct)
@@ -88,7 +88,8 @@ def people(
     if are_codes or not _repeats_are_no_chance(matrix, distinct):
         return units
     is_nobodys = ~np.nan_to_num(matrix).any(axis=1)
-    is_nobodys |= (matrix == matrix[:, :1]).all(axis=1) & (matrix.shape[1] > 2)
+    if matrix.shape[1] > 2:
+        is_nobodys |= (matrix == matrix[:, :1]).all(axis=1) & (counts[distinct] >= _FREQUENT)
     for groups in () if ids is None else ids.reshape(len(ids), -1).T:
         is_nobodys |= _is_common_to_groups(distinct, groups)
     same = apart(distinct, is_nobodys)

@@ -212,3 +212,14 @@ def test_far_values_that_tell_rare_classes_apart_are_kept():
     x = np.c_[np.array([50, 1000, 3000])[y] + 5 * random.normal(size=1000), random.random(1000)]
     model = kmmd.AdaptiveClassifier(random_state=0).fit(x[:600], y[:600], target=x[600:])
     assert model.score(x[600:], y[600:]) > 0.99
+
+
+@pytest.mark.filterwarnings("ignore:.*repeat an earlier row")
+@pytest.mark.parametrize("counts", [(6, 11), (11, 6), (3, 5)])
+def test_like_numbers_of_far_placeholders_are_seldom_a_shift(counts):
+    shifts = 0
+    for seed in range(5):
+        (source, y), (target, _) = blobs(400, seed=seed), blobs(400, seed=seed + 5)
+        source[: counts[0]], target[: counts[1]] = -999, -999
+        shifts += kmmd.AdaptiveClassifier().fit(source, y, target=target).shift_ == "features"
+    assert shifts <= 1

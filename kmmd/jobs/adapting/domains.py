@@ -253,8 +253,9 @@ def _to_learn_from(columns: list[Column], rows: Domain, other: Domain | None = N
         is_far = (rows.x < 2 * low - high) | (rows.x > 2 * high - low)
         for index in np.flatnonzero(is_far.any(axis=0)):
             codes = other.x[anonymity.is_shared(other.x[:, index], other.units), index]
-            is_code = is_far[:, index] & np.isin(rows.x[:, index], codes)
-            tamed[is_code, index] = rows.x[is_code, index]
+            is_code = is_far[:, [index]] & np.isin(values := rows.x[:, [index]], codes)
+            rest = anonymity.without_lone_values(np.where(is_code, np.nan, values), rows.units)
+            tamed[:, [index]] = np.where(is_code, values, rest)
     return rows.with_x(tamed)
 
 
